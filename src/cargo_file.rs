@@ -5,15 +5,18 @@ use std::{fs::File, io::Read, path::Path};
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use towpath_cargo::{LARGEST, split};
+use towpath_cargo::{MAX_CARGO_BYTES, split};
 
 use crate::output::Output;
 
 /// Reads a file. Of one that is too large for a cargo message, it reads only enough to show that.
 pub(crate) fn read_limited(file: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    let read =
-        File::open(file).and_then(|opened| opened.take(LARGEST as u64 + 1).read_to_end(&mut bytes));
+    let read = File::open(file).and_then(|opened| {
+        opened
+            .take(MAX_CARGO_BYTES as u64 + 1)
+            .read_to_end(&mut bytes)
+    });
     read.map(|_| bytes)
         .with_context(|| format!("cannot read {}", file.display()))
 }

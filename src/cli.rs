@@ -4,8 +4,8 @@
 use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand};
-use towpath_cargo::Format;
-use towpath_monitor::{Change, List};
+use towpath_cargo::CargoFormat;
+use towpath_monitor::{DirectoryChange, DirectoryListing};
 use towpath_wire::{Address, Name, Priority, ShareId, log::Severity, trust::Category};
 
 /// Syncs files, database rows and messages between organisations over RabbitMQ, and proves that
@@ -151,7 +151,7 @@ pub(crate) enum CliCommand {
         file: PathBuf,
         /// cargo-imp or cargo-xml
         #[arg(long, value_name = "FORMAT")]
-        to: Format,
+        to: CargoFormat,
     },
     /// Show who would receive a message, and by which rules
     Route {
@@ -259,9 +259,9 @@ pub(crate) struct AdminArgs {
 #[derive(Subcommand)]
 pub(crate) enum AdminCommand {
     /// Show what the directory holds
-    List { what: List },
+    List { what: DirectoryListing },
     #[command(flatten)]
-    Change(Change),
+    DirectoryChange(DirectoryChange),
     /// Keep a route table for the mailboxes whose `central_routes` names it
     SetRoutes {
         name: Name,

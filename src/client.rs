@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde_json::json;
-use towpath_config::{Config, Mistakes};
-use towpath_node::commands::Call;
-use towpath_wire::command::{Command, Reply};
+use towpath_config::{Config, ConfigMistakes};
+use towpath_node::commands::CommandCall;
+use towpath_wire::command::{Command, CommandReply};
 
 use crate::output::{Output, UsageError};
 
@@ -15,7 +15,7 @@ use crate::output::{Output, UsageError};
 /// A running node keeps its old config, so mistakes in the file must not stop an operator from
 /// reaching it. Unset variables do not count, since the operator's shell may lack the node's
 /// secrets.
-pub(crate) fn locate(file: &Path) -> Result<(PathBuf, Option<Mistakes>)> {
+pub(crate) fn locate(file: &Path) -> Result<(PathBuf, Option<ConfigMistakes>)> {
     match Config::load(file) {
         Ok(config) => Ok((config.state_dir, None)),
         Err(mistakes) => {
@@ -29,7 +29,9 @@ pub(crate) fn locate(file: &Path) -> Result<(PathBuf, Option<Mistakes>)> {
 }
 
 pub(crate) async fn is_running(state_dir: &Path) -> Result<bool> {
-    Ok(Call::open(state_dir, &Command::Status).await?.is_some())
+    Ok(CommandCall::open(state_dir, &Command::Status)
+        .await?
+        .is_some())
 }
 
 /// The message for a state folder on which no node runs.
@@ -42,9 +44,9 @@ pub(crate) fn not_running(state_dir: &Path) -> String {
 
 /// Sends a command, and returns the stream of its replies. If no node is running, mistakes in the
 /// config are reported first, since they may be the reason.
-pub(crate) async fn open(file: &Path, command: &Command) -> Result<Call> {
+pub(crate) async fn open(file: &Path, command: &Command) -> Result<CommandCall> {
     let (state_dir, mistakes) = locate(file)?;
-    match (Call::open(&state_dir, command).await?, mistakes) {
+    match (CommandCall::open(&state_dir, command).await?, mistakes) {
         (None, Some(mistakes)) => Err(mistakes.into()),
         (call, _) => call.with_context(|| not_running(&state_dir)),
     }
@@ -54,12 +56,12 @@ pub(crate) async fn open(file: &Path, command: &Command) -> Result<Call> {
 pub(crate) async fn call(
     file: &Path,
     command: Command,
-    mut each: impl FnMut(Reply) -> Result<()>,
+    mut each: impl FnMut(CommandReply) -> Result<()>,
 ) -> Result<()> {
     let mut call = open(file, &command).await?;
     while let Some(reply) = call.next().await? {
         match reply {
-            Reply::Mistaken(why) => return Err(UsageError(why.into()).into()),
+            CommandReply::UsageError(why) => return Err(UsageError(why.into()).into()),
             reply => each(reply)?,
         }
     }
@@ -70,7 +72,7 @@ pub(crate) async fn call(
 pub(crate) async fn collect<T>(
     file: &Path,
     command: Command,
-    pick: fn(Reply) -> Option<T>,
+    pick: fn(CommandReply) -> Option<T>,
 ) -> Result<Vec<T>> {
     let mut all = Vec::new();
     let keep = |reply| {
@@ -88,7 +90,7 @@ pub(crate) async fn change(
     describe: impl Fn(u64) -> String,
 ) -> Result<bool> {
     let report = |reply| match reply {
-        Reply::Changed(changed) => {
+        CommandReply::Changed(changed) => {
             out.report(&json!({ "changed": changed }), || [describe(changed)])
         }
         _ => Ok(()),

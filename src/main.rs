@@ -30,7 +30,7 @@ use std::{process::ExitCode, time::Duration};
 
 use anyhow::Result;
 use clap::Parser;
-use towpath_config::Mistakes;
+use towpath_config::ConfigMistakes;
 
 use cli::Cli;
 use output::{OutputClosed, UsageError};
@@ -42,7 +42,7 @@ fn main() -> ExitCode {
         Err(error) if error.is::<OutputClosed>() => ExitCode::SUCCESS,
         Err(error) => {
             output::print_error(&error);
-            let is_usage_or_config = error.is::<Mistakes>() || error.is::<UsageError>();
+            let is_usage_or_config = error.is::<ConfigMistakes>() || error.is::<UsageError>();
             ExitCode::from(if is_usage_or_config { 2 } else { 1 })
         }
     }

@@ -10,8 +10,8 @@ use anyhow::Result;
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 use serde_json::Value;
-use towpath_config::Mistakes;
-use towpath_wire::Kind;
+use towpath_config::ConfigMistakes;
+use towpath_wire::ShareKind;
 
 /// The form in which a command prints its result.
 #[derive(Clone, Copy)]
@@ -49,7 +49,7 @@ pub(crate) fn print_bytes(bytes: impl AsRef<[u8]>) -> Result<()> {
 
 /// Prints an error on standard error. Each mistake in a config gets a line of its own.
 pub(crate) fn print_error(error: &anyhow::Error) {
-    let lines = match error.downcast_ref::<Mistakes>() {
+    let lines = match error.downcast_ref::<ConfigMistakes>() {
         Some(mistakes) => mistakes.lines().map(String::from).collect(),
         None => vec![format!("towpath: {error:#}")],
     };
@@ -91,8 +91,12 @@ pub(crate) fn count(number: u64, thing: &str) -> String {
 }
 
 /// The noun for the things that a share of this kind holds.
-pub(crate) fn unit(kind: Kind) -> &'static str {
-    if kind == Kind::Rows { "row" } else { "file" }
+pub(crate) fn unit(kind: ShareKind) -> &'static str {
+    if kind == ShareKind::Rows {
+        "row"
+    } else {
+        "file"
+    }
 }
 
 /// How long ago a time was, such as "2h 5m ago".

@@ -9,9 +9,9 @@ use std::{
 
 use bytesize::ByteSize;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
-use towpath_node::commands::Call;
+use towpath_node::commands::CommandCall;
 use towpath_wire::{
-    command::{Command, Reply},
+    command::{Command, CommandReply},
     status::{SubscriptionState, SubscriptionStatus},
 };
 
@@ -49,10 +49,12 @@ impl FirstSyncProgress {
                             .add(bar().with_prefix(format!("first sync of {}", status.from)))
                     });
                     // Each change that has not been listed yet may be one more file.
-                    bar.set_length(status.saved + status.backlog + (status.head - status.position));
+                    bar.set_length(
+                        status.saved + status.backlog + (status.head - status.checkpoint),
+                    );
                     bar.set_message(format!(
                         "{}s, {}",
-                        unit(status.of),
+                        unit(status.kind),
                         ByteSize(status.received_bytes)
                     ));
                     bar.set_position(status.saved);
@@ -72,9 +74,11 @@ impl FirstSyncProgress {
 
 /// The status of each subscription, or `None` if the node does not answer yet.
 async fn subscriptions(state_dir: &Path) -> Option<Vec<SubscriptionStatus>> {
-    let mut call = Call::open(state_dir, &Command::Status).await.ok()??;
+    let mut call = CommandCall::open(state_dir, &Command::Status)
+        .await
+        .ok()??;
     match call.next().await.ok()?? {
-        Reply::Status(status) => Some(status.subscriptions),
+        CommandReply::Status(status) => Some(status.subscriptions),
         _ => None,
     }
 }

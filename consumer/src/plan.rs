@@ -6,7 +6,7 @@
 use std::cmp::Ordering;
 
 use chrono::{DateTime, Utc};
-use towpath_config::Mode;
+use towpath_config::SubscriptionMode;
 use towpath_wire::{Put, ShareId, Version};
 
 use crate::state::{
@@ -70,7 +70,7 @@ pub(crate) enum FileAction {
 
 /// The settings and the progress of the feed that an item is planned for.
 pub(crate) struct PlanContext<'a> {
-    pub(crate) mode: Mode,
+    pub(crate) mode: SubscriptionMode,
     /// The subscription has `growing = true`.
     pub(crate) follows_growing: bool,
     /// Files from before this time are not wanted.
@@ -94,7 +94,7 @@ fn compare_with_record(
         // The offset has passed this change, and no listing named its path. So the file has been
         // removed since.
         let is_gone = is_notice
-            && context.mode == Mode::Mirror
+            && context.mode == SubscriptionMode::Mirror
             && context.checkpoint.covers(&task.epoch, seq);
         return Some(if is_gone {
             Ordering::Less
@@ -107,7 +107,7 @@ fn compare_with_record(
     }
     // An item of another epoch counts as newer only if it describes the present, which a held
     // earlier version does not.
-    let is_earlier_version = task.item.put().is_some_and(|put| put.former);
+    let is_earlier_version = task.item.put().is_some_and(|put| put.superseded);
     if is_earlier_version && seq <= record.seq {
         return Some(Ordering::Less);
     }
@@ -130,7 +130,10 @@ fn plan_put(
     if origin == ItemOrigin::Notice && follows_missed_version(record, task, put, context) {
         return FileAction::Defer;
     }
-    let has_come_round = put.trail.iter().any(|share| context.relays.contains(share));
+    let has_come_round = put
+        .relay_path
+        .iter()
+        .any(|share| context.relays.contains(share));
     if has_come_round {
         return FileAction::Skip;
     }
@@ -146,7 +149,7 @@ fn plan_put(
     }
 }
 
-fn plan_replacement(saved: SavedFile, put: &Put, mode: Mode) -> FileAction {
+fn plan_replacement(saved: SavedFile, put: &Put, mode: SubscriptionMode) -> FileAction {
     if saved.growing && !put.growing {
         return FileAction::Save;
     }
@@ -157,7 +160,7 @@ fn plan_replacement(saved: SavedFile, put: &Put, mode: Mode) -> FileAction {
         mode: put.version.mode,
         ..saved.version
     };
-    let may_be_absent = mode == Mode::Collect || saved.expired;
+    let may_be_absent = mode == SubscriptionMode::Collect || saved.expired;
     if may_be_absent && saved_with_new_mode == put.version {
         FileAction::SetAttributes
     } else {
@@ -165,8 +168,8 @@ fn plan_replacement(saved: SavedFile, put: &Put, mode: Mode) -> FileAction {
     }
 }
 
-fn plan_removal(record: Option<&FileRecord>, mode: Mode) -> FileAction {
-    if mode == Mode::Collect {
+fn plan_removal(record: Option<&FileRecord>, mode: SubscriptionMode) -> FileAction {
+    if mode == SubscriptionMode::Collect {
         FileAction::Unlist
     } else if record.is_some_and(|record| record.saved.is_some()) {
         FileAction::Remove
@@ -186,9 +189,9 @@ fn follows_missed_version(
     let checkpoint = context.checkpoint;
     let is_missed =
         |seq| record.is_none_or(|record| record.seq < seq) && !checkpoint.covers(&task.epoch, seq);
-    context.mode == Mode::Collect
+    context.mode == SubscriptionMode::Collect
         && checkpoint.terms.group.is_none()
-        && put.follows.is_some_and(is_missed)
+        && put.previous_seq.is_some_and(is_missed)
 }
 
 /// Whether `start` excludes the file. A notice shows that a file came after the subscription did,
@@ -213,13 +216,13 @@ fn is_before_start(
         && checkpoint
             .offset
             .as_ref()
-            .is_some_and(|offset| task.item.seq <= offset.began);
+            .is_some_and(|offset| task.item.seq <= offset.listing_start_seq);
     put.version.mtime < since && (put.initial || (is_listing && predates_first_listing))
 }
 
 #[cfg(test)]
 mod tests {
-    use towpath_wire::{Change, Hash, Item, Position, RelPath};
+    use towpath_wire::{Change, Hash, Item, JournalOffset, RelPath};
 
     use super::{FileAction::*, ItemOrigin::*, *};
 
@@ -290,7 +293,7 @@ mod tests {
             },
         );
         let initial = |put: &mut Put| put.initial = true;
-        let own = |put: &mut Put| put.trail = vec!["here.grid".parse().unwrap()];
+        let own = |put: &mut Put| put.relay_path = vec!["here.grid".parse().unwrap()];
 
         #[rustfmt::skip]
         let cases = [
@@ -317,9 +320,9 @@ mod tests {
             ("this node's own file, come round", saved("now"), with(task("now", 26, new), own), Repair, Skip, Skip),
             ("an expired file, listed again", expired.clone(), task("next", 1, old), Listing, RecordOnly, RecordOnly),
             ("a chmod of an expired file", expired, task("now", 26, chmodded), Notice, SetAttributes, SetAttributes),
-            ("a former version after a restart", saved("past"), with(task("now", 24, new), |put| put.former = true), Listing, Outdated, Outdated),
-            ("the next held version", saved("now"), with(task("now", 28, new), |put| put.follows = Some(25)), Notice, Save, Save),
-            ("a held version after a gap", saved("now"), with(task("now", 28, new), |put| put.follows = Some(27)), Notice, Save, Defer),
+            ("a former version after a restart", saved("past"), with(task("now", 24, new), |put| put.superseded = true), Listing, Outdated, Outdated),
+            ("the next held version", saved("now"), with(task("now", 28, new), |put| put.previous_seq = Some(25)), Notice, Save, Save),
+            ("a held version after a gap", saved("now"), with(task("now", 28, new), |put| put.previous_seq = Some(27)), Notice, Save, Defer),
             ("a growing file", saved("now"), with(task("now", 26, new), |put| put.growing = true), Repair, Save, AwaitFinished),
             ("a growing file, closed as it was", unfinished, task("now", 26, old), Notice, Save, Save),
             ("a skipped file, announced", skipped("now"), task("now", 25, old), Notice, Save, Save),
@@ -328,14 +331,14 @@ mod tests {
             ("a removal of an unknown path", None, task("now", 26, None), Notice, RecordOnly, Unlist),
             ("a repair of a file from before the start", None, task("now", 26, old), Repair, Save, Save),
             ("a repair of an outdated version", saved("now"), task("now", 24, new), Repair, Outdated, Outdated),
-            ("a held version after a gap, listed", saved("now"), with(task("now", 28, new), |put| put.follows = Some(27)), Listing, Save, Save),
-            ("a held version whose predecessor the offset covers", None, with(task("now", 28, new), |put| put.follows = Some(20)), Notice, Save, Save),
+            ("a held version after a gap, listed", saved("now"), with(task("now", 28, new), |put| put.previous_seq = Some(27)), Listing, Save, Save),
+            ("a held version whose predecessor the offset covers", None, with(task("now", 28, new), |put| put.previous_seq = Some(20)), Notice, Save, Save),
         ];
 
-        let offset = Position {
+        let offset = JournalOffset {
             epoch: "now".parse().unwrap(),
             seq: 20,
-            began: 30,
+            listing_start_seq: 30,
         };
         let checkpoint = FileCheckpoint {
             offset: Some(offset),
@@ -346,15 +349,19 @@ mod tests {
             let action = |mode| {
                 let context = PlanContext {
                     mode,
-                    follows_growing: mode == Mode::Mirror,
+                    follows_growing: mode == SubscriptionMode::Mirror,
                     since: DateTime::from_timestamp(100, 0),
                     checkpoint: &checkpoint,
                     relays: &relays,
                 };
                 plan(record.as_ref(), &task, origin, &context)
             };
-            assert_eq!(action(Mode::Mirror), mirror, "mirror: {name}");
-            assert_eq!(action(Mode::Collect), collect, "collect: {name}");
+            assert_eq!(action(SubscriptionMode::Mirror), mirror, "mirror: {name}");
+            assert_eq!(
+                action(SubscriptionMode::Collect),
+                collect,
+                "collect: {name}"
+            );
         }
     }
 }

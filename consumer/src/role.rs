@@ -10,11 +10,11 @@ use anyhow::Result;
 use async_trait::async_trait;
 use chrono::Utc;
 use futures_util::StreamExt;
-use towpath_config::{Config, Offer, Subscription};
-use towpath_node::{Fleet, Node, Role, commands::Replies, every, lock};
+use towpath_config::{Config, OfferConfig, SubscriptionConfig};
+use towpath_node::{Node, Reconciler, Role, commands::ReplySender, every, lock};
 use towpath_store::{Batch, ParkedJob};
 use towpath_wire::{
-    Outcome, cause,
+    ReceiptOutcome, cause,
     command::Command,
     status::{Status, SubscriptionState},
 };
@@ -45,9 +45,9 @@ pub struct Consumer {
 /// What the node's config says.
 #[derive(Default)]
 struct ConfiguredSubscriptions {
-    subscriptions: Vec<Subscription>,
+    subscriptions: Vec<SubscriptionConfig>,
     /// The destinations into which the console may subscribe this node.
-    offers: Vec<Offer>,
+    offers: Vec<OfferConfig>,
     /// The first config has been applied, and the role's own tasks are running.
     tasks_started: bool,
 }
@@ -58,7 +58,7 @@ impl Consumer {
         state::migrate(&node.store).await?;
         Ok(Self {
             node: node.clone(),
-            subscribers: Arc::new(Fleet::new(&node.scope)),
+            subscribers: Arc::new(Reconciler::new(&node.scope)),
             folder_writers: Arc::default(),
             configured: Arc::default(),
             desired: Arc::default(),
@@ -140,7 +140,7 @@ impl Role for Consumer {
         Ok(())
     }
 
-    async fn report(&self, status: &mut Status) -> Result<()> {
+    async fn report_status(&self, status: &mut Status) -> Result<()> {
         let desired = lock(&self.desired).clone();
         let view = self.node.trust.view();
         for (id, subscription) in desired {
@@ -162,16 +162,16 @@ impl Role for Consumer {
         Ok(())
     }
 
-    async fn note_parked(
+    async fn add_parked_receipts(
         &self,
         jobs: &[ParkedJob],
-        outcome: Outcome,
+        outcome: ReceiptOutcome,
         batch: &mut Batch,
     ) -> Result<()> {
         parked::add_receipts(&self.node.store, &self.subscribers, jobs, outcome, batch).await
     }
 
-    async fn command(&self, command: &Command, replies: &Replies) -> Result<()> {
+    async fn execute_command(&self, command: &Command, replies: &ReplySender) -> Result<()> {
         match command {
             Command::Verify {
                 subscription,

@@ -29,7 +29,7 @@ impl ByteRanges {
     }
 
     /// Removes the bytes `from..to`. Empty ranges go too, so an empty letter is complete after its
-    /// one empty piece.
+    /// one empty part.
     pub(crate) fn remove(&mut self, from: u64, to: u64) {
         if from < to {
             let before_and_after =
@@ -39,8 +39,8 @@ impl ByteRanges {
         self.0.retain(|(start, end)| start < end);
     }
 
-    /// Cuts the ranges into pieces, as offsets and lengths. An empty letter has one empty piece.
-    pub(crate) fn pieces(&self, max_length: usize) -> impl Iterator<Item = (u64, usize)> {
+    /// Cuts the ranges into parts, as offsets and lengths. An empty letter has one empty part.
+    pub(crate) fn parts(&self, max_length: usize) -> impl Iterator<Item = (u64, usize)> {
         self.0.iter().flat_map(move |&(start, end)| {
             let offsets = (start..end.max(1)).step_by(max_length);
             offsets.map(move |offset| (offset, (end - offset).min(max_length as u64) as usize))
@@ -57,7 +57,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_pieces_are_exactly_what_was_not_removed() {
+    fn the_parts_are_exactly_what_was_not_removed() {
         let mut random = fastrand::Rng::with_seed(1);
         for size in 1..200 {
             let mut ranges = ByteRanges::all(size);
@@ -68,13 +68,13 @@ mod tests {
                 ranges.remove(from, to);
                 remaining.retain(|byte| !(from..to).contains(byte));
                 let bytes = ranges
-                    .pieces(7)
+                    .parts(7)
                     .flat_map(|(offset, length)| offset..offset + length as u64);
                 assert_eq!(Vec::from_iter(bytes), remaining);
                 assert!(ranges.is_empty() || ByteRanges::requested(&ranges.0, size) == ranges);
             }
         }
-        assert_eq!(Vec::from_iter(ByteRanges::all(0).pieces(7)), [(0, 0)]);
+        assert_eq!(Vec::from_iter(ByteRanges::all(0).parts(7)), [(0, 0)]);
         for invalid in [&[][..], &[(5, 2)], &[(0, 11)], &[(0, 5), (3, 8)]] {
             assert_eq!(ByteRanges::requested(invalid, 10), ByteRanges::all(10));
         }

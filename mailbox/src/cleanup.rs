@@ -74,7 +74,7 @@ async fn clear_bak(mailbox: &MailboxContext, keep_for: Duration) -> Result<()> {
     let bak = mailbox.bak.folder.path.clone();
     let removed = mailbox
         .scope
-        .writing(move || remove_days_before(&bak, first_kept))
+        .blocking_write(move || remove_days_before(&bak, first_kept))
         .await;
     removed.with_context(|| {
         cause!(

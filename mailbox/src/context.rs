@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use towpath_config::Mailbox as MailboxConfig;
-use towpath_node::{Node, Scope, View};
+use towpath_config::MailboxConfig;
+use towpath_node::{DirectoryView, Node, Scope};
 use towpath_store::Store;
 use towpath_wire::{Address, Queue};
 
@@ -67,7 +67,7 @@ impl MailboxContext {
 
     /// The first of the mailbox's addresses that the directory does not give to this node. Always
     /// `None` on a node that has not joined a monitor.
-    pub(crate) fn unregistered_address(&self, view: &View) -> Option<Address> {
+    pub(crate) fn unregistered_address(&self, view: &DirectoryView) -> Option<Address> {
         let node = self.node();
         node.trust.monitor()?;
         let mut addresses = self.config.addresses().into_iter();

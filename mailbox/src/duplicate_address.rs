@@ -49,9 +49,9 @@ async fn reader_count(mailbox: &MailboxContext) -> u32 {
     let queue = mailbox.queue(false);
     mailbox
         .node()
-        .post
+        .messenger
         .bus()
-        .readers(&queue.name)
+        .reader_count(&queue.name)
         .await
         .unwrap_or(0)
 }

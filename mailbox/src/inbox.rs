@@ -8,13 +8,13 @@ use std::{collections::HashMap, fs::File, io, ops::RangeInclusive};
 use anyhow::Result;
 use bytes::Bytes;
 use sqlx::{Row, sqlite::SqliteRow};
-use towpath_config::Mailbox as MailboxConfig;
-use towpath_disk::{Stat, Tree};
+use towpath_config::MailboxConfig;
+use towpath_disk::{FileStat, Tree};
 use towpath_node::blocking;
 use towpath_store::{Batch, json_rows, now};
 use towpath_wire::{
     Address, RelPath,
-    mail::{FileName, Heading, LetterId, LetterReceipt},
+    mail::{FileName, LetterHeader, LetterId, LetterReceipt},
 };
 
 use crate::{
@@ -53,7 +53,7 @@ pub(crate) struct InboxFile {
     pub(crate) id: String,
     pub(crate) is_receipt: bool,
     pub(crate) path: RelPath,
-    pub(crate) stat: Stat,
+    pub(crate) stat: FileStat,
 }
 
 /// Puts files into IN, and commits `batch` with their records. The work files in `unflushed` are
@@ -103,10 +103,10 @@ pub(crate) async fn add(
 
 /// When the record of a letter that arrives now may be deleted. The sender chooses the deadline,
 /// so it counts only up to the longest that a config allows.
-pub(crate) fn forget_at(heading: &Heading) -> i64 {
+pub(crate) fn forget_at(header: &LetterHeader) -> i64 {
     let now = now();
-    let latest = now + MailboxConfig::LONGEST_DEADLINE.as_millis() as i64;
-    let deadline = heading.deadline.map_or(now, |deadline| {
+    let latest = now + MailboxConfig::MAX_DEADLINE.as_millis() as i64;
+    let deadline = header.deadline.map_or(now, |deadline| {
         deadline.timestamp_millis().clamp(now, latest)
     });
     deadline + RECIPIENT_RETENTION

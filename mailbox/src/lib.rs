@@ -18,7 +18,7 @@
 //!
 //! | Module | Contents |
 //! | --- | --- |
-//! | `role` | [`Mail`], which starts and stops the mailboxes of a node |
+//! | `role` | [`MailRole`], which starts and stops the mailboxes of a node |
 //! | `mailbox` | One mailbox: the list of its tasks, and its status |
 //! | `outgoing` | The sender's side, from OUT to the last receipt |
 //! | `incoming` | The recipient's side, from the broker to IN |
@@ -47,5 +47,5 @@ mod spool;
 mod test_support;
 
 pub use outgoing::intake::route_table::read_routes;
-pub use role::Mail;
+pub use role::MailRole;
 pub use spool::SPOOLED_LETTERS;

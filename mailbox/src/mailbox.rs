@@ -4,8 +4,8 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use anyhow::Result;
 use tokio::time::{Instant, timeout_at};
-use towpath_config::Mailbox as MailboxConfig;
-use towpath_node::{Fleet, Scope};
+use towpath_config::MailboxConfig;
+use towpath_node::{Reconciler, Scope};
 use towpath_store::now;
 use towpath_wire::{
     Cause, cause,
@@ -30,7 +30,7 @@ use crate::{
 };
 
 /// The running mailboxes of a node, by address.
-pub(crate) type Mailboxes = Arc<Fleet<MailboxConfig, Mailbox>>;
+pub(crate) type Mailboxes = Arc<Reconciler<MailboxConfig, Mailbox>>;
 
 /// An address with its four folders, and the tasks that send from it and receive for it.
 pub(crate) struct Mailbox {

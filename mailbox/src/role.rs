@@ -9,10 +9,10 @@ use anyhow::Result;
 use async_trait::async_trait;
 use tokio::time::Instant;
 use towpath_config::Config;
-use towpath_node::{Fleet, Node, Role, commands::Replies};
+use towpath_node::{Node, Reconciler, Role, commands::ReplySender};
 use towpath_wire::{
     Address, cause,
-    command::{Command, Reply},
+    command::{Command, CommandReply},
     status::Status,
 };
 
@@ -33,7 +33,7 @@ pub(crate) const MIGRATIONS: &[&str] = &[
 ];
 
 /// The role that runs all the mailboxes of a node.
-pub struct Mail {
+pub struct MailRole {
     service: Arc<MailService>,
     mailboxes: Mailboxes,
     /// Starts the node-wide cleanup after the first configuration. Before that, the cleanup would
@@ -41,12 +41,12 @@ pub struct Mail {
     start_cleanup: Once,
 }
 
-impl Mail {
+impl MailRole {
     /// Migrates the role's tables and mounts its HTTP API. Mailboxes start in [`Role::configure`].
     pub async fn open(node: &Arc<Node>) -> Result<Self> {
         node.store.migrate("mailbox", MIGRATIONS).await?;
         let service = Arc::new(MailService::open(node).await?);
-        let mailboxes = Arc::new(Fleet::new(&node.scope));
+        let mailboxes = Arc::new(Reconciler::new(&node.scope));
         api::mount(node, &mailboxes);
         Ok(Self {
             service,
@@ -73,7 +73,7 @@ impl Mail {
 }
 
 #[async_trait]
-impl Role for Mail {
+impl Role for MailRole {
     async fn configure(&self, config: &Config) -> Result<()> {
         let service = &self.service;
         let node = &service.node;
@@ -105,7 +105,7 @@ impl Role for Mail {
         Ok(())
     }
 
-    async fn report(&self, status: &mut Status) -> Result<()> {
+    async fn report_status(&self, status: &mut Status) -> Result<()> {
         let deadline = Instant::now() + STATUS_DISK_TIMEOUT;
         for mailbox in self.mailboxes.members() {
             status.mailboxes.push(mailbox.status(deadline).await?);
@@ -113,18 +113,18 @@ impl Role for Mail {
         Ok(())
     }
 
-    async fn command(&self, command: &Command, replies: &Replies) -> Result<()> {
+    async fn execute_command(&self, command: &Command, replies: &ReplySender) -> Result<()> {
         let Command::Send {
             file,
             from,
-            wishes: options,
+            options,
         } = command
         else {
             return Ok(());
         };
         match self.sending_mailbox(from.as_ref()) {
             Ok(mailbox) => send_command::run(&mailbox.sender, file, options, replies).await,
-            Err(why) => replies.send(Reply::Mistaken(why.into())).await,
+            Err(why) => replies.send(CommandReply::UsageError(why.into())).await,
         }
     }
 }

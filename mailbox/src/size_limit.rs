@@ -1,7 +1,7 @@
 //! The explanation for a letter over `max_size`. Senders and recipients both apply that limit.
 
 use bytesize::ByteSize;
-use towpath_config::Mailbox as MailboxConfig;
+use towpath_config::MailboxConfig;
 use towpath_wire::{Cause, cause};
 
 pub(crate) fn too_large(config: &MailboxConfig) -> Cause {

@@ -14,9 +14,9 @@ use std::{
 use anyhow::Result;
 use bytes::Bytes;
 use tempfile::NamedTempFile;
-use towpath_cargo::LARGEST;
+use towpath_cargo::MAX_CARGO_BYTES;
 use towpath_disk::Tree;
-use towpath_node::{Node, backup::Spooled};
+use towpath_node::{Node, backup::SpooledFiles};
 use towpath_store::Store;
 use towpath_wire::Hash;
 
@@ -25,7 +25,7 @@ pub(crate) const MAX_INLINE_SIZE: u64 = 256 << 10;
 
 /// Tells a backup which spool files it needs: those of the open letters that were readable and are
 /// not in the database.
-pub const SPOOLED_LETTERS: Spooled = Spooled {
+pub const SPOOLED_LETTERS: SpooledFiles = SpooledFiles {
     table: "mail_letters",
     files: "SELECT CAST(seq AS TEXT) AS key, 'mail/' || seq AS path FROM mail_letters
         WHERE forget_at IS NULL AND letter->>'hash' IS NOT NULL
@@ -84,7 +84,7 @@ impl LetterSpool {
             return Ok(LetterContent::new(bytes, None));
         }
         let copy = self.temp_file()?;
-        towpath_disk::copy(from, copy.as_file(), size)?;
+        towpath_disk::copy_contents(from, copy.as_file(), size)?;
         LetterContent::from_temp_file(copy)
     }
 
@@ -149,7 +149,7 @@ impl LetterContent {
         if keeps_file {
             file.as_file().sync_all()?;
         }
-        if size > LARGEST as u64 {
+        if size > MAX_CARGO_BYTES as u64 {
             let hash = blake3::Hasher::new()
                 .update_reader(&file)?
                 .finalize()

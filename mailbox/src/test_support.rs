@@ -6,12 +6,12 @@
 use std::{sync::Arc, time::Duration};
 
 use tempfile::TempDir;
-use towpath_config::{Mailbox as MailboxConfig, Watch};
+use towpath_config::{MailboxConfig, WatchMode};
 use towpath_store::{Batch, Store};
 use towpath_wire::{
     Address, Priority,
-    command::Wishes,
-    mail::{FileName, Line, Stage},
+    command::SendOptions,
+    mail::{FileName, LetterStage, MailRoute},
 };
 
 use crate::{
@@ -50,7 +50,7 @@ pub(crate) fn config() -> MailboxConfig {
         deadline: Duration::from_millis(7 * DAY as u64),
         max_size: 1 << 20,
         keep_for: None,
-        watch: Watch::Auto,
+        watch: WatchMode::Auto,
         settle: None,
         receive_as: None,
         converter: None,
@@ -60,8 +60,8 @@ pub(crate) fn config() -> MailboxConfig {
 }
 
 /// The route to the recipient that tests use unless they name another.
-pub(crate) fn route(urgent: bool) -> Line {
-    Line {
+pub(crate) fn route(urgent: bool) -> MailRoute {
+    MailRoute {
         from: config().address,
         address: "CARGO-------TERMINAL".parse().unwrap(),
         urgent,
@@ -70,9 +70,9 @@ pub(crate) fn route(urgent: bool) -> Line {
 
 /// A letter of 1,000 bytes that is in no ordering group.
 pub(crate) fn letter(id: &str, priority: Priority, taken_at: i64) -> OutgoingLetter {
-    let options = Wishes {
+    let options = SendOptions {
         priority: Some(priority),
-        ..Wishes::default()
+        ..SendOptions::default()
     };
     let name = FileName::new(id.as_bytes());
     let draft = LetterDraft::new(&config(), id.parse().unwrap(), name, &options, taken_at);
@@ -160,12 +160,12 @@ impl TestOutgoingState {
 
     pub(crate) async fn save_published(&self, delivery: MailDelivery, now: i64) {
         let published = [delivery.published(now, now)];
-        let update = DeliveryTable::update_if_in_stage(Stage::Waiting, &published);
+        let update = DeliveryTable::update_if_in_stage(LetterStage::Waiting, &published);
         self.store.commit([update]).await.unwrap();
     }
 
     /// Ends a delivery as delivered or failed.
-    pub(crate) async fn close(&self, id: &str, stage: Stage) {
+    pub(crate) async fn close(&self, id: &str, stage: LetterStage) {
         let closed = [self.delivery(id).await.with_stage(stage, None, START)];
         self.store
             .commit([DeliveryTable::close(&closed)])

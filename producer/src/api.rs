@@ -12,12 +12,17 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use serde::{Deserialize, Serialize};
-use towpath_config::{Secret, Tokens};
+use towpath_config::{ApiTokens, SecretText};
 use towpath_node::{
     Node,
-    api::{Answer, Query, Refusal, Upload, bears, optional, parsed, unconditional},
+    api::{
+        ApiError, ApiResult, QueryParameters, Upload, has_token, parse_optional_parameter,
+        parse_parameter, refuse_conditions,
+    },
 };
-use towpath_wire::{Body, Filter, List, Mark, Message, Position, RelPath, Selector, Want};
+use towpath_wire::{
+    Body, Filter, JournalOffset, ListRequest, Message, RelPath, RowQuery, Selector, StreamOffset,
+};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
@@ -80,7 +85,7 @@ async fn put(
     Path((share, path)): Path<(String, String)>,
     headers: HeaderMap,
     body: Upload,
-) -> Answer<Response> {
+) -> ApiResult<Response> {
     let share = writable_folder(&shares, &share, &headers)?;
     let result = share.uploads.put(parse_path(&path)?, body).await?;
     Ok(write_response(result, StatusCode::CREATED))
@@ -93,9 +98,9 @@ async fn delete(
     State(shares): State<RunningShares>,
     Path((share, path)): Path<(String, String)>,
     headers: HeaderMap,
-) -> Answer<Response> {
+) -> ApiResult<Response> {
     let share = writable_folder(&shares, &share, &headers)?;
-    unconditional(&headers)?;
+    refuse_conditions(&headers)?;
     let result = share.uploads.delete(parse_path(&path)?).await?;
     Ok(write_response(result, StatusCode::OK))
 }
@@ -123,13 +128,13 @@ async fn files(
     State(shares): State<RunningShares>,
     Path(name): Path<String>,
     headers: HeaderMap,
-    params: Answer<Query<ListFilesParams>>,
-) -> Answer<Response> {
+    params: ApiResult<QueryParameters<ListFilesParams>>,
+) -> ApiResult<Response> {
     let share = shares.folders.get(&name);
     let share = authorize(share, &headers, "folder's read_token", |share| {
         &share.tokens().read
     })?;
-    let Query(params) = params?;
+    let QueryParameters(params) = params?;
     let filter = Filter {
         topics: params
             .topics
@@ -138,20 +143,20 @@ async fn files(
             .collect(),
         ..Filter::default()
     };
-    Selector::new(filter.clone()).map_err(|why| Refusal::mistaken(why.to_string()))?;
-    let after = optional(&params.epoch)?.map(|epoch| Position {
+    Selector::new(filter.clone()).map_err(|why| ApiError::bad_request(why.to_string()))?;
+    let after = parse_optional_parameter(&params.epoch)?.map(|epoch| JournalOffset {
         epoch,
         seq: params.seq,
-        began: params.began,
+        listing_start_seq: params.began,
     });
-    let list = List {
+    let list = ListRequest {
         after,
-        heard: params.heard,
-        content: params.content,
-        ..List::new(parsed(&name)?, filter)
+        highest_seen_seq: params.heard,
+        inline_content: params.content,
+        ..ListRequest::new(parse_parameter(&name)?, filter)
     };
     let page = share.lister.page(&shares.node.name, &list).await?;
-    message_response(&shares.node, Body::Page(page))
+    message_response(&shares.node, Body::JournalPage(page))
 }
 
 /// An `extract` message with each table's columns and key. It needs the `read_token`.
@@ -160,8 +165,8 @@ async fn tables(
     State(shares): State<RunningShares>,
     Path(name): Path<String>,
     headers: HeaderMap,
-) -> Answer<Response> {
-    query_rows(&shares, &name, &headers, Ok(Want::Tables)).await
+) -> ApiResult<Response> {
+    query_rows(&shares, &name, &headers, Ok(RowQuery::Tables)).await
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -179,9 +184,10 @@ async fn rows(
     State(shares): State<RunningShares>,
     Path((name, table)): Path<(String, String)>,
     headers: HeaderMap,
-    params: Answer<Query<TablePageParams>>,
-) -> Answer<Response> {
-    let query = params.map(|Query(TablePageParams { from })| Want::Page { table, from });
+    params: ApiResult<QueryParameters<TablePageParams>>,
+) -> ApiResult<Response> {
+    let query =
+        params.map(|QueryParameters(TablePageParams { from })| RowQuery::Page { table, from });
     query_rows(&shares, &name, &headers, query).await
 }
 
@@ -201,14 +207,17 @@ async fn changes(
     State(shares): State<RunningShares>,
     Path(name): Path<String>,
     headers: HeaderMap,
-    params: Answer<Query<ChangesParams>>,
-) -> Answer<Response> {
-    let query = params.and_then(|Query(ChangesParams { epoch, seq })| {
-        let after = Mark {
-            epoch: parsed(&epoch)?,
+    params: ApiResult<QueryParameters<ChangesParams>>,
+) -> ApiResult<Response> {
+    let query = params.and_then(|QueryParameters(ChangesParams { epoch, seq })| {
+        let after = StreamOffset {
+            epoch: parse_parameter(&epoch)?,
             seq,
         };
-        Ok(Want::Changes { after, upto: None })
+        Ok(RowQuery::Changes {
+            after,
+            max_seq: None,
+        })
     });
     query_rows(&shares, &name, &headers, query).await
 }
@@ -218,21 +227,23 @@ async fn query_rows(
     shares: &RunningShares,
     name: &str,
     headers: &HeaderMap,
-    query: Answer<Want>,
-) -> Answer<Response> {
+    query: ApiResult<RowQuery>,
+) -> ApiResult<Response> {
     let share = shares.tables.get(name);
     let share = authorize(share, headers, "tables' read_token", |share| {
         &share.tokens().read
     })?;
     let query = query?;
-    if let Want::Page { table, .. } = &query
+    if let RowQuery::Page { table, .. } = &query
         && !share.has_table(table)
     {
-        return Err(Refusal::unknown(format!("table {table:.200} in the share")));
+        return Err(ApiError::not_found(format!(
+            "table {table:.200} in the share"
+        )));
     }
-    let unavailable = |error| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}"));
+    let unavailable = |error| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}"));
     let result = share.server.query(&query).await.map_err(unavailable)?;
-    message_response(&shares.node, Body::Extract(result))
+    message_response(&shares.node, Body::RowResult(result))
 }
 
 /// Returns whether the request carries a token of any share.
@@ -243,15 +254,15 @@ fn has_any_token(shares: &RunningShares, headers: &HeaderMap) -> bool {
     let table_tokens = tables.iter().map(|share| share.tokens());
     folder_tokens
         .chain(table_tokens)
-        .flat_map(Tokens::all)
-        .any(|token| bears(headers, token))
+        .flat_map(ApiTokens::all)
+        .any(|token| has_token(headers, token))
 }
 
 fn writable_folder(
     shares: &RunningShares,
     name: &str,
     headers: &HeaderMap,
-) -> Answer<Arc<FolderShare>> {
+) -> ApiResult<Arc<FolderShare>> {
     let share = shares.folders.get(name);
     authorize(share, headers, "folder's write_token", |share| {
         &share.tokens().write
@@ -264,22 +275,22 @@ fn authorize<T>(
     share: Option<T>,
     headers: &HeaderMap,
     token_name: &str,
-    token_of: fn(&T) -> &Option<Secret>,
-) -> Answer<T> {
+    token_of: fn(&T) -> &Option<SecretText>,
+) -> ApiResult<T> {
     if let Some(share) = share
         && let Some(token) = token_of(&share)
-        && bears(headers, token)
+        && has_token(headers, token)
     {
         return Ok(share);
     }
-    Err(Refusal::new(
+    Err(ApiError::new(
         StatusCode::UNAUTHORIZED,
         format!("send the {token_name} as Authorization: Bearer"),
     ))
 }
 
-fn parse_path(text: &str) -> Answer<RelPath> {
-    RelPath::new(text).map_err(|why| Refusal::mistaken(why.to_string()))
+fn parse_path(text: &str) -> ApiResult<RelPath> {
+    RelPath::new(text).map_err(|why| ApiError::bad_request(why.to_string()))
 }
 
 /// `changed_status` is the status for a write that changed the folder and is in the journal.
@@ -298,7 +309,7 @@ fn write_response(result: FileWriteOutcome, changed_status: StatusCode) -> Respo
 }
 
 /// Responds with the same JSON that a message with this body has on the broker.
-fn message_response(node: &Node, body: Body) -> Answer<Response> {
+fn message_response(node: &Node, body: Body) -> ApiResult<Response> {
     let json = towpath_wire::to_json(&Message::new(node.name.clone(), None, body))?;
     Ok(([(header::CONTENT_TYPE, "application/json")], json).into_response())
 }

@@ -39,10 +39,10 @@ use std::sync::{Arc, Once};
 use anyhow::Result;
 use async_trait::async_trait;
 use towpath_config::Config;
-use towpath_node::{Endpoint, Node, Role, commands::Replies};
+use towpath_node::{Endpoint, Node, Role, commands::ReplySender};
 use towpath_wire::{
     Body, Message, Name, ShareId, cause,
-    command::{Command, Reply},
+    command::{Command, CommandReply},
     status::{ShareState, ShareStatus, Status},
 };
 
@@ -114,7 +114,7 @@ impl Producer {
         let name = &status.share.share;
         let stall = self.shares.scope(name).and_then(|scope| scope.stall());
         // A disconnected broker is reported for the node. It is not a fault of the share.
-        let withheld = trust.withholds(name).filter(|_| is_broker_connected);
+        let withheld = trust.why_withheld(name).filter(|_| is_broker_connected);
         for why in stall.into_iter().chain(withheld) {
             status.state = ShareState::Halted;
             status.problems.push(why);
@@ -129,24 +129,26 @@ impl Producer {
     }
 
     /// Carries out `towpath accept`.
-    async fn accept_folder(&self, name: &Name) -> Result<Reply> {
+    async fn accept_folder(&self, name: &Name) -> Result<CommandReply> {
         Ok(match self.shares.folders.get(name.as_str()) {
-            Some(share) => Reply::Changed(share.accept().await?.into()),
-            None => Reply::Mistaken(format!("this node shares no folder named {name}").into()),
+            Some(share) => CommandReply::Changed(share.accept().await?.into()),
+            None => {
+                CommandReply::UsageError(format!("this node shares no folder named {name}").into())
+            }
         })
     }
 
     /// Carries out `towpath forget --group`.
-    async fn forget_group(&self, id: &ShareId, group: &Name) -> Result<Reply> {
+    async fn forget_group(&self, id: &ShareId, group: &Name) -> Result<CommandReply> {
         if id.source == self.node.name
             && let Some(share) = self.shares.folders.get(id.share.as_str())
             && share.groups.forget(group).await?
         {
-            return Ok(Reply::Changed(1));
+            return Ok(CommandReply::Changed(1));
         }
         let why =
             format!("this node has no group {group} of {id}; see `towpath status` at the producer");
-        Ok(Reply::Mistaken(why.into()))
+        Ok(CommandReply::UsageError(why.into()))
     }
 }
 
@@ -182,7 +184,7 @@ impl Role for Producer {
         Ok(())
     }
 
-    async fn report(&self, status: &mut Status) -> Result<()> {
+    async fn report_status(&self, status: &mut Status) -> Result<()> {
         for share in self.shares.folders.members() {
             status.shares.push(share.status().await?);
         }
@@ -195,7 +197,7 @@ impl Role for Producer {
         Ok(())
     }
 
-    async fn command(&self, command: &Command, replies: &Replies) -> Result<()> {
+    async fn execute_command(&self, command: &Command, replies: &ReplySender) -> Result<()> {
         let reply = match command {
             Command::Accept { share } => self.accept_folder(share).await?,
             Command::Forget {
@@ -207,12 +209,12 @@ impl Role for Producer {
         replies.send(reply).await
     }
 
-    async fn answer(&self, request: &Message) -> Option<Result<Body>> {
+    async fn answer_request(&self, request: &Message) -> Option<Result<Body>> {
         let name = match &request.body {
-            Body::List(list) => &list.share,
-            Body::Digest(digest) => &digest.share,
-            Body::Select(select) => &select.share,
-            Body::Read(read) => &read.share,
+            Body::ListRequest(list) => &list.share,
+            Body::DigestRequest(digest) => &digest.share,
+            Body::RowRequest(select) => &select.share,
+            Body::PacketRequest(read) => &read.share,
             _ => return None,
         };
         Some(self.shares.respond(name, request).await)

@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use futures_util::StreamExt;
-use towpath_store::{Batch, Query};
-use towpath_wire::{Body, Message, Name, Progress, Queue, Receipts, cause};
+use towpath_store::{Batch, StoreQuery};
+use towpath_wire::{Body, Message, Name, Queue, Receipts, SubscriberProgress, cause};
 
 use crate::{
     shares::RunningShares,
@@ -37,7 +37,7 @@ async fn read_queue(shares: RunningShares) -> Result<()> {
     loop {
         let queue = Queue::status(&node.name);
         let mut chunks = node
-            .post
+            .messenger
             .listen(&queue)
             .await?
             .ready_chunks(MAX_DELIVERIES_PER_COMMIT);
@@ -66,7 +66,7 @@ async fn read_queue(shares: RunningShares) -> Result<()> {
 }
 
 /// Applies a message to its running share. Returns the statement that stores it, if one is needed.
-fn apply_message(shares: &RunningShares, message: &Message) -> Option<Query> {
+fn apply_message(shares: &RunningShares, message: &Message) -> Option<StoreQuery> {
     let is_accepted =
         |share: &Name| shares.node.trust.admits_sender(share, message) && shares.contains(share);
     match &message.body {
@@ -80,7 +80,11 @@ fn apply_message(shares: &RunningShares, message: &Message) -> Option<Query> {
     }
 }
 
-fn apply_progress(shares: &RunningShares, sender: &Name, progress: &Progress) -> Query {
+fn apply_progress(
+    shares: &RunningShares,
+    sender: &Name,
+    progress: &SubscriberProgress,
+) -> StoreQuery {
     let subscriber = SubscriberKey {
         share: &progress.share,
         node: sender,
@@ -98,7 +102,11 @@ fn apply_progress(shares: &RunningShares, sender: &Name, progress: &Progress) ->
 }
 
 /// Passes receipts to their folder share. Returns a statement that stores the last failure, if any.
-fn apply_receipts(shares: &RunningShares, sender: &Name, receipts: &Receipts) -> Option<Query> {
+fn apply_receipts(
+    shares: &RunningShares,
+    sender: &Name,
+    receipts: &Receipts,
+) -> Option<StoreQuery> {
     if let Some(share) = shares.folders.get(receipts.share.as_str()) {
         share.apply_receipts(sender, receipts);
     }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use towpath_node::{Fleet, Node, Scope};
-use towpath_wire::{Body, Message, Name, Refusal, cause};
+use towpath_node::{Node, Reconciler, Scope};
+use towpath_wire::{Body, Message, Name, RequestRefusal, cause};
 
 use crate::{files::FolderShares, tables::TableShare};
 
@@ -13,15 +13,15 @@ use crate::{files::FolderShares, tables::TableShare};
 pub(crate) struct RunningShares {
     pub(crate) node: Arc<Node>,
     pub(crate) folders: FolderShares,
-    pub(crate) tables: Arc<Fleet<towpath_config::TableShare, TableShare>>,
+    pub(crate) tables: Arc<Reconciler<towpath_config::TableShareConfig, TableShare>>,
 }
 
 impl RunningShares {
     pub(crate) fn new(node: &Arc<Node>) -> Self {
         Self {
             node: node.clone(),
-            folders: Arc::new(Fleet::new(&node.scope)),
-            tables: Arc::new(Fleet::new(&node.scope)),
+            folders: Arc::new(Reconciler::new(&node.scope)),
+            tables: Arc::new(Reconciler::new(&node.scope)),
         }
     }
 
@@ -64,21 +64,27 @@ impl RunningShares {
         let folder = self.folders.get(name.as_str());
         let tables = self.tables.get(name.as_str());
         let reason = match (&request.body, folder, tables) {
-            (Body::List(list), Some(share), _) => {
+            (Body::ListRequest(list), Some(share), _) => {
                 return share
                     .lister
                     .page(&request.source, list)
                     .await
-                    .map(Body::Page);
+                    .map(Body::JournalPage);
             }
-            (Body::Digest(digest), Some(share), _) => {
-                return share.verifier.digests(digest).await.map(Body::Digests);
+            (Body::DigestRequest(digest), Some(share), _) => {
+                return share
+                    .verifier
+                    .digests(digest)
+                    .await
+                    .map(Body::DigestResponse);
             }
-            (Body::Read(read), Some(share), _) => return share.read_packet(read).await,
-            (Body::Select(select), _, Some(share)) => {
+            (Body::PacketRequest(read), Some(share), _) => return share.read_packet(read).await,
+            (Body::RowRequest(select), _, Some(share)) => {
                 return share.server.select(&request.source, select).await;
             }
-            (Body::Read(read), _, Some(share)) => return share.server.read_packet(read).await,
+            (Body::PacketRequest(read), _, Some(share)) => {
+                return share.server.read_packet(read).await;
+            }
             (_, Some(_), _) => cause!(
                 "share-is-folder",
                 "its share {share} is a folder; give the subscription a `path` instead of \
@@ -97,9 +103,9 @@ impl RunningShares {
                 share = name
             ),
         };
-        Ok(Body::Refusal(Refusal {
+        Ok(Body::Refusal(RequestRefusal {
             reason,
-            gone: matches!(request.body, Body::List(_) | Body::Select(_)),
+            gone: matches!(request.body, Body::ListRequest(_) | Body::RowRequest(_)),
         }))
     }
 
@@ -107,7 +113,7 @@ impl RunningShares {
     fn access_refusal(&self, name: &Name, request: &Message) -> Option<Body> {
         let trust = &self.node.trust;
         let reason = if trust.admits_sender(name, request) {
-            trust.withholds(name)?
+            trust.why_withheld(name)?
         } else {
             let advice = if request.is_verified {
                 cause!(
@@ -125,7 +131,7 @@ impl RunningShares {
                 advice
             )
         };
-        Some(Body::Refusal(Refusal {
+        Some(Body::Refusal(RequestRefusal {
             reason,
             gone: false,
         }))

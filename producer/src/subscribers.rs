@@ -5,9 +5,10 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Result;
 use sqlx::Row;
 use towpath_node::Node;
-use towpath_store::{Batch, Query, Store, now};
+use towpath_store::{Batch, Store, StoreQuery, now};
 use towpath_wire::{
-    Collected, Epoch, Filter, Name, Progress, status::SubscriberStatus, trust::Membership,
+    CollectedChanges, Epoch, Filter, Name, SubscriberProgress, status::SubscriberStatus,
+    trust::MembershipState,
 };
 
 use crate::state::to_sql_integer;
@@ -24,7 +25,7 @@ pub(crate) struct CollectorRecord {
     pub(crate) filter: Filter,
     /// The epoch to which the numbers in `collected` belong.
     pub(crate) epoch: Option<Epoch>,
-    pub(crate) collected: Collected,
+    pub(crate) collected: CollectedChanges,
 }
 
 impl SubscriberKey<'_> {
@@ -53,14 +54,14 @@ impl SubscriberKey<'_> {
 
     /// Returns the statement that stores a progress report. A report with no backlog and nothing
     /// parked clears the last failure.
-    pub(crate) fn save_progress(&self, progress: &Progress) -> Query {
+    pub(crate) fn save_progress(&self, progress: &SubscriberProgress) -> StoreQuery {
         let sql = "INSERT INTO subscribers (share, node, subscription, seen_at, epoch, seq,
                 backlog, parked, collected)
             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
             ON CONFLICT DO UPDATE SET seen_at = ?4, epoch = ?5, seq = ?6,
                 backlog = ?7, parked = ?8, collected = ?9, awaited_until = NULL,
                 last_failure = iif(?7 > 0 OR ?8 > 0, last_failure, NULL)";
-        let offset = progress.position.as_ref();
+        let offset = progress.checkpoint.as_ref();
         let collected = progress
             .collected
             .as_ref()
@@ -75,7 +76,7 @@ impl SubscriberKey<'_> {
     }
 
     /// Returns the statement that stores the subscriber's latest failure, for `status`.
-    pub(crate) fn save_failure(&self, failure: String) -> Query {
+    pub(crate) fn save_failure(&self, failure: String) -> StoreQuery {
         let sql = "INSERT INTO subscribers (share, node, subscription, seen_at, last_failure)
             VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET last_failure = ?5";
         self.query(sql).bind(now()).bind(failure)
@@ -83,19 +84,19 @@ impl SubscriberKey<'_> {
 
     /// Returns the statement that hides an ended subscription from `status`, while versions are
     /// still held for it during `hold_time`.
-    pub(crate) fn await_return(&self, hold_time: Duration) -> Query {
+    pub(crate) fn await_return(&self, hold_time: Duration) -> StoreQuery {
         let sql = "UPDATE subscribers SET awaited_until = ?4
             WHERE share = ?1 AND node = ?2 AND subscription = ?3";
         let millis = to_sql_integer(hold_time.as_secs()).saturating_mul(1000);
         self.query(sql).bind(now().saturating_add(millis))
     }
 
-    pub(crate) fn delete(&self) -> Query {
+    pub(crate) fn delete(&self) -> StoreQuery {
         self.query("DELETE FROM subscribers WHERE share = ? AND node = ? AND subscription = ?")
     }
 
     /// Starts a query whose first three parameters are this key.
-    fn query(&self, sql: &'static str) -> Query {
+    fn query(&self, sql: &'static str) -> StoreQuery {
         sqlx::query(sql)
             .bind(self.share.to_string())
             .bind(self.node.to_string())
@@ -122,7 +123,7 @@ pub(crate) async fn statuses(
         Ok(SubscriberStatus {
             node: row.try_get::<&str, _>("node")?.parse()?,
             subscription: row.try_get("subscription")?,
-            seen_at: towpath_store::time(row.try_get("seen_at")?),
+            seen_at: towpath_store::datetime_from_millis(row.try_get("seen_at")?),
             in_sync: row.try_get("in_sync")?,
             backlog: row.try_get("backlog")?,
             parked: row.try_get("parked")?,
@@ -155,7 +156,7 @@ pub(crate) async fn collectors(store: &Store, share: &Name) -> Result<Vec<Collec
 }
 
 /// Returns the statement that forgets the subscribers that have been silent since `cutoff`.
-pub(crate) fn forget_silent(share: &Name, cutoff: i64) -> Query {
+pub(crate) fn forget_silent(share: &Name, cutoff: i64) -> StoreQuery {
     sqlx::query("DELETE FROM subscribers WHERE share = ? AND seen_at < ?")
         .bind(share.to_string())
         .bind(cutoff)
@@ -177,7 +178,8 @@ pub(crate) async fn forget_revoked(node: Arc<Node>) -> Result<()> {
             let subscriber = name.parse()?;
             let view = node.trust.view();
             let member = view.directory.members.get(&subscriber);
-            let is_disabled = member.is_some_and(|member| member.state == Membership::Disabled);
+            let is_disabled =
+                member.is_some_and(|member| member.state == MembershipState::Disabled);
             if !is_disabled && !node.trust.admits(&share.parse()?, &subscriber) {
                 let delete = sqlx::query("DELETE FROM subscribers WHERE share = ? AND node = ?");
                 batch.push(delete.bind(share).bind(name));

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::json;
 use towpath_config::real_path;
-use towpath_disk::Guard;
+use towpath_disk::MountGuard;
 use towpath_wire::{Name, command::Command};
 
 use crate::{
@@ -32,7 +32,7 @@ pub(crate) fn accept_folder(file: &Path, folder: &Path, out: Output) -> Result<b
     let (state_dir, _) = locate(file)?;
     let folder = real_path(&std::path::absolute(folder)?);
     let shown = folder.display();
-    if !Guard::new(&state_dir, &folder).accept()? {
+    if !MountGuard::new(&state_dir, &folder).accept()? {
         return Err(UsageError(format!(
             "nothing waits for a disk at {shown}; see `towpath status`"
         ))

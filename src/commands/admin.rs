@@ -5,8 +5,10 @@ use std::path::Path;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use towpath_monitor::{Asked, Change, List, Task};
-use towpath_wire::command::{Command, Reply};
+use towpath_monitor::{
+    DirectoryChange, DirectoryChangeRequest, DirectoryCommand, DirectoryListing,
+};
+use towpath_wire::command::{Command, CommandReply};
 
 use crate::{
     cli::{AdminArgs, AdminCommand},
@@ -41,26 +43,26 @@ pub(crate) async fn admin(file: &Path, args: AdminArgs, out: Output) -> Result<b
             return print_new_secret(file, command, out).await;
         }
         AdminCommand::List { what } => {
-            let rows = run_task(file, Task::List(what)).await?;
+            let rows = run_task(file, DirectoryCommand::List(what)).await?;
             out.report(&rows, || describe_list(what, &rows))?;
             return Ok(true);
         }
         AdminCommand::SetRoutes { name, file } => {
             let (_, csv) = towpath_mailbox::read_routes(&file)
                 .map_err(|why| UsageError(format!("{why:#}")))?;
-            Change::SetRoutes {
+            DirectoryChange::SetRoutes {
                 name: name.to_string(),
                 csv,
             }
         }
-        AdminCommand::Change(change) => change,
+        AdminCommand::DirectoryChange(change) => change,
     };
-    let request = Asked {
+    let request = DirectoryChangeRequest {
         change,
         confirm: args.yes,
         seen: None,
     };
-    let mut rows = run_task(file, Task::Change(request)).await?;
+    let mut rows = run_task(file, DirectoryCommand::DirectoryChange(request)).await?;
     let outcome = rows.pop().unwrap_or_default();
     let is_done = outcome["done"] == true;
     out.report(&outcome, || describe_outcome(&outcome, is_done))?;
@@ -90,24 +92,26 @@ fn describe_outcome(outcome: &Value, is_done: bool) -> Vec<String> {
 
 async fn print_new_secret(file: &Path, command: Command, out: Output) -> Result<bool> {
     let print = |reply| match reply {
-        Reply::Secret(secret) => out.report(&json!({ "secret": secret }), || [secret.clone()]),
+        CommandReply::Secret(secret) => {
+            out.report(&json!({ "secret": secret }), || [secret.clone()])
+        }
         _ => Ok(()),
     };
     client::call(file, command, print).await.map(|()| true)
 }
 
 /// Has the running monitor carry out a task on its directory, and returns the rows of the result.
-async fn run_task(file: &Path, task: Task) -> Result<Vec<Value>> {
+async fn run_task(file: &Path, task: DirectoryCommand) -> Result<Vec<Value>> {
     let pick = |reply| match reply {
-        Reply::Row(row) => Some(row),
+        CommandReply::Row(row) => Some(row),
         _ => None,
     };
     client::collect(file, Command::Directory { task: json!(task) }, pick).await
 }
 
-fn describe_list(list: List, rows: &[Value]) -> Vec<String> {
+fn describe_list(list: DirectoryListing, rows: &[Value]) -> Vec<String> {
     let columns: &[&str] = match list {
-        List::Nodes => &[
+        DirectoryListing::Nodes => &[
             "node",
             "state",
             "organisation",
@@ -115,13 +119,15 @@ fn describe_list(list: List, rows: &[Value]) -> Vec<String> {
             "addresses",
             "contact",
         ],
-        List::Shares => &["share", "access", "category", "title"],
-        List::Categories => &["category", "shares"],
-        List::Requests => &["share", "node", "state", "place", "purpose", "reason"],
-        List::Rights => &["shares", "nodes"],
-        List::RouteVersions => &["name", "version", "replaced_at", "replaced_by", "rules"],
-        List::Audit => &["at", "by", "action", "share", "node", "detail"],
-        List::Routes => return rows.iter().flat_map(describe_route_table).collect(),
+        DirectoryListing::Shares => &["share", "access", "category", "title"],
+        DirectoryListing::Categories => &["category", "shares"],
+        DirectoryListing::Requests => &["share", "node", "state", "place", "purpose", "reason"],
+        DirectoryListing::Rights => &["shares", "nodes"],
+        DirectoryListing::RouteVersions => {
+            &["name", "version", "replaced_at", "replaced_by", "rules"]
+        }
+        DirectoryListing::Audit => &["at", "by", "action", "share", "node", "detail"],
+        DirectoryListing::Routes => return rows.iter().flat_map(describe_route_table).collect(),
     };
     table(columns, rows)
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use towpath_config::Config;
-use towpath_wire::command::{Command, Reply, Tested};
+use towpath_wire::command::{ChannelTestResult, Command, CommandReply};
 
 use crate::{
     cli::AlertCommand,
@@ -23,16 +23,16 @@ pub(crate) async fn alert(file: &Path, command: AlertCommand, out: Output) -> Re
             to,
         };
         let pick = |reply| match reply {
-            Reply::Tested(tested) => Some(tested),
+            CommandReply::ChannelTested(tested) => Some(tested),
             _ => None,
         };
         client::collect(file, command, pick).await?
     } else {
         let config = Config::load(file)?;
-        let results = towpath_pager::test_alone(&config, &channel, &to).await?;
+        let results = towpath_pager::test_without_node(&config, &channel, &to).await?;
         results.map_err(|why| UsageError(why.into()))?
     };
-    let describe = |Tested { to, error }: &Tested| {
+    let describe = |ChannelTestResult { to, error }: &ChannelTestResult| {
         let whom = match to {
             Some(to) => format!("{channel} to {to}"),
             None => channel.to_string(),

@@ -5,19 +5,21 @@ use std::path::Path;
 
 use anyhow::Result;
 use bytesize::ByteSize;
-use towpath_config::{Config, Mistakes};
-use towpath_node::backup::{Misplaced, take};
+use towpath_config::{Config, ConfigMistakes};
+use towpath_node::backup::{BadBackupTarget, take};
 
 use crate::output::{Output, UsageError, count};
 
 pub(crate) async fn backup(file: &Path, dir: &Path, out: Output) -> Result<bool> {
-    let config = Config::load(file).or_else(Mistakes::overlook_unset_variables)?;
+    let config = Config::load(file).or_else(ConfigMistakes::ignore_unset_variables)?;
     let spools = [
         towpath_producer::HELD_FILES,
         towpath_mailbox::SPOOLED_LETTERS,
     ];
     let backup = match take(&config, dir, &spools).await {
-        Err(error) if error.is::<Misplaced>() => return Err(UsageError(error.to_string()).into()),
+        Err(error) if error.is::<BadBackupTarget>() => {
+            return Err(UsageError(error.to_string()).into());
+        }
         result => result?,
     };
     let files = count(backup.files, "file");

@@ -8,7 +8,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use towpath_config::Config;
-use towpath_wire::{Exchange, trust::Secret};
+use towpath_wire::{Exchange, trust::RandomSecret};
 
 use crate::{
     cli::BrokerDefinitionsArgs,
@@ -43,7 +43,7 @@ pub(crate) fn broker_definitions(own_config: &Path, args: BrokerDefinitionsArgs)
         let password = if config.broker.logs_in_by_certificate() {
             None
         } else if password_file.is_some() {
-            let password = String::from(Secret::random());
+            let password = String::from(RandomSecret::random());
             generated += &format!("{node} {password}\n");
             Some(password)
         } else {
@@ -101,7 +101,7 @@ impl BrokerDefinitions {
     /// Adds a node's login and permissions. A node that logs in by certificate has no `password`.
     fn add_node(&mut self, config: &Config, password: Option<&str>) {
         let node = config.node.as_str();
-        let access = config.broker_access();
+        let access = config.broker_permissions();
         // RabbitMQ accepts no password for a login whose hash is empty.
         let hash = password.map(password_hash).unwrap_or_default();
         self.users.push(json!({
@@ -113,9 +113,9 @@ impl BrokerDefinitions {
         self.permissions.push(json!({
             "user": node,
             "vhost": self.vhost,
-            "configure": access.queues,
-            "write": access.usable,
-            "read": access.usable,
+            "configure": access.configure,
+            "write": access.read_write,
+            "read": access.read_write,
         }));
         for (exchange, write, read) in access.topics {
             self.topic_permissions.push(json!({
@@ -153,7 +153,7 @@ impl BrokerDefinitions {
 /// Hashes a password as RabbitMQ stores it: four bytes of salt, and then the SHA-256 of the salt
 /// and the password, in Base64.
 fn password_hash(password: &str) -> String {
-    let salt = &Secret::random().digest().0[..4];
+    let salt = &RandomSecret::random().digest().0[..4];
     let hash = digest(&SHA256, &[salt, password.as_bytes()].concat());
     BASE64_STANDARD.encode([salt, hash.as_ref()].concat())
 }

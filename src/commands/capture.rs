@@ -5,8 +5,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use towpath_config::{Capture, Config, TableShare};
-use towpath_sql::source::{Installer, Task};
+use towpath_config::{CaptureConfig, Config, TableShareConfig};
+use towpath_sql::source::{InstallOptions, TriggerInstaller};
 use towpath_wire::ShareId;
 
 use crate::{
@@ -58,7 +58,7 @@ pub(crate) async fn capture(file: &Path, command: CaptureCommand, out: Output) -
 /// Brings one share's triggers into the wanted state, or only prints the SQL for that. Returns the
 /// share's entry in the JSON report.
 async fn capture_share(
-    share: &TableShare,
+    share: &TableShareConfig,
     id: &ShareId,
     wants_triggers: bool,
     prints_sql: bool,
@@ -66,11 +66,11 @@ async fn capture_share(
 ) -> Result<Value> {
     let database = &share.database;
     let context = || format!("share {} in {database}", share.name);
-    let task = Task {
+    let task = InstallOptions {
         wants_triggers,
         is_for_dba: prints_sql,
     };
-    let installer = Installer::plan(share, id, task)
+    let installer = TriggerInstaller::plan(share, id, task)
         .await
         .with_context(context)?;
     let has_work = installer.has_work();
@@ -78,7 +78,7 @@ async fn capture_share(
     let uses_triggers = share
         .tables
         .iter()
-        .any(|table| table.capture == Capture::Triggers);
+        .any(|table| table.capture == CaptureConfig::Triggers);
     let comment = if prints_sql { "-- " } else { "" };
     let summary = match (has_work, wants_triggers && uses_triggers) {
         (true, _) if prints_sql => format!("-- For share {id}. {LOCK_TIMEOUT_NOTE}\n\n{sql}"),

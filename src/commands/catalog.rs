@@ -6,13 +6,13 @@ use std::path::Path;
 use anyhow::Result;
 use chrono::Utc;
 use towpath_config::Config;
-use towpath_node::{Node, log::Log};
+use towpath_node::{Node, log::NodeLog};
 use towpath_wire::{
-    Kind,
-    command::{Command, Reply},
-    trust::{Access, Entry, Event, Listing, Search},
+    ShareKind,
+    command::{Command, CommandReply},
+    trust::{AuditEvent, CatalogueEntry, CatalogueSearch, ShareAccess, ShareListing},
 };
-use towpath_words::Voice;
+use towpath_words::Locale;
 
 use crate::{
     cli::CatalogArgs,
@@ -29,18 +29,22 @@ pub(crate) async fn catalog(file: &Path, args: CatalogArgs, out: Output) -> Resu
         since,
         until,
     } = args;
-    let config = Config::load(file).or_else(|mistakes| mistakes.overlook_unset_variables())?;
-    let voice = Voice {
+    let config = Config::load(file).or_else(|mistakes| mistakes.ignore_unset_variables())?;
+    let locale = Locale {
         language: config.language,
         zone: config.zone,
     };
     let since = since
-        .map(|time| voice.moment(&time, Utc::now()).map_err(UsageError))
+        .map(|time| locale.parse_time(&time, Utc::now()).map_err(UsageError))
         .transpose();
     let until = until
-        .map(|time| voice.until(&time, Utc::now()).map_err(UsageError))
+        .map(|time| {
+            locale
+                .parse_period_end(&time, Utc::now())
+                .map_err(UsageError)
+        })
         .transpose();
-    let search = Search {
+    let search = CatalogueSearch {
         text: text.join(" "),
         category,
         node,
@@ -50,15 +54,15 @@ pub(crate) async fn catalog(file: &Path, args: CatalogArgs, out: Output) -> Resu
     };
     let entries = if client::is_running(&config.state_dir).await? {
         let pick = |reply| match reply {
-            Reply::Entry(entry) => Some(*entry),
+            CommandReply::CatalogueEntry(entry) => Some(*entry),
             _ => None,
         };
         client::collect(file, Command::Catalogue(search), pick).await?
     } else {
         // Connecting needs the secrets, so this time no variable may be unset.
         let config = Config::load(file)?;
-        let node = Node::open(&config, Log::new(&config, None)).await?;
-        towpath_agent::catalogue(&node, search).await?
+        let node = Node::open(&config, NodeLog::new(&config, None)).await?;
+        towpath_agent::search_catalogue(&node, search).await?
     };
     let none = entries
         .is_empty()
@@ -67,9 +71,9 @@ pub(crate) async fn catalog(file: &Path, args: CatalogArgs, out: Output) -> Resu
         .map(|()| true)
 }
 
-fn describe(entry: &Entry) -> Vec<String> {
+fn describe(entry: &CatalogueEntry) -> Vec<String> {
     let access = match (&entry.listing.access, &entry.request) {
-        (Access::Open, _) => "open",
+        (ShareAccess::Open, _) => "open",
         (_, Some(request)) => request.state.as_str(),
         _ => "needs approval",
     };
@@ -84,9 +88,9 @@ fn describe(entry: &Entry) -> Vec<String> {
 }
 
 /// The lines below an entry's title. Some may be empty.
-fn details(entry: &Entry) -> Vec<String> {
-    let Listing {
-        of,
+fn details(entry: &CatalogueEntry) -> Vec<String> {
+    let ShareListing {
+        kind: of,
         about,
         patterns,
         tables,
@@ -105,7 +109,7 @@ fn details(entry: &Entry) -> Vec<String> {
     for (name, value) in &about.metadata {
         details.push(format!("{name}: {value}"));
     }
-    if *of == Kind::Files {
+    if *of == ShareKind::Files {
         let files = if patterns.is_empty() {
             "all".into()
         } else {
@@ -121,7 +125,7 @@ fn details(entry: &Entry) -> Vec<String> {
     details
 }
 
-fn describe_event(event: &Event) -> String {
+fn describe_event(event: &AuditEvent) -> String {
     let action = format!("{}, {} by {}", ago(event.at), event.action, event.by);
     join_stated(&[&action, &event.detail], ": ")
 }

@@ -5,20 +5,20 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
 use chrono::Utc;
-use towpath_cargo::{Converted, Format, Message, convert_file, decode};
+use towpath_cargo::{CargoFormat, CargoMessage, ConvertedDocuments, convert_file, decode};
 
 use crate::{
     cargo_file::read_limited,
     output::{self, Output},
 };
 
-pub(crate) fn convert(file: &Path, to: Format, out: Output) -> Result<bool> {
+pub(crate) fn convert(file: &Path, to: CargoFormat, out: Output) -> Result<bool> {
     let bytes = read_limited(file)?;
     let name = || file.display().to_string();
     let converted = match convert_file(&bytes, to, Utc::now()).with_context(name)? {
         Some(converted) => converted,
         None => {
-            let message = Message::read(&bytes).with_context(name)?;
+            let message = CargoMessage::read(&bytes).with_context(name)?;
             if message.format() != Some(to) {
                 // The message is of a type that cannot be converted. This call fails, and says what
                 // the file is.
@@ -32,7 +32,7 @@ pub(crate) fn convert(file: &Path, to: Format, out: Output) -> Result<bool> {
             if let Some(fault) = decoded.fault {
                 bail!("{}: {fault}", name());
             }
-            Converted {
+            ConvertedDocuments {
                 documents: vec![decoded.text.into()],
                 lost: Vec::new(),
             }

@@ -4,7 +4,7 @@
 use anyhow::{Context, Result};
 use serde_json::json;
 use towpath_config::{DatabaseUrl, TableMapping};
-use towpath_sql::{Access, Copied, Copier, Database};
+use towpath_sql::{CopyReport, Database, OpenMode, TableCopier};
 
 use crate::{
     cli,
@@ -15,9 +15,9 @@ use crate::{
 pub(crate) async fn copy(args: cli::CopyArgs, out: Output) -> Result<bool> {
     let tables = tables_to_copy(&args)?;
     let access = if args.dry_run {
-        Access::Rehearse
+        OpenMode::DryRun
     } else {
-        Access::Write
+        OpenMode::Write
     };
     if args.from.starts_with("sqlite:") && args.from == args.to {
         return Err(UsageError(
@@ -27,7 +27,7 @@ pub(crate) async fn copy(args: cli::CopyArgs, out: Output) -> Result<bool> {
     }
     let from = for_driver(&args.from).context("cannot open the source database")?;
     let to = for_driver(&args.to).context("cannot open the target database")?;
-    let from = Database::open(&from, Access::Read)
+    let from = Database::open(&from, OpenMode::Read)
         .await
         .context("cannot open the source database")?;
     let to = Database::open(&to, access)
@@ -36,7 +36,7 @@ pub(crate) async fn copy(args: cli::CopyArgs, out: Output) -> Result<bool> {
     for caveat in [&from, &to].into_iter().filter_map(Database::caveat) {
         print_stderr(format!("warning: {caveat}"));
     }
-    let mut copier = Copier::prepare(from, to, &tables).await?;
+    let mut copier = TableCopier::prepare(from, to, &tables).await?;
     let mut all = Vec::new();
     while let Some(table) = copier.next_table() {
         let bar = progress::bar().with_prefix(table);
@@ -117,8 +117,8 @@ fn tables_to_copy(args: &cli::CopyArgs) -> Result<Vec<(String, TableMapping)>> {
     Ok(tables)
 }
 
-fn describe(copied: &Copied, dry_run: bool) -> Vec<String> {
-    let Copied {
+fn describe(copied: &CopyReport, dry_run: bool) -> Vec<String> {
+    let CopyReport {
         table,
         into,
         read,

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use serde_json::json;
-use towpath_cargo::Message;
+use towpath_cargo::CargoMessage;
 
 use crate::{
     cargo_file::{MessageReport, report_each},
@@ -17,7 +17,7 @@ pub(crate) fn inspect(file: &Path, out: Output) -> Result<bool> {
 }
 
 fn facts_of(bytes: &[u8]) -> Result<MessageReport> {
-    let message = Message::read(bytes)?;
+    let message = CargoMessage::read(bytes)?;
     let mut facts = json!(message.facts());
     facts["envelope"] = json!(message.envelope);
     facts["warnings"] = message.warnings.iter().map(ToString::to_string).collect();

@@ -8,8 +8,8 @@ use std::{
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use towpath_config::{Broker, Config};
-use towpath_wire::{Invalid, trust::Invitation};
+use towpath_config::{BrokerConfig, Config};
+use towpath_wire::{InvalidValue, trust::Invitation};
 
 use crate::output::{Output, UsageError};
 
@@ -23,10 +23,10 @@ pub(crate) async fn join(file: &Path, token: String, out: Output) -> Result<bool
     };
     let invitation: Invitation = token
         .parse()
-        .map_err(|why: Invalid| UsageError(why.to_string()))?;
+        .map_err(|why: InvalidValue| UsageError(why.to_string()))?;
     let config = Config::load(file)?;
     ensure!(
-        config.broker != Broker::Embedded,
+        config.broker != BrokerConfig::Embedded,
         UsageError("the embedded bus reaches no monitor; set `broker`".into())
     );
     ensure!(

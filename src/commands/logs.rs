@@ -4,14 +4,14 @@ use std::{fs::File, io::Write, path::Path};
 
 use anyhow::{Context, Result, anyhow};
 use chrono::{TimeDelta, Utc};
-use towpath_config::{Config, Mistakes};
-use towpath_monitor::{Format, LogExport};
+use towpath_config::{Config, ConfigMistakes};
+use towpath_monitor::{ExportFormat, LogExport};
 use towpath_wire::{
     Name,
-    command::{Command, Reply},
+    command::{Command, CommandReply},
     log::{LogLine, LogSearch},
 };
-use towpath_words::Voice;
+use towpath_words::Locale;
 
 use crate::{
     cli::LogsArgs,
@@ -29,13 +29,13 @@ pub(crate) async fn logs(file: &Path, args: LogsArgs, out: Output) -> Result<boo
         })
         .await;
     }
-    let config = Config::load(file).or_else(Mistakes::overlook)?;
-    let voice = Voice {
+    let config = Config::load(file).or_else(ConfigMistakes::into_partial_config)?;
+    let locale = Locale {
         language: config.language,
         zone: config.zone,
     };
     let export = args.export.as_deref().map(export_format).transpose()?;
-    let moment = |text: String| voice.moment(&text, Utc::now()).map_err(UsageError);
+    let moment = |text: String| locale.parse_time(&text, Utc::now()).map_err(UsageError);
     let search = LogSearch {
         level: args.level,
         component: args.component,
@@ -43,7 +43,11 @@ pub(crate) async fn logs(file: &Path, args: LogsArgs, out: Output) -> Result<boo
         since: args.since.map(moment).transpose()?,
         until: args
             .until
-            .map(|text| voice.until(&text, Utc::now()).map_err(UsageError))
+            .map(|text| {
+                locale
+                    .parse_period_end(&text, Utc::now())
+                    .map_err(UsageError)
+            })
             .transpose()?,
         limit: args
             .limit
@@ -59,18 +63,18 @@ pub(crate) async fn logs(file: &Path, args: LogsArgs, out: Output) -> Result<boo
 
     match args.export.zip(export) {
         Some((path, format)) => {
-            let export = LogExport::new(format, voice);
+            let export = LogExport::new(format, locale);
             export_to_file(&source, search, export, &path, out).await
         }
-        None => print_lines(&source, search, voice, out).await,
+        None => print_lines(&source, search, locale, out).await,
     }
 }
 
 /// The format that a file's extension stands for.
-fn export_format(path: &Path) -> Result<Format, UsageError> {
+fn export_format(path: &Path) -> Result<ExportFormat, UsageError> {
     let extension = path.extension().unwrap_or_default().to_string_lossy();
     extension
-        .parse::<Format>()
+        .parse::<ExportFormat>()
         .map_err(|why| UsageError(why.into()))
 }
 
@@ -78,7 +82,7 @@ fn export_format(path: &Path) -> Result<Format, UsageError> {
 async fn print_lines(
     source: &LogSource<'_>,
     search: LogSearch,
-    voice: Voice,
+    locale: Locale,
     out: Output,
 ) -> Result<bool> {
     let LogSearchResult {
@@ -93,7 +97,7 @@ async fn print_lines(
             component,
             text,
         } = line;
-        format!("{} {level:5} {node} {component}: {text}", voice.time(*at))
+        format!("{} {level:5} {node} {component}: {text}", locale.time(*at))
     };
     if let Some(why) = &partial_reason {
         warn_partial(why);
@@ -166,8 +170,8 @@ impl LogSource<'_> {
         }
         let keep = |reply| {
             match reply {
-                Reply::Line(line) => found.lines.push(line),
-                Reply::Partial(why) => found.partial_reason = Some(why.into()),
+                CommandReply::LogLine(line) => found.lines.push(line),
+                CommandReply::Partial(why) => found.partial_reason = Some(why.into()),
                 _ => {}
             }
             Ok(())

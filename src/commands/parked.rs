@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use towpath_wire::command::{Command, Parked, Reply};
+use towpath_wire::command::{Command, CommandReply, ParkedItem};
 
 use crate::{
     cli::{DropArgs, ParkedCommand},
@@ -33,7 +33,7 @@ pub(crate) async fn parked(file: &Path, task: ParkedCommand, out: Output) -> Res
 
 async fn list(file: &Path, out: Output) -> Result<bool> {
     let pick = |reply| match reply {
-        Reply::Parked(parked) => Some(parked),
+        CommandReply::Parked(parked) => Some(parked),
         _ => None,
     };
     let all = client::collect(file, Command::ParkedList, pick).await?;
@@ -42,7 +42,7 @@ async fn list(file: &Path, out: Output) -> Result<bool> {
     Ok(true)
 }
 
-fn describe(parked: &Parked) -> [String; 2] {
+fn describe(parked: &ParkedItem) -> [String; 2] {
     let attempts = count(parked.attempts.into(), "attempt");
     let since = ago(parked.since);
     [

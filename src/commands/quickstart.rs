@@ -5,8 +5,8 @@ use std::{fs, path::Path};
 use anyhow::{Context, Result};
 use towpath_config::Config;
 use towpath_sql::{
-    Access, Database,
-    source::{Installer, Task},
+    Database, OpenMode,
+    source::{InstallOptions, TriggerInstaller},
 };
 use towpath_wire::{Hash, ShareId};
 
@@ -92,7 +92,7 @@ fn write_example(dir: &Path, config_file: &Path, broker: &str) -> Result<()> {
 /// Makes the sample table in each shared database, and installs its triggers.
 async fn create_sample_tables(config: &Config) -> Result<()> {
     for share in &config.table_shares {
-        Database::open(share.database.with_password(), Access::Write)
+        Database::open(share.database.with_password(), OpenMode::Write)
             .await?
             .execute(SAMPLE_TABLE)
             .await?;
@@ -100,11 +100,11 @@ async fn create_sample_tables(config: &Config) -> Result<()> {
             source: config.node.clone(),
             share: share.name.clone(),
         };
-        let task = Task {
+        let task = InstallOptions {
             wants_triggers: true,
             is_for_dba: false,
         };
-        let installer = Installer::plan(share, &id, task).await?;
+        let installer = TriggerInstaller::plan(share, &id, task).await?;
         installer.run(|| {}).await?;
     }
     Ok(())

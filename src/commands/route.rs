@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use serde_json::json;
-use towpath_cargo::{By, Message, Routes};
+use towpath_cargo::{CargoMessage, ChosenBy, RouteTable};
 use towpath_wire::Address;
 
 use crate::{
@@ -34,16 +34,16 @@ pub(crate) fn route(
 
 fn recipients_of(
     bytes: &[u8],
-    routes: &Routes,
+    routes: &RouteTable,
     sender: &[Address],
     named: &[Address],
 ) -> Result<MessageReport> {
-    let (message, problem) = Message::read_what_can_be(bytes);
+    let (message, problem) = CargoMessage::read_partial(bytes);
     let choice = routes.choose(&message, sender, named);
     // A message that cannot be read is still sent to recipients that its sender names.
     let is_named_by_sender = choice
         .as_ref()
-        .is_some_and(|choice| choice.by == By::Sender);
+        .is_some_and(|choice| choice.by == ChosenBy::Sender);
     if let Some(problem) = problem
         && !is_named_by_sender
     {

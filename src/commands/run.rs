@@ -11,9 +11,9 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use towpath_agent::Agent;
 use towpath_config::Config;
 use towpath_consumer::Consumer;
-use towpath_mailbox::Mail;
+use towpath_mailbox::MailRole;
 use towpath_monitor::Monitor;
-use towpath_node::{Node, Role, log::Log};
+use towpath_node::{Node, Role, log::NodeLog};
 use towpath_pager::Pager;
 use towpath_producer::Producer;
 use tracing_subscriber::prelude::*;
@@ -43,7 +43,7 @@ pub(crate) async fn run(
     let mut roles: Vec<Box<dyn Role>> = vec![
         Box::new(Producer::open(&node).await?),
         Box::new(Consumer::open(&node).await?),
-        Box::new(Mail::open(&node).await?),
+        Box::new(MailRole::open(&node).await?),
         Box::new(pager.clone()),
         Box::new(Agent::open(&node, &pager).await?),
     ];
@@ -73,12 +73,12 @@ fn raise_open_file_limit() {
 
 /// Sends log lines and panics to standard error and to the node's log. `TOWPATH_LOG` overrides the
 /// config's level.
-fn start_log(config: &Config, first_sync: &FirstSyncProgress) -> Result<Log> {
+fn start_log(config: &Config, first_sync: &FirstSyncProgress) -> Result<NodeLog> {
     let level = std::env::var("TOWPATH_LOG")
         .ok()
         .map(|level| level.parse())
         .transpose();
-    let log = Log::new(
+    let log = NodeLog::new(
         config,
         level.map_err(|why| UsageError(format!("TOWPATH_LOG: {why}")))?,
     );

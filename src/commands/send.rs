@@ -6,8 +6,8 @@ use std::{path::Path, time::Duration};
 use anyhow::{Context, Result};
 use tokio::time::timeout;
 use towpath_wire::{
-    command::{Command, Reply, Wishes},
-    mail::{Stage, Step, Trail},
+    command::{Command, CommandReply, SendOptions},
+    mail::{LetterStage, LetterTrail, TrailStep},
 };
 
 use crate::{
@@ -30,7 +30,7 @@ pub(crate) async fn send(config: &Path, args: SendArgs, out: Output) -> Result<b
         no_receipts,
         wait,
     } = args;
-    let wishes = Wishes {
+    let options = SendOptions {
         to,
         priority,
         deadline: deadline.map(Into::into),
@@ -39,13 +39,17 @@ pub(crate) async fn send(config: &Path, args: SendArgs, out: Output) -> Result<b
     let command = Command::Send {
         file: std::path::absolute(file)?,
         from,
-        wishes,
+        options,
     };
     let mut call = client::open(config, &command).await?;
-    let is_at_this_node =
-        |trail: &Trail| trail.steps.iter().any(|step| step.stage == Stage::Waiting);
+    let is_at_this_node = |trail: &LetterTrail| {
+        trail
+            .steps
+            .iter()
+            .any(|step| step.stage == LetterStage::Waiting)
+    };
     // The node replies with the letter's trail whenever that changes.
-    let mut latest: Option<Trail> = None;
+    let mut latest: Option<LetterTrail> = None;
     while wait || latest.as_ref().is_none_or(is_at_this_node) {
         let reply_timeout = if wait || latest.is_none() {
             Duration::MAX
@@ -56,8 +60,8 @@ pub(crate) async fn send(config: &Path, args: SendArgs, out: Output) -> Result<b
             .await
             .unwrap_or(Ok(None))?
         {
-            Some(Reply::Letter(trail)) => latest = Some(trail),
-            Some(Reply::Mistaken(why)) => return Err(UsageError(why.into()).into()),
+            Some(CommandReply::Letter(trail)) => latest = Some(trail),
+            Some(CommandReply::UsageError(why)) => return Err(UsageError(why.into()).into()),
             _ => break,
         }
     }
@@ -68,16 +72,16 @@ pub(crate) async fn send(config: &Path, args: SendArgs, out: Output) -> Result<b
             .into_iter()
             .chain(trail.steps.iter().map(describe))
     })?;
-    Ok(trail.stage() != Stage::Failed)
+    Ok(trail.stage() != LetterStage::Failed)
 }
 
-fn describe(step: &Step) -> String {
-    let Step {
+fn describe(step: &TrailStep) -> String {
+    let TrailStep {
         to, stage, reason, ..
     } = step;
     let stage = match stage {
-        Stage::Waiting => "it waits at this node, which goes on trying",
-        Stage::Posted => "the broker has it",
+        LetterStage::Waiting => "it waits at this node, which goes on trying",
+        LetterStage::Published => "the broker has it",
         other => other.as_str(),
     };
     let to = to.as_ref().map_or(String::new(), |to| format!("{to}: "));

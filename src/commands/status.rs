@@ -6,12 +6,12 @@ use std::{path::Path, time::Duration};
 use anyhow::{Context, Result, bail};
 use bytesize::ByteSize;
 use serde_json::json;
-use towpath_node::commands::Call;
+use towpath_node::commands::CommandCall;
 use towpath_wire::{
-    command::{Command, Reply},
+    command::{Command, CommandReply},
     status::{
-        DirectoryStatus, Forgeries, MailboxStatus, ShareStatus, Shared, SharedFiles, SharedRows,
-        Status, SubscriberStatus, SubscriptionStatus,
+        DirectoryStatus, FolderShareDetails, ForgerySummary, MailboxStatus, ShareDetails,
+        ShareStatus, Status, SubscriberStatus, SubscriptionStatus, TableShareDetails,
     },
 };
 
@@ -25,18 +25,18 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
 /// Prints the status even if the config file has mistakes, and then fails with those mistakes.
 pub(crate) async fn status(file: &Path, out: Output) -> Result<bool> {
     let (state_dir, mistakes) = client::locate(file)?;
-    let ok = match Call::open(&state_dir, &Command::Status).await? {
+    let ok = match CommandCall::open(&state_dir, &Command::Status).await? {
         Some(mut call) => {
             let reply = tokio::time::timeout(REPLY_TIMEOUT, call.next()).await.ok();
             let reply = reply.context("the node does not answer; is it suspended?")??;
-            let Some(Reply::Status(mut status)) = reply else {
+            let Some(CommandReply::Status(mut status)) = reply else {
                 bail!("the node runs another release; restart it")
             };
             if mistakes.is_some() {
                 let problem = "the config file has mistakes; see `towpath check`";
                 status.problems.push(problem.into());
             }
-            let status = status.judged();
+            let status = status.with_ok_computed();
             out.report(&status, || describe(&status))?;
             status.ok
         }
@@ -107,7 +107,7 @@ fn describe_directory(directory: &DirectoryStatus) -> Vec<String> {
         forgeries,
         ..
     } = directory;
-    let forged = forgeries.as_ref().map(|Forgeries { count, last }| {
+    let forged = forgeries.as_ref().map(|ForgerySummary { count, last }| {
         format!("refused as forged: {count}, such as {last}; see who can write to the broker")
     });
     let separator = if organisation.is_empty() {
@@ -131,16 +131,16 @@ fn describe_share(share: &ShareStatus) -> Vec<String> {
         String::new(),
         format!("share {}: {}", share.share, state_name(&share.state)),
     ];
-    lines.extend(match &share.of {
-        Shared::Files(files) => describe_folder(&share.path, files, &unannounced),
-        Shared::Rows(rows) => describe_tables(&share.path, rows, &unannounced),
+    lines.extend(match &share.details {
+        ShareDetails::Files(files) => describe_folder(&share.path, files, &unannounced),
+        ShareDetails::Rows(rows) => describe_tables(&share.path, rows, &unannounced),
     });
     lines.extend(share.subscribers.iter().map(describe_subscriber));
     lines.extend(problem_lines(&share.problems));
     lines
 }
 
-fn describe_tables(database: &str, share: &SharedRows, unannounced: &str) -> Vec<String> {
+fn describe_tables(database: &str, share: &TableShareDetails, unannounced: &str) -> Vec<String> {
     let first = format!(
         "  {database}: {}, {} captured since the start, {} in the journal{unannounced}",
         count(share.tables.len() as u64, "table"),
@@ -153,7 +153,7 @@ fn describe_tables(database: &str, share: &SharedRows, unannounced: &str) -> Vec
         .collect()
 }
 
-fn describe_folder(path: &str, share: &SharedFiles, unannounced: &str) -> Vec<String> {
+fn describe_folder(path: &str, share: &FolderShareDetails, unannounced: &str) -> Vec<String> {
     let pending = nonzero_facts([(
         share.pending,
         format!("{} being written or read", share.pending),
@@ -247,7 +247,7 @@ fn describe_subscription(status: &SubscriptionStatus) -> Vec<String> {
         format!(
             "  {}: {} saved since the start{outstanding}",
             status.path,
-            count(status.saved, unit(status.of))
+            count(status.saved, unit(status.kind))
         ),
     ];
     if let Some(why) = &status.via_broker {

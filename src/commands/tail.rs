@@ -5,12 +5,12 @@ use std::{io::Write, path::Path, sync::Arc, time::Duration};
 use anyhow::{Result, anyhow};
 use bytesize::ByteSize;
 use futures_util::StreamExt;
-use towpath_bus::{Rabbit, RabbitOptions, SharedBus};
+use towpath_bus::{RabbitBus, RabbitOptions, SharedBus};
 use towpath_config::Config;
-use towpath_node::{Identity, commands::Replies};
+use towpath_node::{Identity, commands::ReplySender};
 use towpath_wire::{
-    Body, Message, Name, Queue, Touched,
-    command::{Command, Reply},
+    Body, Message, Name, Queue, TableChangeCount,
+    command::{Command, CommandReply},
     decode, topic,
 };
 
@@ -31,7 +31,7 @@ pub(crate) async fn tail(file: &Path, pattern: &str, out: Output) -> Result<bool
         pattern.to_owned()
     };
     let print = |reply| match reply {
-        Reply::Passed(message) => out.report(&message, || describe(&message)),
+        CommandReply::Tailed(message) => out.report(&message, || describe(&message)),
         _ => Ok(writeln!(std::io::stderr(), "listening for {pattern}")?),
     };
     // RabbitMQ can be read without a node. But the embedded bus lives inside the node, and only the
@@ -57,15 +57,15 @@ async fn listen(
     options: RabbitOptions,
     node: &Name,
     pattern: &str,
-    print: impl Fn(Reply) -> Result<()>,
+    print: impl Fn(CommandReply) -> Result<()>,
 ) -> Result<()> {
-    let probes = Rabbit::probe(&options).await;
+    let probes = RabbitBus::probe(&options).await;
     let problems = probes.iter().map(|probe| probe.problem.as_deref());
     if let Some(problems) = problems.collect::<Option<Vec<_>>>() {
         return Err(anyhow!(problems.join("; ")));
     }
-    let bus: SharedBus = Arc::new(Rabbit::start(options));
-    let (replies, mut passed) = Replies::channel();
+    let bus: SharedBus = Arc::new(RabbitBus::start(options));
+    let (replies, mut passed) = ReplySender::channel();
     let listening = async {
         tokio::time::timeout(CONNECT_TIMEOUT, bus.connected()).await?;
         let passing = bus.consume(&Queue::tail(node, pattern)).await?;
@@ -93,7 +93,7 @@ fn describe(message: &Message) -> Vec<String> {
     match &message.body {
         Body::Files(notice) => {
             let share = &notice.share;
-            for item in &notice.items.good {
+            for item in &notice.items.valid {
                 let path = &item.path;
                 lines.push(match item.version() {
                     Some(version) => {
@@ -106,8 +106,11 @@ fn describe(message: &Message) -> Vec<String> {
         }
         Body::Rows(batch) => {
             let share = &batch.share;
-            for Touched {
-                table, rows, gone, ..
+            for TableChangeCount {
+                table,
+                rows,
+                deleted: gone,
+                ..
             } in &batch.summary
             {
                 lines.push(format!(

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use serde_json::json;
-use towpath_wire::command::{Checked, Command, Reply, Verification};
+use towpath_wire::command::{Command, CommandReply, Verification, VerificationScope};
 
 use crate::{
     client,
@@ -23,12 +23,12 @@ pub(crate) async fn verify(
     let mut results = Vec::new();
     let on_reply = |reply| {
         match reply {
-            Reply::Step(step) => {
-                bar.set_prefix(step.doing);
+            CommandReply::Progress(step) => {
+                bar.set_prefix(step.activity);
                 bar.set_length(step.total);
                 bar.set_position(step.done);
             }
-            Reply::Verified(verification) => results.push(verification),
+            CommandReply::Verified(verification) => results.push(verification),
             _ => {}
         }
         Ok(())
@@ -67,18 +67,18 @@ fn describe(result: &Verification) -> Vec<String> {
 
 /// A verification's result in one line. `towpath status` shows this too.
 pub(crate) fn summary(result: &Verification) -> String {
-    let all = count(result.compared, unit(result.of));
+    let all = count(result.compared, unit(result.kind));
     let found = count(result.found, "difference");
     match (&result.error, result.found, result.remaining) {
         (Some(why), ..) => format!("not verified: {why}"),
-        (_, 0, _) => match result.checked {
-            Checked::Contents => format!("{all}, no difference"),
-            Checked::Deliveries => {
+        (_, 0, _) => match result.scope {
+            VerificationScope::Contents => format!("{all}, no difference"),
+            VerificationScope::Deliveries => {
                 format!(
                     "{all} at the source, each saved here once; what the folder holds now was not checked"
                 )
             }
-            Checked::Group => {
+            VerificationScope::Group => {
                 format!("{all} at the source, and the group has got through every change")
             }
         },

@@ -11,8 +11,8 @@ use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use chrono::{DateTime, Utc};
 use serde::Serialize;
-use towpath_config::{Config, Mistakes, real_path};
-use towpath_disk::{Kept, Reason, Tree, Versions, is_absent};
+use towpath_config::{Config, ConfigMistakes, real_path};
+use towpath_disk::{KeepReason, KeptVersion, KeptVersions, Tree, is_absent};
 use towpath_wire::RelPath;
 
 use crate::output::{Output, UsageError, print_error};
@@ -38,7 +38,7 @@ pub(crate) fn versions(
     number: Option<NonZeroUsize>,
     out: Output,
 ) -> Result<bool> {
-    let config = Config::load(file).or_else(Mistakes::overlook_unset_variables)?;
+    let config = Config::load(file).or_else(ConfigMistakes::ignore_unset_variables)?;
     // Without a number, a listing shows all versions, and a restore takes the newest.
     let number = number
         .or(restore.map(|_| NonZeroUsize::MIN))
@@ -80,9 +80,9 @@ pub(crate) fn versions(
                 mtime: kept.stat.stamp.modified(),
                 size: kept.stat.stamp.size,
                 written_by: match reason {
-                    Reason::Former | Reason::Finished => None,
-                    Reason::Local => Some("local".into()),
-                    Reason::Clash(writer) => Some(writer.clone()),
+                    KeepReason::Replaced | KeepReason::Finished => None,
+                    KeepReason::Local => Some("local".into()),
+                    KeepReason::Clash(writer) => Some(writer.clone()),
                 },
                 restored_to,
             });
@@ -102,9 +102,9 @@ pub(crate) fn versions(
 #[derive(Default)]
 struct DestinationVersions {
     /// The folders of versions, one for each reason to keep them.
-    folders: Vec<(Reason, Versions)>,
+    folders: Vec<(KeepReason, KeptVersions)>,
     /// Each version with the index of its folder, sorted by file and then newest first.
-    versions: Vec<(usize, Kept)>,
+    versions: Vec<(usize, KeptVersion)>,
 }
 
 /// Lists the versions that are kept at and below the path `below`.
@@ -115,11 +115,11 @@ fn list(destination: &Path, below: &RelPath) -> Result<DestinationVersions> {
     };
     let mut all = Vec::new();
     let mut found = Vec::new();
-    for reason in Reason::all_in(&tree)? {
-        let Some(mut versions) = Versions::of(&tree, reason.clone())? else {
+    for reason in KeepReason::all_in(&tree)? {
+        let Some(mut versions) = KeptVersions::of(&tree, reason.clone())? else {
             continue;
         };
-        versions.each(below, |_, kept| {
+        versions.for_each(below, |_, kept| {
             found.push((all.len(), kept));
             Ok(true)
         })?;
@@ -139,7 +139,7 @@ fn destinations(config: &Config, path: Option<&Path>) -> Result<Vec<(PathBuf, Re
     for destination in config
         .subscriptions
         .iter()
-        .filter_map(|subscription| subscription.to_folder())
+        .filter_map(|subscription| subscription.folder_destination())
         .flat_map(|into| into.existing_folders())
     {
         let destination = real_path(&destination);
@@ -168,8 +168,8 @@ fn destinations(config: &Config, path: Option<&Path>) -> Result<Vec<(PathBuf, Re
 /// Copies a kept version of `file` into the folder `into`, under the file's path below `base`.
 /// Returns the path of the copy.
 fn restore_version(
-    versions: &mut Versions,
-    kept: &Kept,
+    versions: &mut KeptVersions,
+    kept: &KeptVersion,
     file: &Path,
     base: &Path,
     into: &Path,

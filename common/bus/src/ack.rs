@@ -15,7 +15,7 @@ impl Ack {
     }
 
     /// Adds a callback that runs just before the acknowledgement, and only if there is one.
-    pub fn and_then(self, callback: impl FnOnce() + Send + Sync + 'static) -> Self {
+    pub fn on_done(self, callback: impl FnOnce() + Send + Sync + 'static) -> Self {
         Self::new(|is_handled| {
             if is_handled {
                 callback();

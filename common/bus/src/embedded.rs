@@ -15,11 +15,11 @@ use tokio::sync::{Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
 use towpath_wire::{Binding, Frame, Queue, cause, status::BrokerStatus, topic};
 
-use crate::{Ack, Bus, Deliveries, Delivery, Error, Fate};
+use crate::{Ack, Bus, BusError, Delivery, DeliveryStream, PublishOutcome};
 
 /// A [`Bus`] that needs no broker.
 #[derive(Default)]
-pub struct Embedded {
+pub struct EmbeddedBus {
     queues: EmbeddedQueues,
 }
 
@@ -27,28 +27,28 @@ pub struct Embedded {
 type EmbeddedQueues = Arc<Mutex<HashMap<String, Arc<EmbeddedQueue>>>>;
 
 #[async_trait]
-impl Bus for Embedded {
-    async fn publish(&self, frames: &[Frame]) -> Result<(), Error> {
-        let outcomes = self.hand_over(frames).await?;
-        if outcomes.contains(&Fate::Refused) {
-            return Err(Error(cause!("queue-full", "a queue is full")));
+impl Bus for EmbeddedBus {
+    async fn publish(&self, frames: &[Frame]) -> Result<(), BusError> {
+        let outcomes = self.publish_each(frames).await?;
+        if outcomes.contains(&PublishOutcome::Refused) {
+            return Err(BusError(cause!("queue-full", "a queue is full")));
         }
         Ok(())
     }
 
-    async fn hand_over(&self, frames: &[Frame]) -> Result<Vec<Fate>, Error> {
+    async fn publish_each(&self, frames: &[Frame]) -> Result<Vec<PublishOutcome>, BusError> {
         let queues = lock(&self.queues);
         let route = |frame| {
             // Every bound queue is offered the frame, and one refusal makes it count as refused.
             let outcomes = queues.values().filter_map(|queue| queue.offer(frame));
             outcomes
-                .max_by_key(|outcome| *outcome == Fate::Refused)
-                .unwrap_or(Fate::Unrouted)
+                .max_by_key(|outcome| *outcome == PublishOutcome::Refused)
+                .unwrap_or(PublishOutcome::Unrouted)
         };
         Ok(frames.iter().map(route).collect())
     }
 
-    async fn consume(&self, settings: &Queue) -> Result<Deliveries, Error> {
+    async fn consume(&self, settings: &Queue) -> Result<DeliveryStream, BusError> {
         let queue = lock(&self.queues)
             .entry(settings.name.clone())
             .or_insert_with(|| Arc::new(EmbeddedQueue::new(settings)))
@@ -68,7 +68,7 @@ impl Bus for Embedded {
         Ok(deliveries.take_until(deleted).boxed())
     }
 
-    async fn unbind(&self, name: &str, binding: &Binding) -> Result<(), Error> {
+    async fn unbind(&self, name: &str, binding: &Binding) -> Result<(), BusError> {
         if let Some(queue) = lock(&self.queues).get(name) {
             let mut state = lock(&queue.state);
             state.settings.bindings.retain(|bound| bound != binding);
@@ -76,17 +76,17 @@ impl Bus for Embedded {
         Ok(())
     }
 
-    async fn delete(&self, name: &str) -> Result<(), Error> {
+    async fn delete(&self, name: &str) -> Result<(), BusError> {
         if let Some(queue) = lock(&self.queues).remove(name) {
             queue.deleted.cancel();
         }
         Ok(())
     }
 
-    async fn readers(&self, name: &str) -> Result<u32, Error> {
+    async fn reader_count(&self, name: &str) -> Result<u32, BusError> {
         match lock(&self.queues).get(name) {
             Some(queue) => Ok(Arc::strong_count(&queue.reader_token) as u32 - 1),
-            None => Err(Error(cause!(
+            None => Err(BusError(cause!(
                 "no-queue",
                 "there is no queue {queue}",
                 queue = name
@@ -137,16 +137,17 @@ impl EmbeddedQueue {
     }
 
     /// Appends the frame if there is room. Returns `None` if no binding matches the frame.
-    fn offer(&self, frame: &Frame) -> Option<Fate> {
+    fn offer(&self, frame: &Frame) -> Option<PublishOutcome> {
         let mut state = lock(&self.state);
         let matches = |binding: &Binding| {
-            binding.exchange == frame.exchange && topic::matches(&binding.pattern, &frame.key)
+            binding.exchange == frame.exchange
+                && topic::matches(&binding.pattern, &frame.routing_key)
         };
         if !state.settings.bindings.iter().any(matches) {
             return None;
         }
-        if state.settings.refuses && state.exceeds_limits_with(1, frame.body.len()) {
-            return Some(Fate::Refused);
+        if state.settings.rejects_when_full && state.exceeds_limits_with(1, frame.body.len()) {
+            return Some(PublishOutcome::Refused);
         }
         state.last_position += 1;
         let position = state.last_position;
@@ -156,7 +157,7 @@ impl EmbeddedQueue {
         };
         state.insert(position, message);
         self.message_added.notify_waiters();
-        Some(Fate::Taken)
+        Some(PublishOutcome::Accepted)
     }
 
     /// Waits for a message, and removes it from the queue. Expired messages are dropped.
@@ -193,7 +194,7 @@ impl EmbeddedQueueState {
     fn insert(&mut self, position: u64, message: QueuedMessage) {
         self.bytes += message.frame.body.len();
         self.waiting.insert(position, message);
-        while !self.settings.refuses && self.exceeds_limits_with(0, 0) {
+        while !self.settings.rejects_when_full && self.exceeds_limits_with(0, 0) {
             self.pop_oldest();
         }
     }
@@ -212,7 +213,7 @@ impl EmbeddedQueueState {
     fn pop_unexpired(&mut self) -> Option<(u64, QueuedMessage)> {
         loop {
             let (position, message) = self.pop_oldest()?;
-            let lifetime = message.frame.expires;
+            let lifetime = message.frame.expires_after;
             if lifetime.is_none_or(|lifetime| message.queued_at.elapsed() < lifetime) {
                 return Some((position, message));
             }
@@ -234,7 +235,7 @@ impl EmbeddedReader {
         let credit = self.credit.clone().acquire_owned().await.ok()?;
         let (position, message) = self.queue.next().await;
         let frame = Frame {
-            expires: None,
+            expires_after: None,
             ..message.frame.clone()
         };
         let queue = self.queue.clone();

@@ -25,8 +25,10 @@ use futures_util::stream::BoxStream;
 use towpath_wire::{Binding, Cause, Frame, Queue, status::BrokerStatus};
 
 pub use ack::Ack;
-pub use embedded::Embedded;
-pub use rabbit::{ClientCertificate, Guest, Operation, Rabbit, RabbitOptions, try_operations};
+pub use embedded::EmbeddedBus;
+pub use rabbit::{
+    BrokerOperation, ClientCertificate, ExternalBroker, RabbitBus, RabbitOptions, check_permissions,
+};
 
 /// A message broker. If the broker is connected and does not answer, a call fails after about half
 /// a minute, and [`Bus::status`] reports that.
@@ -37,25 +39,25 @@ pub trait Bus: Send + Sync {
     ///
     /// After an error, any number of the frames may have been delivered. The call fails while the
     /// broker is away, and waits while the broker is overloaded.
-    async fn publish(&self, frames: &[Frame]) -> Result<(), Error>;
+    async fn publish(&self, frames: &[Frame]) -> Result<(), BusError>;
 
     /// Like [`Self::publish`], for frames that are each meant for one queue. Returns the outcome of
     /// each frame, so a queue that is full or missing is not an error.
-    async fn hand_over(&self, frames: &[Frame]) -> Result<Vec<Fate>, Error>;
+    async fn publish_each(&self, frames: &[Frame]) -> Result<Vec<PublishOutcome>, BusError>;
 
     /// Creates and binds the queue if need be, and reads it. A message can come twice. The stream
     /// ends when the connection is lost or the queue is deleted, and the caller then calls again.
-    async fn consume(&self, queue: &Queue) -> Result<Deliveries, Error>;
+    async fn consume(&self, queue: &Queue) -> Result<DeliveryStream, BusError>;
 
     /// Removes a binding that an earlier call of [`Self::consume`] made.
-    async fn unbind(&self, queue: &str, binding: &Binding) -> Result<(), Error>;
+    async fn unbind(&self, queue: &str, binding: &Binding) -> Result<(), BusError>;
 
     /// Deletes a queue with all its messages. Succeeds if the queue does not exist.
-    async fn delete(&self, queue: &str) -> Result<(), Error>;
+    async fn delete(&self, queue: &str) -> Result<(), BusError>;
 
     /// Counts the readers of a queue. Fails if the queue does not exist, or if the count cannot be
     /// trusted yet.
-    async fn readers(&self, queue: &str) -> Result<u32, Error>;
+    async fn reader_count(&self, queue: &str) -> Result<u32, BusError>;
 
     /// Waits until there is a connection, so that the next call has a chance to succeed.
     async fn connected(&self);
@@ -68,9 +70,9 @@ pub type SharedBus = Arc<dyn Bus>;
 
 /// What the broker did with one published frame.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Fate {
+pub enum PublishOutcome {
     /// A queue has accepted the frame.
-    Taken,
+    Accepted,
     /// No queue is bound to the frame's key.
     Unrouted,
     /// The frame's queue is full.
@@ -78,7 +80,7 @@ pub enum Fate {
 }
 
 /// The messages of one queue, as they arrive.
-pub type Deliveries = BoxStream<'static, Delivery>;
+pub type DeliveryStream = BoxStream<'static, Delivery>;
 
 /// A received message, and the means to acknowledge it.
 pub struct Delivery {
@@ -89,4 +91,4 @@ pub struct Delivery {
 /// Why a call to the bus failed, in plain words and with a remedy where one is known.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct Error(Cause);
+pub struct BusError(Cause);

@@ -6,8 +6,10 @@
 use std::{collections::BTreeMap, sync::Arc, task::Poll, time::Duration};
 
 use futures_util::StreamExt;
-use towpath_bus::{Deliveries, Delivery, Embedded, Fate, Rabbit, RabbitOptions, SharedBus};
-use towpath_wire::{Exchange, Frame, MAX_MESSAGE, Queue};
+use towpath_bus::{
+    Delivery, DeliveryStream, EmbeddedBus, PublishOutcome, RabbitBus, RabbitOptions, SharedBus,
+};
+use towpath_wire::{Exchange, Frame, MAX_MESSAGE_BYTES, Queue};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -30,12 +32,12 @@ impl BusFixture {
         let options = RabbitOptions {
             brokers: vec![url.parse().unwrap()],
             quorum,
-            trust: None,
+            trusted_certificates: None,
             certificate: None,
             node: "test".into(),
-            is_guest: false,
+            is_external: false,
         };
-        let fixture = Self::new(Arc::new(Rabbit::start(options)));
+        let fixture = Self::new(Arc::new(RabbitBus::start(options)));
         tokio::time::timeout(TIMEOUT, fixture.bus.connected())
             .await
             .expect("a connection");
@@ -55,10 +57,10 @@ impl BusFixture {
         let key = format!("{}.{key}", self.prefix);
         Frame {
             exchange: Exchange::Data,
-            key,
+            routing_key: key,
             headers: BTreeMap::new(),
             body,
-            expires: None,
+            expires_after: None,
         }
     }
 
@@ -67,12 +69,12 @@ impl BusFixture {
         self.bus.publish(&frames).await.unwrap();
     }
 
-    async fn read(&self, queue: &Queue) -> Deliveries {
+    async fn read(&self, queue: &Queue) -> DeliveryStream {
         self.bus.consume(queue).await.unwrap()
     }
 }
 
-async fn next(deliveries: &mut Deliveries) -> Delivery {
+async fn next(deliveries: &mut DeliveryStream) -> Delivery {
     tokio::time::timeout(TIMEOUT, deliveries.next())
         .await
         .expect("a delivery in time")
@@ -80,7 +82,7 @@ async fn next(deliveries: &mut Deliveries) -> Delivery {
 }
 
 /// Acknowledges messages up to the one that says "end", and returns the bodies before it.
-async fn until_end(deliveries: &mut Deliveries) -> Vec<String> {
+async fn until_end(deliveries: &mut DeliveryStream) -> Vec<String> {
     let mut bodies = Vec::new();
     loop {
         let Delivery { frame, ack } = next(deliveries).await;
@@ -123,7 +125,7 @@ async fn exchanges_are_separate(fixture: BusFixture) {
 
 async fn the_largest_frame_arrives_as_sent(fixture: BusFixture) {
     let mut deliveries = fixture.read(&fixture.queue("q", &["#"])).await;
-    let body = (0..MAX_MESSAGE).map(|n| (n % 251) as u8).collect();
+    let body = (0..MAX_MESSAGE_BYTES).map(|n| (n % 251) as u8).collect();
     let frame = Frame {
         body,
         headers: [("note".into(), "温".into())].into(),
@@ -212,7 +214,7 @@ async fn a_full_queue_drops_its_oldest(fixture: BusFixture) {
 async fn a_message_that_may_expire_arrives_before_then(fixture: BusFixture) {
     let mut deliveries = fixture.read(&fixture.queue("q", &["#"])).await;
     let fresh = Frame {
-        expires: Some(TIMEOUT),
+        expires_after: Some(TIMEOUT),
         ..fixture.frame("fresh")
     };
     fixture
@@ -225,10 +227,10 @@ async fn a_message_that_may_expire_arrives_before_then(fixture: BusFixture) {
 
 async fn readers_are_counted(fixture: BusFixture) {
     let queue = fixture.queue("q", &["#"]);
-    assert!(fixture.bus.readers(&queue.name).await.is_err());
+    assert!(fixture.bus.reader_count(&queue.name).await.is_err());
     let _first = fixture.read(&queue).await;
     let _second = fixture.read(&queue).await;
-    assert_eq!(fixture.bus.readers(&queue.name).await, Ok(2));
+    assert_eq!(fixture.bus.reader_count(&queue.name).await, Ok(2));
 }
 
 async fn deleting_a_queue_ends_its_stream_and_its_messages(fixture: BusFixture) {
@@ -256,26 +258,31 @@ async fn deleting_a_queue_ends_its_stream_and_its_messages(fixture: BusFixture) 
 
 async fn each_published_frame_gets_its_own_outcome(fixture: BusFixture) {
     let queue = Queue {
-        refuses: true,
+        rejects_when_full: true,
         max_messages: 3,
         ..fixture.queue("q", &["a", "end"])
     };
     drop(fixture.read(&queue).await);
-    while fixture.bus.readers(&queue.name).await.unwrap() > 0 {}
+    while fixture.bus.reader_count(&queue.name).await.unwrap() > 0 {}
     let publish_each = async |keys: &[&str]| {
         fixture
             .bus
-            .hand_over(&Vec::from_iter(keys.iter().map(|key| fixture.frame(key))))
+            .publish_each(&Vec::from_iter(keys.iter().map(|key| fixture.frame(key))))
             .await
             .unwrap()
     };
     assert_eq!(
         publish_each(&["a", "b", "end", "b"]).await,
-        [Fate::Taken, Fate::Unrouted, Fate::Taken, Fate::Unrouted]
+        [
+            PublishOutcome::Accepted,
+            PublishOutcome::Unrouted,
+            PublishOutcome::Accepted,
+            PublishOutcome::Unrouted
+        ]
     );
     // A quorum queue may accept a few messages beyond its limit.
     let mut taken = 0;
-    while publish_each(&["a"]).await == [Fate::Taken] {
+    while publish_each(&["a"]).await == [PublishOutcome::Accepted] {
         taken += 1;
         assert!(taken < 1000, "it never refuses");
     }
@@ -285,7 +292,7 @@ async fn each_published_frame_gets_its_own_outcome(fixture: BusFixture) {
         .unbind(&queue.name, &queue.bindings[0])
         .await
         .unwrap();
-    assert_eq!(publish_each(&["a"]).await, [Fate::Unrouted]);
+    assert_eq!(publish_each(&["a"]).await, [PublishOutcome::Unrouted]);
 }
 
 /// This case is for RabbitMQ alone, since no queue of the embedded bus outlives its node.
@@ -296,7 +303,7 @@ async fn rabbitmq_removes_an_abandoned_queue_but_not_one_that_is_read_or_lasting
         let fixture = BusFixture::rabbit(quorum).await;
         let briefly = Some(Duration::from_secs(1));
         let queue = |name, abandoned_after| Queue {
-            abandoned_after,
+            unused_timeout: abandoned_after,
             ..fixture.queue(name, &[name])
         };
         let read = queue("read", briefly);
@@ -306,7 +313,7 @@ async fn rabbitmq_removes_an_abandoned_queue_but_not_one_that_is_read_or_lasting
         drop(fixture.read(&lasting).await);
         drop(fixture.read(&abandoned).await);
         let removal = async {
-            while fixture.bus.readers(&abandoned.name).await.is_ok() {
+            while fixture.bus.reader_count(&abandoned.name).await.is_ok() {
                 // Each request counts as a use of the queue, so the pause must be longer than its
                 // timeout.
                 tokio::time::sleep(Duration::from_secs(2)).await;
@@ -317,11 +324,15 @@ async fn rabbitmq_removes_an_abandoned_queue_but_not_one_that_is_read_or_lasting
             .expect("its removal");
         let outcomes = fixture
             .bus
-            .hand_over(&["read", "lasting", "abandoned"].map(|key| fixture.frame(key)))
+            .publish_each(&["read", "lasting", "abandoned"].map(|key| fixture.frame(key)))
             .await;
         assert_eq!(
             outcomes.unwrap(),
-            [Fate::Taken, Fate::Taken, Fate::Unrouted]
+            [
+                PublishOutcome::Accepted,
+                PublishOutcome::Accepted,
+                PublishOutcome::Unrouted
+            ]
         );
     }
 }
@@ -332,7 +343,7 @@ macro_rules! conformance {
         mod embedded {
             $(#[tokio::test]
             async fn $case() {
-                let bus = std::sync::Arc::new(super::Embedded::default());
+                let bus = std::sync::Arc::new(super::EmbeddedBus::default());
                 super::$case(super::BusFixture::new(bus)).await;
             })*
         }
@@ -385,7 +396,7 @@ async fn a_reader_that_is_cancelled_while_it_starts_takes_no_messages() {
             break;
         }
     }
-    let no_reader = async { while fixture.bus.readers(&queue.name).await != Ok(0) {} };
+    let no_reader = async { while fixture.bus.reader_count(&queue.name).await != Ok(0) {} };
     tokio::time::timeout(TIMEOUT, no_reader)
         .await
         .expect("no reader left");

@@ -18,7 +18,7 @@ use lapin::{
 };
 use tempfile::TempDir;
 use tokio::time::{Instant, sleep, timeout};
-use towpath_bus::{Bus, Deliveries, Delivery, Guest, Rabbit, RabbitOptions};
+use towpath_bus::{Bus, Delivery, DeliveryStream, ExternalBroker, RabbitBus, RabbitOptions};
 use towpath_wire::{Exchange, Frame, Hash, Queue};
 
 const TIMEOUT: Duration = Duration::from_secs(180);
@@ -66,15 +66,15 @@ impl Rabbit4Broker {
         RabbitOptions {
             brokers,
             quorum: true,
-            trust: None,
+            trusted_certificates: None,
             certificate: None,
             node: "test".into(),
-            is_guest,
+            is_external: is_guest,
         }
     }
 
-    async fn bus(&self) -> Rabbit {
-        let bus = Rabbit::start(self.options(false));
+    async fn bus(&self) -> RabbitBus {
+        let bus = RabbitBus::start(self.options(false));
         bus.connected().await;
         bus
     }
@@ -129,22 +129,22 @@ fn frame(word: &str, body: impl ToString) -> Frame {
     let headers = BTreeMap::from([("note".into(), "温".into())]);
     Frame {
         exchange: Exchange::Status,
-        key: word.into(),
+        routing_key: word.into(),
         headers,
         body: body.to_string().into(),
-        expires: None,
+        expires_after: None,
     }
 }
 
-async fn next(deliveries: &mut Deliveries) -> Delivery {
+async fn next(deliveries: &mut DeliveryStream) -> Delivery {
     deliveries.next().await.expect("an open stream")
 }
 
 /// Publishes a message, drops it unacknowledged 50 times, and expects it to come back each time.
 async fn assert_a_message_outlasts_many_returns(
-    bus: &Rabbit,
+    bus: &RabbitBus,
     word: &str,
-    deliveries: &mut Deliveries,
+    deliveries: &mut DeliveryStream,
 ) {
     bus.publish(&[frame(word, "returned")]).await.unwrap();
     for _ in 0..50 {
@@ -158,7 +158,7 @@ async fn new_queues_keep_a_returned_message(broker: &Rabbit4Broker) {
     let mut deliveries = bus.consume(&queue("new")).await.unwrap();
     assert_a_message_outlasts_many_returns(&bus, "new", &mut deliveries).await;
 
-    let guest = Guest::start(broker.options(true));
+    let guest = ExternalBroker::start(broker.options(true));
     while guest.connected().await.is_err() {}
     let mut deliveries = guest
         .consume("towpath.status", &["feed".into()], "q_feed", TIMEOUT)
@@ -179,9 +179,9 @@ async fn a_limited_queue_is_rebuilt_in_order_once_nobody_else_reads_it(broker: &
     );
     let other = other.await.unwrap();
     let own = bus.consume(&queue).await.unwrap();
-    assert_eq!(bus.readers(&queue.name).await, Ok(2));
+    assert_eq!(bus.reader_count(&queue.name).await, Ok(2));
     drop((own, other));
-    while bus.readers(&queue.name).await != Ok(0) {}
+    while bus.reader_count(&queue.name).await != Ok(0) {}
 
     let backlog = Vec::from_iter((0..BACKLOG).map(|number| frame("shared", number)));
     bus.publish(&backlog).await.unwrap();
@@ -229,7 +229,7 @@ async fn a_rebuild_does_not_take_its_last_attempt_for_another_reader(broker: &Ra
     bind.await.unwrap();
 
     let ending = async {
-        while bus.readers(&holding).await.is_err() {
+        while bus.reader_count(&holding).await.is_err() {
             sleep(Duration::from_millis(200)).await;
         }
         last_attempt.close(200, "done".into()).await.unwrap();

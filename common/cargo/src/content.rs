@@ -1,6 +1,6 @@
 //! The part of a message that the Cargo-IMP and Cargo-XML readers fill in.
 
-use crate::{format::Format, model::CargoDocument};
+use crate::{format::CargoFormat, model::CargoDocument};
 
 /// A message's type, and its parsed text.
 #[derive(Debug, Default)]
@@ -9,5 +9,5 @@ pub(crate) struct MessageContent {
     pub(crate) kind: Option<String>,
     pub(crate) version: Option<String>,
     /// The parsed text and the format that it came in. Only the four known types have this.
-    pub(crate) document: Option<(Format, CargoDocument)>,
+    pub(crate) document: Option<(CargoFormat, CargoDocument)>,
 }

@@ -9,25 +9,25 @@ use towpath_wire::{Cause, cause};
 
 use crate::{
     diff::ConversionDiff,
-    format::Format,
+    format::CargoFormat,
     imp,
-    limits::{LARGEST, too_large},
-    message::Message,
+    limits::{MAX_CARGO_BYTES, too_large},
+    message::CargoMessage,
     model::CargoDocument,
-    problem::Problem,
+    problem::CargoProblem,
     xml,
 };
 
 /// The most documents that one conversion may produce.
 pub(crate) const MAX_DOCUMENTS: usize = 1000;
 /// The most bytes in all documents of one conversion together.
-pub(crate) const MAX_OUTPUT_BYTES: usize = 4 * LARGEST;
+pub(crate) const MAX_OUTPUT_BYTES: usize = 4 * MAX_CARGO_BYTES;
 /// How many reasons a refusal quotes.
 const MAX_CAUSES: usize = 3;
 
 /// The result of a conversion.
 #[derive(Debug, Serialize)]
-pub struct Converted {
+pub struct ConvertedDocuments {
     /// The converted texts. One message can give several, because an XFZB holds only one house
     /// waybill and an XFSU only one consignment.
     pub documents: Vec<String>,
@@ -35,20 +35,22 @@ pub struct Converted {
     pub lost: Vec<String>,
 }
 
-/// Implements [`Message::convert`].
+/// Implements [`CargoMessage::convert`].
 pub(crate) fn convert(
-    message: &Message,
-    to: Format,
+    message: &CargoMessage,
+    to: CargoFormat,
     now: DateTime<Utc>,
-) -> Result<Converted, Problem> {
+) -> Result<ConvertedDocuments, CargoProblem> {
     let document = convertible_document(message)?;
     let documents = match to {
-        Format::Imp => collect_within_limits([imp::write(document)].into_iter())?,
-        Format::Xml => collect_within_limits(xml::write(document, message.envelope.as_ref(), now))?,
+        CargoFormat::Imp => collect_within_limits([imp::write(document)].into_iter())?,
+        CargoFormat::Xml => {
+            collect_within_limits(xml::write(document, message.envelope.as_ref(), now))?
+        }
     };
     let (written, new_blockers) = read_back(&documents)?;
     let meant = match (document, to) {
-        (CargoDocument::Status(status), Format::Xml) => {
+        (CargoDocument::Status(status), CargoFormat::Xml) => {
             &CargoDocument::Status(status.with_whole_dates(now.date_naive()))
         }
         _ => document,
@@ -71,27 +73,27 @@ pub(crate) fn convert(
         lost,
     ]
     .concat();
-    Ok(Converted { documents, lost })
+    Ok(ConvertedDocuments { documents, lost })
 }
 
 /// Returns the message's document, unless something that was found in reading forbids a conversion.
-fn convertible_document(message: &Message) -> Result<&CargoDocument, Problem> {
+fn convertible_document(message: &CargoMessage) -> Result<&CargoDocument, CargoProblem> {
     if message.is_too_large {
-        return Err(Problem::of_file(too_large()));
+        return Err(CargoProblem::of_file(too_large()));
     }
     let Some((_, document)) = &message.content.document else {
         let what = match &message.content.kind {
             Some(kind) => cause!("cargo-of-type", "of the type {kind}", kind),
             None => cause!("cargo-of-no-type", "no message of a known type"),
         };
-        return Err(Problem::of_file(cause!(
+        return Err(CargoProblem::of_file(cause!(
             "cargo-not-converted",
             "it is {what}; only FFM, FWB, FHL and FSU, and their XML forms, are converted",
             what
         )));
     };
     if message.diagnostics.has_more_messages {
-        return Err(Problem::of_file(cause!(
+        return Err(CargoProblem::of_file(cause!(
             "cargo-several-messages",
             "it holds more than one message; put each in a file of its own"
         )));
@@ -102,11 +104,11 @@ fn convertible_document(message: &Message) -> Result<&CargoDocument, Problem> {
 
 /// Reads the converted texts, and merges them into one document that can be compared with the
 /// original. Also returns the blockers that the reading found.
-fn read_back(texts: &[String]) -> Result<(CargoDocument, Vec<Cause>), Problem> {
+fn read_back(texts: &[String]) -> Result<(CargoDocument, Vec<Cause>), CargoProblem> {
     let mut merged = None;
     let mut blockers = Vec::new();
     for text in texts {
-        let message = Message::read(text.as_bytes()).map_err(unreadable_output)?;
+        let message = CargoMessage::read(text.as_bytes()).map_err(unreadable_output)?;
         blockers.extend(message.diagnostics.blockers);
         let document = message.content.document.map(|(_, document)| document);
         match (&mut merged, document) {
@@ -120,7 +122,7 @@ fn read_back(texts: &[String]) -> Result<(CargoDocument, Vec<Cause>), Problem> {
         }
     }
     let merged = merged.ok_or_else(|| {
-        Problem::of_file(cause!(
+        CargoProblem::of_file(cause!(
             "cargo-nothing-carried",
             "it holds nothing that the other format can carry"
         ))
@@ -129,9 +131,9 @@ fn read_back(texts: &[String]) -> Result<(CargoDocument, Vec<Cause>), Problem> {
 }
 
 /// Explains why a converted text cannot be read again.
-fn unreadable_output(Problem { line, cause }: Problem) -> Problem {
+fn unreadable_output(CargoProblem { line, cause }: CargoProblem) -> CargoProblem {
     // A problem without a line is always an exceeded limit.
-    Problem::of_file(match line {
+    CargoProblem::of_file(match line {
         0 => cause!("cargo-once-converted", "once converted, {why}", why = cause),
         _ => cause!(
             "cargo-lacks-part",
@@ -143,7 +145,7 @@ fn unreadable_output(Problem { line, cause }: Problem) -> Problem {
 
 /// Lists the parts of the envelope that a conversion drops. Cargo-XML names the sender and the
 /// recipients in its header, while Cargo-IMP is written without an envelope.
-fn lost_from_envelope(message: &Message, to: Format) -> Vec<String> {
+fn lost_from_envelope(message: &CargoMessage, to: CargoFormat) -> Vec<String> {
     let Some(envelope) = &message.envelope else {
         return Vec::new();
     };
@@ -157,11 +159,11 @@ fn lost_from_envelope(message: &Message, to: Format) -> Vec<String> {
         parts.push(format!("priority: {priority}"));
     }
     if let Some(from) = &envelope.from
-        && (to == Format::Imp || has_other_sender(from.as_str()))
+        && (to == CargoFormat::Imp || has_other_sender(from.as_str()))
     {
         parts.push(format!("from: {from}"));
     }
-    if to == Format::Imp {
+    if to == CargoFormat::Imp {
         parts.extend(envelope.to.iter().map(|to| format!("to: {to}")));
     }
     parts.extend(envelope.misspelt.iter().map(|to| format!("to: {to}")));
@@ -174,21 +176,24 @@ fn lost_from_envelope(message: &Message, to: Format) -> Vec<String> {
 
 /// Fails with "converting it would change its meaning" if there are any `causes`. `introduce` puts
 /// the first few of them into a sentence.
-fn refuse_if_any(causes: &[Cause], introduce: impl FnOnce(Cause) -> Cause) -> Result<(), Problem> {
+fn refuse_if_any(
+    causes: &[Cause],
+    introduce: impl FnOnce(Cause) -> Cause,
+) -> Result<(), CargoProblem> {
     if causes.is_empty() {
         return Ok(());
     }
     let quoted = causes
         .iter()
         .take(MAX_CAUSES)
-        .map(|cause| cause.shortened(200));
+        .map(|cause| cause.truncated(200));
     let first = introduce(Cause::joined("; ", quoted));
     let more = if causes.len() > MAX_CAUSES {
         cause!("and-more", "; and more")
     } else {
         Cause::default()
     };
-    Err(Problem::of_file(cause!(
+    Err(CargoProblem::of_file(cause!(
         "cargo-meaning-changes",
         "converting it would change its meaning: {first}{more}",
         first,
@@ -200,9 +205,9 @@ fn refuse_if_any(causes: &[Cause], introduce: impl FnOnce(Cause) -> Cause) -> Re
 /// written.
 fn collect_within_limits(
     documents: impl ExactSizeIterator<Item = String>,
-) -> Result<Vec<String>, Problem> {
+) -> Result<Vec<String>, CargoProblem> {
     let refuse = |what: Cause| {
-        Problem::of_file(cause!(
+        CargoProblem::of_file(cause!(
             "cargo-would-make",
             "it would make {what}; send it in parts",
             what
@@ -219,7 +224,7 @@ fn collect_within_limits(
     let mut total_bytes = 0;
     for text in documents {
         total_bytes += text.len();
-        if text.len() > LARGEST {
+        if text.len() > MAX_CARGO_BYTES {
             return Err(refuse(cause!(
                 "document-over-size",
                 "a document of more than 8 MiB"

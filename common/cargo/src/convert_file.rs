@@ -4,10 +4,10 @@ use chrono::{DateTime, Utc};
 use towpath_wire::cause;
 
 use crate::{
-    convert::{Converted, MAX_DOCUMENTS, MAX_OUTPUT_BYTES},
-    format::Format,
-    message::Message,
-    problem::Problem,
+    convert::{ConvertedDocuments, MAX_DOCUMENTS, MAX_OUTPUT_BYTES},
+    format::CargoFormat,
+    message::CargoMessage,
+    problem::CargoProblem,
     split::split,
 };
 
@@ -15,23 +15,23 @@ use crate::{
 /// to convert, because each message is of an unknown type or in the format `to` already.
 pub fn convert_file(
     bytes: &[u8],
-    to: Format,
+    to: CargoFormat,
     now: DateTime<Utc>,
-) -> Result<Option<Converted>, Problem> {
-    let needs_converting = |message: &Message| message.format().is_some_and(|own| own != to);
+) -> Result<Option<ConvertedDocuments>, CargoProblem> {
+    let needs_converting = |message: &CargoMessage| message.format().is_some_and(|own| own != to);
     let messages = match split(bytes) {
         Ok(messages) => messages,
-        Err(problem) if needs_converting(&Message::read(bytes)?) => {
+        Err(problem) if needs_converting(&CargoMessage::read(bytes)?) => {
             let cause = cause!(
                 "cargo-cannot-split",
                 "it may hold more than one message, and cannot be split: {why}",
                 why = problem
             );
-            return Err(Problem::of_file(cause));
+            return Err(CargoProblem::of_file(cause));
         }
         Err(_) => return Ok(None),
     };
-    let mut all = Converted {
+    let mut all = ConvertedDocuments {
         documents: Vec::new(),
         lost: Vec::new(),
     };
@@ -43,11 +43,11 @@ pub fn convert_file(
         } else {
             String::new()
         };
-        let labelled = |problem: Problem| {
+        let labelled = |problem: CargoProblem| {
             if label.is_empty() {
                 problem
             } else {
-                Problem::of_file(cause!(
+                CargoProblem::of_file(cause!(
                     "in-message",
                     "message {number}: {why}",
                     number,
@@ -55,12 +55,12 @@ pub fn convert_file(
                 ))
             }
         };
-        let message = Message::read(bytes).map_err(labelled)?;
+        let message = CargoMessage::read(bytes).map_err(labelled)?;
         if !needs_converting(&message) {
             unconverted.get_or_insert(number);
             continue;
         }
-        let Converted { documents, lost } = message.convert(to, now).map_err(labelled)?;
+        let ConvertedDocuments { documents, lost } = message.convert(to, now).map_err(labelled)?;
         size += documents.iter().map(String::len).sum::<usize>();
         all.documents.extend(documents);
         all.lost
@@ -71,7 +71,7 @@ pub fn convert_file(
                 "it would make more than {limit} documents or 32 MiB; send it in parts",
                 limit = MAX_DOCUMENTS
             );
-            return Err(Problem::of_file(cause));
+            return Err(CargoProblem::of_file(cause));
         }
     }
     match unconverted {
@@ -84,7 +84,7 @@ pub fn convert_file(
                 number,
                 format = to
             );
-            Err(Problem::of_file(cause))
+            Err(CargoProblem::of_file(cause))
         }
     }
 }

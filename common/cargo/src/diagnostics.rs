@@ -2,7 +2,7 @@
 
 use towpath_wire::{Cause, cause};
 
-use crate::problem::Problem;
+use crate::problem::CargoProblem;
 
 const MAX_WARNINGS: usize = 100;
 
@@ -10,7 +10,7 @@ const MAX_WARNINGS: usize = 100;
 #[derive(Debug, Default)]
 pub(crate) struct Diagnostics {
     /// Warnings for the user. They affect neither routing nor conversion.
-    pub(crate) warnings: Vec<Problem>,
+    pub(crate) warnings: Vec<CargoProblem>,
     /// Details that the model has no place for. A conversion lists them as lost.
     pub(crate) unread: Vec<String>,
     /// Reasons why any conversion would change the meaning, each with its place in the message.
@@ -23,7 +23,7 @@ impl Diagnostics {
     /// Adds a warning, unless there are too many already. Line 0 means the whole file.
     pub(crate) fn warn(&mut self, line: usize, cause: impl Into<Cause>) {
         if self.warnings.len() < MAX_WARNINGS {
-            self.warnings.push(Problem::new(line, cause));
+            self.warnings.push(CargoProblem::new(line, cause));
         }
     }
 

@@ -9,7 +9,7 @@ use towpath_wire::{Cause, cause};
 const MAX_DECLARATION_OFFSET: usize = 16 << 10;
 
 /// The text of a file.
-pub struct Decoded<'a> {
+pub struct DecodedText<'a> {
     /// The text without its byte order mark. Invalid bytes are replaced, but ASCII is always kept,
     /// so that the message can still be routed.
     pub text: Cow<'a, str>,
@@ -18,7 +18,7 @@ pub struct Decoded<'a> {
 }
 
 /// Decodes by the byte order mark, or else by the XML declaration, or else as UTF-8.
-pub fn decode(bytes: &[u8]) -> Decoded<'_> {
+pub fn decode(bytes: &[u8]) -> DecodedText<'_> {
     let label = declared_label(bytes);
     let declared = utf_16(bytes).or_else(|| {
         // A declaration that can be read as ASCII is not in UTF-16, whatever it says.
@@ -49,7 +49,7 @@ pub fn decode(bytes: &[u8]) -> Decoded<'_> {
         }
         _ => None,
     };
-    Decoded { text, fault }
+    DecodedText { text, fault }
 }
 
 /// Detects UTF-16 and its byte order, from a byte order mark or from how `<?` is encoded.

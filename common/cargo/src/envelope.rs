@@ -9,7 +9,7 @@ use std::borrow::Cow;
 use serde::Serialize;
 use towpath_wire::{Address, Cause, cause};
 
-use crate::{diagnostics::Diagnostics, limits::MAX_FIELDS, problem::Problem};
+use crate::{diagnostics::Diagnostics, limits::MAX_FIELDS, problem::CargoProblem};
 
 /// A line that is not blank, with its number in the file.
 pub(crate) type NumberedLine<'a> = (usize, Cow<'a, str>);
@@ -25,7 +25,7 @@ const MAX_KEPT_LINES: usize = 2 * MAX_FIELDS;
 
 /// The addressing in front of a message.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
-pub struct Envelope {
+pub struct TelexEnvelope {
     /// `type-b` or `aftn`.
     pub network: &'static str,
     /// The priority code, such as `QU` or `FF`.
@@ -40,7 +40,7 @@ pub struct Envelope {
     pub(crate) others: Vec<String>,
 }
 
-impl Envelope {
+impl TelexEnvelope {
     fn add_recipient(&mut self, recipient: &str) {
         match recipient.parse() {
             Ok(address) => self.to.push(address),
@@ -58,7 +58,7 @@ impl Envelope {
 pub(crate) fn open<'a>(
     text: &'a str,
     diagnostics: &mut Diagnostics,
-) -> Result<(Option<Envelope>, Vec<NumberedLine<'a>>), Problem> {
+) -> Result<(Option<TelexEnvelope>, Vec<NumberedLine<'a>>), CargoProblem> {
     let (framed, rest) = text.split_once(END_OF_TEXT).unwrap_or((text, ""));
     let lines = framed.split(if framed.contains('\n') { '\n' } else { '\r' });
     let lines = lines.map(|line| {
@@ -98,9 +98,9 @@ pub(crate) fn open<'a>(
 }
 
 /// Enforces the limit on recipients, and records misspelt addresses and resend marks.
-fn check(envelope: &Envelope, diagnostics: &mut Diagnostics) -> Result<(), Problem> {
+fn check(envelope: &TelexEnvelope, diagnostics: &mut Diagnostics) -> Result<(), CargoProblem> {
     if envelope.recipient_count() > MAX_RECIPIENTS {
-        return Err(Problem::of_file(cause!(
+        return Err(CargoProblem::of_file(cause!(
             "envelope-too-many-recipients",
             "its envelope names more than {limit} recipients; send it to fewer at a time",
             limit = MAX_RECIPIENTS
@@ -144,13 +144,13 @@ fn resend_blocker(word: &str) -> Option<Cause> {
 
 /// Returns the envelope at the start of `lines`, and how many lines it takes. For a `=HEADER` file,
 /// this may rewrite one line into the message's missing type line.
-pub(crate) fn find(lines: &mut [NumberedLine]) -> Option<(Envelope, usize)> {
+pub(crate) fn find(lines: &mut [NumberedLine]) -> Option<(TelexEnvelope, usize)> {
     find_keyword_form(lines).or_else(|| find_address_form(lines))
 }
 
 /// Finds a Type B or AFTN envelope: an optional heading, lines of addresses, and an origin line.
-fn find_address_form(lines: &[NumberedLine]) -> Option<(Envelope, usize)> {
-    let mut envelope = Envelope::default();
+fn find_address_form(lines: &[NumberedLine]) -> Option<(TelexEnvelope, usize)> {
+    let mut envelope = TelexEnvelope::default();
     // The words of a title or remark above the envelope may look like addresses. In that case no
     // recipient is trusted, and the first line is reported as misspelt.
     let mut first_line = None;
@@ -202,15 +202,15 @@ fn find_address_form(lines: &[NumberedLine]) -> Option<(Envelope, usize)> {
 
 /// Finds a `=HEADER` envelope, in which each keyword, such as `=ORIGIN`, stands on the line before
 /// its value. `=TEXT` ends it.
-fn find_keyword_form(lines: &mut [NumberedLine]) -> Option<(Envelope, usize)> {
+fn find_keyword_form(lines: &mut [NumberedLine]) -> Option<(TelexEnvelope, usize)> {
     let text = lines
         .iter()
         .take(100)
         .position(|(_, line)| line == "=TEXT")
         .filter(|_| lines[0].1.starts_with('='))?;
-    let mut envelope = Envelope {
+    let mut envelope = TelexEnvelope {
         network: "type-b",
-        ..Envelope::default()
+        ..TelexEnvelope::default()
     };
     let mut keyword = "";
     let mut kind = String::new();

@@ -11,7 +11,7 @@ use crate::{
 
 /// The routing facts of a message. They are the same in both formats, except for type and version.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
-pub struct Facts {
+pub struct RoutingFacts {
     /// The type as written, such as `FFM` or `XFFM`.
     #[serde(rename = "type")]
     pub kind: Option<String>,
@@ -30,7 +30,7 @@ pub struct Facts {
     pub status: Option<String>,
 }
 
-impl Facts {
+impl RoutingFacts {
     pub(crate) fn of(content: &MessageContent) -> Self {
         let mut facts = match content.document.as_ref().map(|(_, document)| document) {
             None => Self::default(),
@@ -56,9 +56,9 @@ impl Facts {
         self.kind.as_deref().map(family)
     }
 
-    /// The flight in its normal spelling. See [`plain_flight`].
-    pub fn plain_flight(&self) -> Option<String> {
-        self.flight.as_deref().and_then(plain_flight)
+    /// The flight in its normal spelling. See [`normalize_flight`].
+    pub fn normalized_flight(&self) -> Option<String> {
+        self.flight.as_deref().and_then(normalize_flight)
     }
 }
 
@@ -74,35 +74,35 @@ pub(crate) fn family(kind: &str) -> &str {
 
 /// Normalises a flight number: `AF077` and `AF 77` both become `AF77`. Returns `None` if the text
 /// is not a flight number.
-pub fn plain_flight(text: &str) -> Option<String> {
+pub fn normalize_flight(text: &str) -> Option<String> {
     fields!(text, "([A-Z][A-Z0-9]|[0-9][A-Z]) ?0*([0-9]{1,4}[A-Z]?)")
         .map(|parts: [_; 2]| parts.concat())
 }
 
-fn of_manifest(manifest: &FlightManifest) -> Facts {
+fn of_manifest(manifest: &FlightManifest) -> RoutingFacts {
     let mut stops = Vec::from_iter(manifest.stops.iter().map(|stop| stop.airport.clone()));
     stops.dedup();
     let destination = stops.pop();
     let groups = manifest.stops.iter().flat_map(|stop| &stop.groups);
     let loads = groups.flat_map(|group| &group.loads);
-    Facts {
+    RoutingFacts {
         flight: first_stated([&manifest.flight]),
         origin: first_stated([&manifest.origin]),
         destination,
         stops,
         awbs: loads.map(|load| load.consignment.number.clone()).collect(),
-        ..Facts::default()
+        ..RoutingFacts::default()
     }
 }
 
-fn of_waybill(waybill: &Waybill) -> Facts {
+fn of_waybill(waybill: &Waybill) -> RoutingFacts {
     let stops = waybill
         .routing
         .iter()
         .map(|hop| hop.airport.clone())
         .filter(|airport| !airport.is_empty())
         .take_while(|airport| *airport != waybill.consignment.destination);
-    Facts {
+    RoutingFacts {
         flight: first_stated(waybill.flights.iter().map(|(flight, _)| flight)),
         carrier: first_stated(waybill.routing.iter().map(|hop| &hop.carrier)),
         stops: stops.collect(),
@@ -110,14 +110,14 @@ fn of_waybill(waybill: &Waybill) -> Facts {
     }
 }
 
-fn of_status(status: &StatusUpdate) -> Facts {
+fn of_status(status: &StatusUpdate) -> RoutingFacts {
     let events = || status.reports.iter().flat_map(|report| &report.events);
     let codes = events()
         .map(|event| &event.code)
         .filter(|code| !["OSI", "OCI"].contains(&code.as_str()));
     let consignments = || status.reports.iter().map(|report| &report.consignment);
     let of_first = consignments().next().map(of_consignment);
-    Facts {
+    RoutingFacts {
         flight: first_stated(events().map(|event| &event.flight)),
         status: first_stated(codes),
         awbs: consignments()
@@ -127,12 +127,12 @@ fn of_status(status: &StatusUpdate) -> Facts {
     }
 }
 
-fn of_consignment(consignment: &Consignment) -> Facts {
-    Facts {
+fn of_consignment(consignment: &Consignment) -> RoutingFacts {
+    RoutingFacts {
         origin: first_stated([&consignment.origin]),
         destination: first_stated([&consignment.destination]),
         awbs: vec![consignment.number.clone()],
-        ..Facts::default()
+        ..RoutingFacts::default()
     }
 }
 

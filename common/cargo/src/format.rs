@@ -4,12 +4,12 @@ use std::{fmt, str::FromStr};
 
 /// The format of a cargo message.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Format {
+pub enum CargoFormat {
     Imp,
     Xml,
 }
 
-impl FromStr for Format {
+impl FromStr for CargoFormat {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -21,7 +21,7 @@ impl FromStr for Format {
     }
 }
 
-impl fmt::Display for Format {
+impl fmt::Display for CargoFormat {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Imp => "cargo-imp",

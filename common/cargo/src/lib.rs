@@ -15,7 +15,7 @@
 //!
 //! | Module | Holds |
 //! | --- | --- |
-//! | `message` | [`Message`], the entry point for reading |
+//! | `message` | [`CargoMessage`], the entry point for reading |
 //! | `split`, `encoding`, `envelope` | the steps before a message's text is parsed |
 //! | `imp`, `xml` | the readers and writers of the two formats |
 //! | `model`, `date` | what a message says, in neither format |
@@ -44,14 +44,14 @@ mod routes;
 mod split;
 mod xml;
 
-pub use convert::Converted;
+pub use convert::ConvertedDocuments;
 pub use convert_file::convert_file;
-pub use encoding::{Decoded, decode};
-pub use envelope::Envelope;
-pub use facts::{Facts, plain_flight};
-pub use format::Format;
-pub use limits::LARGEST;
-pub use message::Message;
-pub use problem::Problem;
-pub use routes::{BadRows, By, Choice, Routes};
+pub use encoding::{DecodedText, decode};
+pub use envelope::TelexEnvelope;
+pub use facts::{RoutingFacts, normalize_flight};
+pub use format::CargoFormat;
+pub use limits::MAX_CARGO_BYTES;
+pub use message::CargoMessage;
+pub use problem::CargoProblem;
+pub use routes::{ChosenBy, RouteChoice, RouteTable, RouteTableErrors};
 pub use split::split;

@@ -4,8 +4,8 @@ use towpath_wire::{Cause, cause};
 
 /// The size in bytes of the largest cargo message or route table. A larger file is not parsed, and
 /// can only be sent as it is.
-pub const LARGEST: usize = 8 << 20;
-/// The reason that is given for a file over [`LARGEST`].
+pub const MAX_CARGO_BYTES: usize = 8 << 20;
+/// The reason that is given for a file over [`MAX_CARGO_BYTES`].
 pub(crate) fn too_large() -> Cause {
     cause!(
         "too-large-to-read",

@@ -5,43 +5,43 @@ use towpath_wire::cause;
 
 use crate::{
     content::MessageContent,
-    convert::{self, Converted},
+    convert::{self, ConvertedDocuments},
     diagnostics::Diagnostics,
-    encoding::{Decoded, decode},
-    envelope::{self, Envelope},
-    facts::Facts,
-    format::Format,
+    encoding::{DecodedText, decode},
+    envelope::{self, TelexEnvelope},
+    facts::RoutingFacts,
+    format::CargoFormat,
     imp,
-    limits::{LARGEST, too_large},
+    limits::{MAX_CARGO_BYTES, too_large},
     model,
-    problem::Problem,
+    problem::CargoProblem,
     xml,
 };
 
 /// A file, as far as it could be read as a cargo message. Any file gives one: if its type is not
 /// known, [`Self::format`] is `None`.
 #[derive(Debug, Default)]
-pub struct Message {
-    pub envelope: Option<Envelope>,
+pub struct CargoMessage {
+    pub envelope: Option<TelexEnvelope>,
     /// Oddities that did not stop the reading.
-    pub warnings: Vec<Problem>,
+    pub warnings: Vec<CargoProblem>,
     pub(crate) content: MessageContent,
     /// The findings that matter to a conversion. Their warnings have moved to `warnings`.
     pub(crate) diagnostics: Diagnostics,
     pub(crate) is_too_large: bool,
 }
 
-impl Message {
+impl CargoMessage {
     /// Reads the first message of a file. Fails only past a limit, or if the type is known and the
     /// flight or air waybill cannot be identified.
-    pub fn read(bytes: &[u8]) -> Result<Self, Problem> {
-        let (message, problem) = Self::read_what_can_be(bytes);
+    pub fn read(bytes: &[u8]) -> Result<Self, CargoProblem> {
+        let (message, problem) = Self::read_partial(bytes);
         problem.map_or(Ok(message), Err)
     }
 
     /// Like [`Self::read`], but also returns a message that has a problem. Such a message still has
     /// its envelope and type, so the recipients that it names can get it.
-    pub fn read_what_can_be(bytes: &[u8]) -> (Self, Option<Problem>) {
+    pub fn read_partial(bytes: &[u8]) -> (Self, Option<CargoProblem>) {
         let mut message = Self::default();
         let problem = message.parse(bytes).err();
         message.warnings = std::mem::take(&mut message.diagnostics.warnings);
@@ -49,29 +49,33 @@ impl Message {
     }
 
     /// The format that the message is in, or `None` if its type is not known.
-    pub fn format(&self) -> Option<Format> {
+    pub fn format(&self) -> Option<CargoFormat> {
         self.content.document.as_ref().map(|(format, _)| *format)
     }
 
     /// The values that route tables match on.
-    pub fn facts(&self) -> Facts {
-        Facts::of(&self.content)
+    pub fn facts(&self) -> RoutingFacts {
+        RoutingFacts::of(&self.content)
     }
 
     /// Writes the message in the format `to`, or fails if that would change its meaning. A date
     /// without a year gets the year that puts it nearest to `now`.
-    pub fn convert(&self, to: Format, now: DateTime<Utc>) -> Result<Converted, Problem> {
+    pub fn convert(
+        &self,
+        to: CargoFormat,
+        now: DateTime<Utc>,
+    ) -> Result<ConvertedDocuments, CargoProblem> {
         convert::convert(self, to, now)
     }
 
-    fn parse(&mut self, bytes: &[u8]) -> Result<(), Problem> {
+    fn parse(&mut self, bytes: &[u8]) -> Result<(), CargoProblem> {
         let diagnostics = &mut self.diagnostics;
-        if bytes.len() > LARGEST {
+        if bytes.len() > MAX_CARGO_BYTES {
             self.is_too_large = true;
             diagnostics.warn(0, too_large());
             return Ok(());
         }
-        let Decoded { text, fault } = decode(bytes);
+        let DecodedText { text, fault } = decode(bytes);
         let text = text.trim_start_matches('\u{feff}');
         let (envelope, body) = envelope::open(text, diagnostics)?;
         self.envelope = envelope;
@@ -97,7 +101,7 @@ impl Message {
             diagnostics.warn(0, &fault);
             diagnostics.blockers.insert(0, fault);
         }
-        for awb in Facts::of(&self.content).awbs {
+        for awb in RoutingFacts::of(&self.content).awbs {
             if !model::has_check_digit(&awb) {
                 diagnostics.warn(
                     0,

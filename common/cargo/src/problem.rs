@@ -7,13 +7,13 @@ use towpath_wire::{Cause, cause};
 
 /// What is wrong with a file, and where.
 #[derive(Debug, Clone, PartialEq, Serialize, thiserror::Error)]
-pub struct Problem {
+pub struct CargoProblem {
     /// The line's number, counted from 1. It is 0 if the problem concerns the whole file.
     pub line: usize,
     pub cause: Cause,
 }
 
-impl Problem {
+impl CargoProblem {
     pub(crate) fn new(line: usize, cause: impl Into<Cause>) -> Self {
         Self {
             line,
@@ -27,7 +27,7 @@ impl Problem {
     }
 }
 
-impl fmt::Display for Problem {
+impl fmt::Display for CargoProblem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.line == 0 {
             self.cause.fmt(f)

@@ -6,7 +6,7 @@
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
-use towpath_cargo::{Converted, Format, Message};
+use towpath_cargo::{CargoFormat, CargoMessage, ConvertedDocuments};
 
 /// The text of a file in `tests/messages`.
 fn sample(name: &str) -> String {
@@ -37,18 +37,18 @@ fn all_samples() -> Vec<(PathBuf, Vec<u8>)> {
         .collect()
 }
 
-fn read(text: &str) -> Message {
-    Message::read(text.as_bytes()).unwrap()
+fn read(text: &str) -> CargoMessage {
+    CargoMessage::read(text.as_bytes()).unwrap()
 }
 
-fn convert(text: &str, to: Format) -> Converted {
+fn convert(text: &str, to: CargoFormat) -> ConvertedDocuments {
     read(text)
         .convert(to, "2026-07-01T00:00:00Z".parse().unwrap())
         .unwrap()
 }
 
 /// A message's facts without its type and version, which differ between the formats.
-fn facts(message: &Message) -> Value {
+fn facts(message: &CargoMessage) -> Value {
     let facts = message.facts();
     json!([
         facts.carrier,
@@ -138,14 +138,14 @@ fn each_type_has_its_routing_facts() {
 #[test]
 fn cargo_imp_comes_back_from_xml_letter_for_letter() {
     for name in ["manifest.ffm", "waybill.fwb", "statuses.fsa"] {
-        let there = convert(&sample(name), Format::Xml);
-        let back = convert(&there.documents[0], Format::Imp);
+        let there = convert(&sample(name), CargoFormat::Xml);
+        let back = convert(&there.documents[0], CargoFormat::Imp);
         assert_eq!(back.documents[0].replace('\r', ""), sample(name));
         assert_eq!([there.lost, back.lost].concat(), [""; 0]);
     }
-    let there = convert(&sample("houses.fhl"), Format::Xml);
+    let there = convert(&sample("houses.fhl"), CargoFormat::Xml);
     let houses = Vec::from_iter(there.documents.iter().map(|house| {
-        convert(house, Format::Imp)
+        convert(house, CargoFormat::Imp)
             .documents
             .concat()
             .replace('\r', "")
@@ -164,7 +164,7 @@ fn cargo_imp_comes_back_from_xml_letter_for_letter() {
 #[test]
 fn xml_has_the_schema_s_names_units_and_whole_dates() {
     let xml = String::from_iter(
-        convert(&sample("waybill.fwb"), Format::Xml).documents[0]
+        convert(&sample("waybill.fwb"), CargoFormat::Xml).documents[0]
             .lines()
             .map(str::trim),
     )
@@ -183,7 +183,7 @@ fn xml_has_the_schema_s_names_units_and_whole_dates() {
 
 #[test]
 fn whatever_is_not_carried_is_listed_and_no_text_can_start_a_line() {
-    let converted = convert(&sample("waybill.xml"), Format::Imp);
+    let converted = convert(&sample("waybill.xml"), CargoFormat::Imp);
     assert!(
         converted.documents[0].contains("\r\nNAM/LOOM   DYE WORKS CNE\r\n")
             && converted.documents[0].contains("REF///AGT/TOWLINE/CTU")
@@ -197,12 +197,12 @@ fn whatever_is_not_carried_is_listed_and_no_text_can_start_a_line() {
 
     let extra = sample("waybill.fwb").replace("COR/T1\n", "COR/T1\nNOM/EAST SHED/AMS\n");
     assert_eq!(
-        convert(&extra, Format::Xml).lost,
+        convert(&extra, CargoFormat::Xml).lost,
         ["line 47: NOM/EAST SHED/AMS"]
     );
     let split = sample("manifest.ffm").replace("T1K3/", "P1K3T5/");
     assert_eq!(
-        convert(&split, Format::Xml).lost,
+        convert(&split, CargoFormat::Xml).lost,
         [r#"stops 3 groups loads 2 consignment quantity total pieces: "5""#]
     );
 }
@@ -217,7 +217,7 @@ fn older_versions_say_the_same() {
     let new = sample("waybill.fwb").replace(" OF CHE\n/NGDU", "");
     let old = untagged(new.replace("FWB/17", "FWB/16").replace("NFY\nNAM", "NFY"));
     assert_eq!(
-        convert(&old, Format::Imp).documents[0].replace('\r', ""),
+        convert(&old, CargoFormat::Imp).documents[0].replace('\r', ""),
         new
     );
     let old = untagged(
@@ -226,14 +226,14 @@ fn older_versions_say_the_same() {
             .replace("\nNAM", ""),
     );
     assert_eq!(
-        convert(&old, Format::Imp).documents[0].replace('\r', ""),
+        convert(&old, CargoFormat::Imp).documents[0].replace('\r', ""),
         sample("houses.fhl")
     );
     let old = sample("manifest.ffm")
         .replace("FFM/8", "FFM/5")
         .replace("\n/PER/COL", "/PERCOL");
     assert_eq!(
-        convert(&old, Format::Imp).documents[0].replace('\r', ""),
+        convert(&old, CargoFormat::Imp).documents[0].replace('\r', ""),
         sample("manifest.ffm")
     );
 }
@@ -274,7 +274,7 @@ fn an_odd_line_or_check_digit_only_warns_and_an_error_names_its_line() {
             "line 1: the XML is broken: it is nested more than 40 deep",
         ),
     ] {
-        let said = Message::read(text.as_bytes()).unwrap_err().to_string();
+        let said = CargoMessage::read(text.as_bytes()).unwrap_err().to_string();
         assert!(said.starts_with(error), "{said}");
     }
     for (other, kind) in [
@@ -298,7 +298,7 @@ fn several_messages_that_are_read_as_one_give_the_first_s_facts_and_are_not_conv
         let both = read(&[&first, between, &second].concat());
         assert_eq!(both.facts(), read(&first).facts());
         let said = both
-            .convert(Format::Xml, Default::default())
+            .convert(CargoFormat::Xml, Default::default())
             .unwrap_err()
             .to_string();
         assert!(said.contains("more than one message"), "{said}");
@@ -358,7 +358,7 @@ fn what_the_model_has_no_place_for_is_listed() {
             "are NG",
         ),
     ] {
-        let lost = convert(&text, Format::Xml).lost;
+        let lost = convert(&text, CargoFormat::Xml).lost;
         assert!(lost.iter().any(|one| one.contains(loss)), "{lost:?}");
     }
 }
@@ -421,15 +421,15 @@ fn every_form_of_envelope_gives_its_addresses_and_its_message() {
 #[test]
 fn every_message_keeps_its_facts_parties_weights_and_charges_there_and_back() {
     for (file, bytes) in all_samples() {
-        let original = Message::read(&bytes).unwrap();
+        let original = CargoMessage::read(&bytes).unwrap();
         let Some(format) = original.format() else {
             continue;
         };
         assert_eq!(towpath_cargo::split(&bytes).unwrap().len(), 1, "{file:?}");
-        let other = if format == Format::Imp {
-            Format::Xml
+        let other = if format == CargoFormat::Imp {
+            CargoFormat::Xml
         } else {
-            Format::Imp
+            CargoFormat::Imp
         };
         let there = match original.convert(other, "2026-07-01T00:00:00Z".parse().unwrap()) {
             Ok(there) => there,
@@ -476,7 +476,7 @@ fn no_damage_to_a_message_makes_reading_or_converting_it_panic() {
     let mut seeds = Vec::from_iter(all_samples().into_iter().map(|(_, bytes)| bytes));
     for name in ["manifest.ffm", "waybill.fwb", "houses.fhl", "statuses.fsa"] {
         seeds.push(
-            convert(&sample(name), Format::Xml)
+            convert(&sample(name), CargoFormat::Xml)
                 .documents
                 .remove(0)
                 .into(),
@@ -510,8 +510,9 @@ fn no_damage_to_a_message_makes_reading_or_converting_it_panic() {
             let end = bytes.len().min(start + random.usize(..12));
             bytes.splice(start..end, random.choice(pieces).unwrap().bytes());
         }
-        for format in [Format::Imp, Format::Xml] {
-            let Ok(Ok(made)) = Message::read(&bytes).map(|message| message.convert(format, now))
+        for format in [CargoFormat::Imp, CargoFormat::Xml] {
+            let Ok(Ok(made)) =
+                CargoMessage::read(&bytes).map(|message| message.convert(format, now))
             else {
                 continue;
             };

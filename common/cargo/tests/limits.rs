@@ -1,25 +1,25 @@
 //! Tests that input at each limit is accepted, and that input just past it is refused.
 
-use towpath_cargo::{Converted, Format, LARGEST, Message, Routes};
+use towpath_cargo::{CargoFormat, CargoMessage, ConvertedDocuments, MAX_CARGO_BYTES, RouteTable};
 
 /// The shortest status update: 4 fields and 29 bytes, without its line ends.
 const STATUS: &str = "FSU/15\n999-10000045PEKTNA/T1K3\n";
 const HOUSES: &str = "FHL/5\nMBI/999-10000034CANLHR/T9K230\n";
 const HOUSE: &str = "HBS/TWL0002/CANMAN/5/K129.5//KITES\n";
 
-fn read(text: &str) -> Result<Message, String> {
-    Message::read(text.as_bytes()).map_err(|problem| problem.to_string())
+fn read(text: &str) -> Result<CargoMessage, String> {
+    CargoMessage::read(text.as_bytes()).map_err(|problem| problem.to_string())
 }
 
-fn convert(text: &str, to: Format) -> Result<Converted, String> {
+fn convert(text: &str, to: CargoFormat) -> Result<ConvertedDocuments, String> {
     read(text)
         .unwrap()
         .convert(to, Default::default())
         .map_err(|problem| problem.to_string())
 }
 
-fn routes(text: &str) -> Result<Routes, String> {
-    Routes::parse(text).map_err(|rows| rows.to_string())
+fn routes(text: &str) -> Result<RouteTable, String> {
+    RouteTable::parse(text).map_err(|rows| rows.to_string())
 }
 
 /// Wraps `elements` in a status message, which adds 4 elements and 2 levels of depth.
@@ -44,8 +44,8 @@ fn assert_limit<T>(limit: usize, cause: &str, attempt: impl Fn(usize) -> Result<
 
 #[test]
 fn a_file_over_8_mib_is_not_looked_into() {
-    assert_limit(LARGEST, "over 8 MiB", |size| {
-        convert(&padded(STATUS, size), Format::Xml)
+    assert_limit(MAX_CARGO_BYTES, "over 8 MiB", |size| {
+        convert(&padded(STATUS, size), CargoFormat::Xml)
     });
 }
 
@@ -70,9 +70,9 @@ fn the_limits_are_those_of_a_file_s_first_message_and_a_sequel_is_seen_however_f
         ["999-10000045"]
     );
     let long = xml_status(&"<!---->\n".repeat(250_000));
-    assert!(convert(&format!("{long}\nNNNN\n"), Format::Imp).is_ok());
+    assert!(convert(&format!("{long}\nNNNN\n"), CargoFormat::Imp).is_ok());
     assert!(
-        convert(&format!("{long}\nNNNN\n{STATUS}"), Format::Imp)
+        convert(&format!("{long}\nNNNN\n{STATUS}"), CargoFormat::Imp)
             .unwrap_err()
             .contains("more than one")
     );
@@ -85,7 +85,7 @@ fn an_envelope_has_up_to_1000_recipients_and_none_of_more_gets_the_letter() {
         read(&letter(count))
     });
     assert_eq!(
-        Message::read_what_can_be(letter(1001).as_bytes())
+        CargoMessage::read_partial(letter(1001).as_bytes())
             .0
             .envelope,
         None
@@ -113,7 +113,7 @@ fn a_long_name_or_code_is_not_repeated_for_each_element_below_it() {
     let events = "<AssociatedStatusConsignment/>".repeat(100);
     let lost = convert(
         &xml_status(&format!("<{long}>{}</{long}>", "<a>1</a>".repeat(100))),
-        Format::Imp,
+        CargoFormat::Imp,
     )
     .unwrap()
     .lost;
@@ -123,7 +123,7 @@ fn a_long_name_or_code_is_not_repeated_for_each_element_below_it() {
     );
     let status =
         format!("<ReportedStatus><ReasonCode>{long}</ReasonCode>{events}</ReportedStatus>");
-    let refusal = convert(&xml_status(&status), Format::Imp).unwrap_err();
+    let refusal = convert(&xml_status(&status), CargoFormat::Imp).unwrap_err();
     assert!(
         refusal.len() < 500 && refusal.ends_with("and more"),
         "{refusal}"
@@ -136,14 +136,17 @@ fn a_line_of_many_charges_is_read_to_its_end() {
         "FWB/17\n999-10000023CTUAMS/T6K412.5\nOTH/P/{}MYC2.5",
         "AWA1".repeat(20_000)
     );
-    let written = convert(&bill, Format::Imp).unwrap().documents.concat();
+    let written = convert(&bill, CargoFormat::Imp).unwrap().documents.concat();
     assert!(written.matches("AWA1").count() == 20_000 && written.contains("MYC2.5"));
 }
 
 #[test]
 fn a_conversion_has_a_limit_in_documents_and_in_their_size() {
     assert_limit(1000, "more than 1000 documents", |count| {
-        convert(&format!("{HOUSES}{}", HOUSE.repeat(count)), Format::Xml)
+        convert(
+            &format!("{HOUSES}{}", HOUSE.repeat(count)),
+            CargoFormat::Xml,
+        )
     });
 
     // Each house's document repeats the shipper, and XML needs five bytes for an ampersand.
@@ -151,12 +154,12 @@ fn a_conversion_has_a_limit_in_documents_and_in_their_size() {
     assert_limit(8, "more than 32 MiB", |count| {
         convert(
             &format!("{HOUSES}{}{shipper}", HOUSE.repeat(count)),
-            Format::Xml,
+            CargoFormat::Xml,
         )
     });
     let coded = format!("{HOUSES}{HOUSE}/{}", "EAW".repeat(70_000));
     assert!(
-        convert(&coded, Format::Xml)
+        convert(&coded, CargoFormat::Xml)
             .unwrap_err()
             .contains("a document of more than 8 MiB")
     );
@@ -167,7 +170,7 @@ fn a_conversion_has_a_limit_in_documents_and_in_their_size() {
         "<ReportedStatus><ReasonCode>RCS</ReasonCode>{status}</ReportedStatus>"
     ));
     assert!(
-        convert(&status, Format::Imp)
+        convert(&status, CargoFormat::Imp)
             .unwrap_err()
             .starts_with("once converted, it has more than")
     );
@@ -175,7 +178,7 @@ fn a_conversion_has_a_limit_in_documents_and_in_their_size() {
 
 #[test]
 fn a_route_table_has_a_limit_in_bytes_rules_and_columns() {
-    assert_limit(LARGEST, "at most 8 MiB", |size| {
+    assert_limit(MAX_CARGO_BYTES, "at most 8 MiB", |size| {
         routes(&padded("type,to\n,AAAAAAA\n", size))
     });
     assert_limit(

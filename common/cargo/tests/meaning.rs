@@ -1,7 +1,7 @@
 //! Tests that a conversion fails rather than change a message's meaning, and lists all that it
 //! drops.
 
-use towpath_cargo::{Converted, Format, Message, Routes};
+use towpath_cargo::{CargoFormat, CargoMessage, ConvertedDocuments, RouteTable};
 
 const FFM: &str = include_str!("messages/manifest.ffm");
 const FWB: &str = include_str!("messages/waybill.fwb");
@@ -10,12 +10,12 @@ const FSA: &str = include_str!("messages/statuses.fsa");
 const XFWB: &str = include_str!("messages/waybill.xml");
 
 /// Converts a message into the other format.
-fn convert(bytes: impl AsRef<[u8]>) -> Result<Converted, String> {
-    let message = Message::read(bytes.as_ref()).unwrap();
-    let to = if message.format().unwrap() == Format::Imp {
-        Format::Xml
+fn convert(bytes: impl AsRef<[u8]>) -> Result<ConvertedDocuments, String> {
+    let message = CargoMessage::read(bytes.as_ref()).unwrap();
+    let to = if message.format().unwrap() == CargoFormat::Imp {
+        CargoFormat::Xml
     } else {
-        Format::Imp
+        CargoFormat::Imp
     };
     message
         .convert(to, "2026-07-01T00:00:00Z".parse().unwrap())
@@ -293,10 +293,11 @@ fn a_declared_encoding_or_a_byte_order_mark_is_honoured() {
     );
 
     let table = "type\tfinal\tto\tnote\r\nFFM\tTNA\tTNAFFZZ\t济南\r\n";
-    let parse = |text: &str| Routes::parse(&Routes::decode(&utf_16(text, u16::to_le_bytes)));
+    let parse =
+        |text: &str| RouteTable::parse(&RouteTable::decode(&utf_16(text, u16::to_le_bytes)));
     assert_eq!(
         parse(&format!("\u{feff}{table}")).unwrap(),
-        Routes::parse(table).unwrap()
+        RouteTable::parse(table).unwrap()
     );
     assert!(
         parse(table)
@@ -313,10 +314,10 @@ fn other_text_that_is_not_utf_8_is_routed_and_not_converted() {
         edited(FWB, "WOVEN SILK", "丝绸")
     );
     let in_gbk = encoding_rs::GBK.encode(&text).0;
-    let message = Message::read(&in_gbk).unwrap();
+    let message = CargoMessage::read(&in_gbk).unwrap();
     assert_eq!(
         message.facts(),
-        Message::read(FWB.as_bytes()).unwrap().facts()
+        CargoMessage::read(FWB.as_bytes()).unwrap().facts()
     );
     assert_eq!(message.envelope.unwrap().to[0].as_str(), "AMSFFZZ");
     assert!(

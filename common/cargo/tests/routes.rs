@@ -1,6 +1,6 @@
 //! Tests of reading route tables, and of choosing recipients with them.
 
-use towpath_cargo::{By, Message, Routes};
+use towpath_cargo::{CargoMessage, ChosenBy, RouteTable};
 
 const HEADER: &str = "type,sender,origin,carrier,flight,stop1,stop2,final,to,fixed\n";
 const SENDER: &str = "P-PEKXH-ILINK0000000";
@@ -8,9 +8,9 @@ const DIRECT: &str = "FFM/8\n1/FM9374/18JUL/PEK\nTNA/NIL\nLAST";
 
 /// Routes `message` by a table of these `rows`. Returns the recipients, how they were chosen, and
 /// the winning weight.
-fn choose(rows: &str, message: &str, named: &[&str]) -> Option<(String, By, u32)> {
-    let routes = Routes::parse(&format!("{HEADER}{rows}")).unwrap();
-    let message = Message::read(message.as_bytes()).unwrap();
+fn choose(rows: &str, message: &str, named: &[&str]) -> Option<(String, ChosenBy, u32)> {
+    let routes = RouteTable::parse(&format!("{HEADER}{rows}")).unwrap();
+    let message = CargoMessage::read(message.as_bytes()).unwrap();
     let named = Vec::from_iter(named.iter().map(|to| to.parse().unwrap()));
     let choice = routes.choose(&message, &[SENDER.parse().unwrap()], &named)?;
     Some((
@@ -26,11 +26,11 @@ fn the_heaviest_rule_wins_and_equals_all_receive() {
     let others = ",,,,,,,TNA,BBBBBBB\nXFFM,,,,,,,TNA,CCCCCCC BBBBBBB\nFFM,,PEK,FM,FM9374,,,,DDDDDDD\nFWB,,PEK,,,,,TNA,EEEEEEE\n,,,,,WUH,CSX,,FFFFFFF\n";
     assert_eq!(
         choose(&(all + others), DIRECT, &[]),
-        Some(("AAAAAAA".into(), By::Content, 79))
+        Some(("AAAAAAA".into(), ChosenBy::Content, 79))
     );
     assert_eq!(
         choose(others, DIRECT, &[]),
-        Some(("BBBBBBB CCCCCCC".into(), By::Content, 64))
+        Some(("BBBBBBB CCCCCCC".into(), ChosenBy::Content, 64))
     );
     assert_eq!(
         choose(
@@ -38,11 +38,11 @@ fn the_heaviest_rule_wins_and_equals_all_receive() {
             &DIRECT.replace("TNA/NIL", "WUH/NIL\nCSX/NIL\nCAN/NIL"),
             &[]
         ),
-        Some(("FFFFFFF".into(), By::Content, 48))
+        Some(("FFFFFFF".into(), ChosenBy::Content, 48))
     );
     assert_eq!(
         choose(",,,FM,0374,,,,AAAAAAA", &DIRECT.replace("9374", "374"), &[]),
-        Some(("AAAAAAA".into(), By::Content, 12))
+        Some(("AAAAAAA".into(), ChosenBy::Content, 12))
     );
     assert_eq!(choose(",,,,,,,CAN,AAAAAAA", DIRECT, &[]), None);
 }
@@ -55,19 +55,19 @@ fn fixed_rules_always_add_theirs_and_a_sender_s_choice_goes_before_the_content()
     let enveloped = format!("QD TNAFFFM\n.PEKFMFM 010800\n{DIRECT}");
     assert_eq!(
         choose(&rows, DIRECT, &[]),
-        Some(("AAAAAAA BBBBBBB".into(), By::Content, 0))
+        Some(("AAAAAAA BBBBBBB".into(), ChosenBy::Content, 0))
     );
     assert_eq!(
         choose(&rows, &enveloped, &[]),
-        Some(("TNAFFFM BBBBBBB".into(), By::Sender, 0))
+        Some(("TNAFFFM BBBBBBB".into(), ChosenBy::Sender, 0))
     );
     assert_eq!(
         choose(&rows, &enveloped, &["bbbbbbb", "eeeeeee"]),
-        Some(("BBBBBBB EEEEEEE".into(), By::Sender, 0))
+        Some(("BBBBBBB EEEEEEE".into(), ChosenBy::Sender, 0))
     );
     assert_eq!(
         choose(&rows, "MVT\nFM9374/18", &[]),
-        Some(("CCCCCCC".into(), By::System, 0))
+        Some(("CCCCCCC".into(), ChosenBy::System, 0))
     );
     assert_eq!(choose(&rows, "a photograph", &[]), None);
 }
@@ -75,9 +75,9 @@ fn fixed_rules_always_add_theirs_and_a_sender_s_choice_goes_before_the_content()
 #[test]
 fn a_table_is_read_as_spreadsheets_save_it() {
     let clean = format!("{HEADER}FFM,,PEK,FM,FM9374,,,TNA,AAAAAAA BBBBBBB,\n");
-    let message = Message::read(DIRECT.as_bytes()).unwrap();
+    let message = CargoMessage::read(DIRECT.as_bytes()).unwrap();
     let choice = |text: &str| {
-        Routes::parse(text)
+        RouteTable::parse(text)
             .unwrap()
             .choose(&message, &[SENDER.parse().unwrap()], &[])
             .map(|choice| (choice.to, choice.weight))
@@ -98,7 +98,7 @@ fn a_table_is_read_as_spreadsheets_save_it() {
 #[test]
 fn every_bad_row_is_named_by_its_line() {
     let rows = "\n\nFFM,,PEKING,,,,,,AAAAAAA\nFFM,,,,,,,,\n\nFFM,,,,,,,,NOBODY\nFFM,,PEK,,,,,,AAAAAAA,yes\nMVT,,,,,,,,AAAAAAA\n,,,CA,FM9374,,,,AAAAAAA\n,,,,,,,,AAAAAAA,BBBBBBB\n";
-    let problems = Routes::parse(&format!("{HEADER}{rows}")).unwrap_err().0;
+    let problems = RouteTable::parse(&format!("{HEADER}{rows}")).unwrap_err().0;
     let starts = [
         "line 4: origin is PEKING",
         "line 5: `to` is empty",
@@ -118,19 +118,19 @@ fn every_bad_row_is_named_by_its_line() {
     );
     let unclosed = "type,final,to,note\nFFM,TNA,AAAAAAA,\"rush\nFWB,TNA,BBBBBBB,\n";
     assert!(
-        Routes::parse(unclosed)
+        RouteTable::parse(unclosed)
             .unwrap_err()
             .to_string()
             .starts_with("line 2: a quotation mark")
     );
-    Routes::parse("type,final,to,note\nFFM,TNA,AAAAAAA,\"rush,\nby day\"\n").unwrap();
+    RouteTable::parse("type,final,to,note\nFFM,TNA,AAAAAAA,\"rush,\nby day\"\n").unwrap();
     assert!(
-        Routes::parse("FFM,,,,,,,,AAAAAAA").unwrap_err().0[0]
+        RouteTable::parse("FFM,,,,,,,,AAAAAAA").unwrap_err().0[0]
             .cause
             .contains("no header")
     );
     assert!(
-        Routes::parse("type,destination,to").unwrap_err().0[0]
+        RouteTable::parse("type,destination,to").unwrap_err().0[0]
             .cause
             .contains("no column destination")
     );

@@ -1,6 +1,6 @@
 //! Tests of splitting and converting files that hold several messages.
 
-use towpath_cargo::{Format, Message, convert_file, split};
+use towpath_cargo::{CargoFormat, CargoMessage, convert_file, split};
 
 const STATUS: &str = "FSU/15\r\n999-10000045PEKTNA/T1K3\r\nRCS/17JUL1605/PEK/T1K3\r\n";
 const MANIFEST: &str = "FFM/8\r\n1/ZZ9374/18JUL/PEK\r\nADL/NIL\r\nMVT\r\nLAST\r\n";
@@ -64,7 +64,7 @@ fn every_form_of_message_is_cut_at_its_start_and_keeps_its_own_recipients() {
             assert_eq!(parts(&messages.concat()).as_ref(), Ok(&messages));
             for (message, to) in messages.iter().zip(recipients) {
                 assert_eq!(parts(message).unwrap(), [message.as_str()]);
-                let named = Message::read(message.as_bytes())
+                let named = CargoMessage::read(message.as_bytes())
                     .unwrap()
                     .envelope
                     .unwrap()
@@ -202,12 +202,13 @@ fn each_message_keeps_the_file_s_encoding() {
 
 #[test]
 fn all_messages_of_a_file_are_converted_or_none() {
-    let convert = |text: String| convert_file(text.as_bytes(), Format::Xml, Default::default());
+    let convert =
+        |text: String| convert_file(text.as_bytes(), CargoFormat::Xml, Default::default());
     let converted = convert([STATUS, &plain("TNAFFAA", MANIFEST)].concat())
         .unwrap()
         .unwrap();
     let kind = |text: &String| {
-        Message::read(text.as_bytes())
+        CargoMessage::read(text.as_bytes())
             .unwrap()
             .facts()
             .kind

@@ -2,14 +2,14 @@
 
 use towpath_wire::{Exchange, Name};
 
-use crate::{Config, Subscription};
+use crate::{Config, SubscriptionConfig};
 
 /// A login's permissions, as RabbitMQ's regular expressions.
 pub struct BrokerPermissions {
     /// The queues that the node may declare and delete.
-    pub queues: String,
+    pub configure: String,
     /// The queues and exchanges that the node may bind, read and publish to.
-    pub usable: String,
+    pub read_write: String,
     /// Each exchange, with the routing keys that the node may publish with, and then those that it
     /// may bind.
     pub topics: [(Exchange, String, String); 4],
@@ -50,8 +50,8 @@ impl BrokerPermissions {
         let own_keys = |publishes: bool| any_of(publishes.then(|| format!("{node}~")));
         let exchanges = Exchange::ALL.map(|exchange| exchange.name().to_owned());
         Self {
-            usable: any_of(needed.queues.iter().cloned().chain(exchanges)),
-            queues: any_of(needed.queues),
+            read_write: any_of(needed.queues.iter().cloned().chain(exchanges)),
+            configure: any_of(needed.queues),
             topics: [
                 (
                     Exchange::Data,
@@ -93,7 +93,7 @@ impl NeededPatterns {
         }
     }
 
-    fn add_subscription(&mut self, node: &Name, subscription: &Subscription) {
+    fn add_subscription(&mut self, node: &Name, subscription: &SubscriptionConfig) {
         let [source, share] = subscription.from.words("*");
         let queue_words = subscription.from.words("_").join(".");
         self.status.push(format!("{source}.head.{share}"));

@@ -6,11 +6,12 @@ use std::{
 };
 
 use chrono_tz::Tz;
-use towpath_wire::{MAX_PACKET, Name, cause};
+use towpath_wire::{MAX_PACKET_BYTES, Name, cause};
 
 use crate::{
-    Broker, BrokerPermissions, Channel, Health, IntoFolder, Language, Listener, Log, Mailbox,
-    Mistakes, Monitor, Offer, Publication, Share, Subscription, TableShare,
+    BrokerConfig, BrokerPermissions, ChannelConfig, ConfigMistakes, FolderDestinationConfig,
+    HealthConfig, Language, ListenerConfig, LogConfig, MailboxConfig, MonitorConfig, OfferConfig,
+    PublicationConfig, ShareConfig, SubscriptionConfig, TableShareConfig,
     across_sections::DataFlows,
     reader::{ConfigSource, TomlSection, read_toml_file, reject_duplicates, without_sections},
     real_path,
@@ -25,39 +26,39 @@ pub struct Config {
     /// The file that the config was read from.
     pub file: PathBuf,
     pub node: Name,
-    pub broker: Broker,
+    pub broker: BrokerConfig,
     /// Certificate authorities to trust besides the system's, for the broker, file servers and
     /// databases.
     pub ca_file: Option<PathBuf>,
     pub state_dir: PathBuf,
     /// The listener of the file server and the HTTP API.
-    pub listener: Listener,
+    pub listener: ListenerConfig,
     /// The most bytes of content in one packet that this node sends or requests.
     pub packet_size: u32,
     /// The shares of folders.
-    pub shares: Vec<Share>,
-    pub table_shares: Vec<TableShare>,
+    pub shares: Vec<ShareConfig>,
+    pub table_shares: Vec<TableShareConfig>,
     /// The publication of each share, whether of a folder or of tables.
-    pub publications: BTreeMap<Name, Publication>,
-    pub subscriptions: Vec<Subscription>,
-    pub offers: Vec<Offer>,
-    pub mailboxes: Vec<Mailbox>,
+    pub publications: BTreeMap<Name, PublicationConfig>,
+    pub subscriptions: Vec<SubscriptionConfig>,
+    pub offers: Vec<OfferConfig>,
+    pub mailboxes: Vec<MailboxConfig>,
     /// The monitors whose consoles may make this node repair, retry and drop.
-    pub commanders: Vec<Name>,
+    pub accept_commands_from: Vec<Name>,
     /// The language of pages, and of the console until a browser asks for another.
     pub language: Language,
     /// The time zone in which times are shown, and in which the days of totals and log files begin.
     pub zone: Tz,
-    pub log: Log,
-    pub health: Health,
-    pub channels: Vec<Channel>,
-    pub monitor: Option<Monitor>,
+    pub log: LogConfig,
+    pub health: HealthConfig,
+    pub channels: Vec<ChannelConfig>,
+    pub monitor: Option<MonitorConfig>,
 }
 
 impl Config {
     /// Reads and checks a config file. The error has every mistake that can be found, and not only
     /// the first.
-    pub fn load(file: &Path) -> Result<Self, Mistakes> {
+    pub fn load(file: &Path) -> Result<Self, ConfigMistakes> {
         let read = read_toml_file(file, |mut root, source| {
             // The state folder is read first, so that it is known even if all the rest is wrong.
             let state_dir = root
@@ -66,13 +67,13 @@ impl Config {
             (Self::read(root, source, &state_dir), state_dir)
         });
         let ((config, state_dir), list) =
-            read.map_err(|unreadable| Mistakes::new(file, vec![unreadable]))?;
+            read.map_err(|unreadable| ConfigMistakes::new(file, vec![unreadable]))?;
         match config {
             Some(config) if list.is_empty() => Ok(config),
-            partial => Err(Mistakes {
+            partial => Err(ConfigMistakes {
                 partial_config: partial.map(Box::new),
                 state_dir: Some(state_dir),
-                ..Mistakes::new(file, list)
+                ..ConfigMistakes::new(file, list)
             }),
         }
     }
@@ -81,11 +82,11 @@ impl Config {
     /// Returns `None` only if the node has no valid name.
     fn read(mut root: TomlSection, source: &ConfigSource, state_dir: &Path) -> Option<Self> {
         let node = read_node_name(&mut root);
-        let broker = Broker::read(&mut root);
+        let broker = BrokerConfig::read(&mut root);
         let ca_file = root
             .get("ca_file")
             .map(|file| source.ca_file.get_or_init(|| file).clone());
-        let listener = Listener::read(&mut root, DEFAULT_FILE_SERVER_PORT);
+        let listener = ListenerConfig::read(&mut root, DEFAULT_FILE_SERVER_PORT);
         let packet_size = root
             .get("packet_size")
             .map_or(256 << 10, |BoundedSize::<4096, { 1 << 20 }>(size)| {
@@ -95,11 +96,11 @@ impl Config {
         let mut commanders: Vec<Name> = root.get("accept_commands_from").unwrap_or_default();
         let language = root.get("language").unwrap_or_default();
         let zone = root.get("zone").unwrap_or_else(system_time_zone);
-        let log = Log::read(&mut root, state_dir);
-        let channels = Channel::read_all(&mut root);
-        let health = Health::read(&mut root, &channels);
+        let log = LogConfig::read(&mut root, state_dir);
+        let channels = ChannelConfig::read_all(&mut root);
+        let health = HealthConfig::read(&mut root, &channels);
         let monitor = root.read_within("monitor", |section| {
-            Monitor::read(section, state_dir, &channels)
+            MonitorConfig::read(section, state_dir, &channels)
         });
         root.finish();
 
@@ -112,7 +113,7 @@ impl Config {
         flows.find_relays();
         let node = node?;
         flows.check_node_limits(&root);
-        let offers = reject_duplicates(flows.offers, "name", Subscription::id);
+        let offers = reject_duplicates(flows.offers, "name", SubscriptionConfig::id);
         Some(Self {
             file: source.file().to_owned(),
             node,
@@ -120,14 +121,14 @@ impl Config {
             ca_file,
             state_dir: state_dir.to_owned(),
             listener,
-            packet_size: packet_size.min(MAX_PACKET),
+            packet_size: packet_size.min(MAX_PACKET_BYTES),
             shares: without_sections(flows.shares.folders),
             table_shares: flows.shares.tables,
             publications: flows.shares.publications,
-            offers: offers.into_iter().map(Offer).collect(),
+            offers: offers.into_iter().map(OfferConfig).collect(),
             subscriptions: without_sections(flows.subscriptions),
             mailboxes: without_sections(flows.mailboxes),
-            commanders,
+            accept_commands_from: commanders,
             language,
             zone,
             log,
@@ -146,32 +147,34 @@ impl Config {
     /// Whether the listener has files to serve, or a share's HTTP API.
     pub fn serves_shares(&self) -> bool {
         let serves_folder =
-            |share: &Share| !share.via_broker || share.tokens.all().next().is_some();
-        let serves_tables = |share: &TableShare| share.tokens.read.is_some();
+            |share: &ShareConfig| !share.via_broker || share.tokens.all().next().is_some();
+        let serves_tables = |share: &TableShareConfig| share.tokens.read.is_some();
         self.shares.iter().any(serves_folder) || self.table_shares.iter().any(serves_tables)
     }
 
     /// Returns the least permissions that this node needs on its broker.
-    pub fn broker_access(&self) -> BrokerPermissions {
+    pub fn broker_permissions(&self) -> BrokerPermissions {
         BrokerPermissions::of(self)
     }
 
     /// If the absolute `path` lies in a folder whose files the node sends, replaces or removes,
     /// names that folder for a person.
-    pub fn folder_around(&self, path: &Path) -> Option<String> {
+    pub fn describe_managed_folder(&self, path: &Path) -> Option<String> {
         let path = real_path(path);
         let holds_path = |folder: &Path| path.starts_with(real_path(folder));
         if let Some(share) = self.shares.iter().find(|share| holds_path(&share.path)) {
             return Some(format!("the share {}", share.name));
         }
         for subscription in &self.subscriptions {
-            let folders = subscription.to_folder().map(IntoFolder::existing_folders);
+            let folders = subscription
+                .folder_destination()
+                .map(FolderDestinationConfig::existing_folders);
             if folders.iter().flatten().any(|folder| holds_path(folder)) {
                 return Some(format!("the folder that {} is saved in", subscription.from));
             }
         }
         for mailbox in &self.mailboxes {
-            for name in Mailbox::TRAYS {
+            for name in MailboxConfig::FOLDER_NAMES {
                 if holds_path(&mailbox.path.join(name)) {
                     return Some(format!("{name} of the mailbox {}", mailbox.address));
                 }
@@ -215,7 +218,7 @@ fn read_node_name(root: &mut TomlSection) -> Option<Name> {
         "name this node, as in node = \"centre\""
     );
     let node: Name = root.require("node", advice)?;
-    if let Err(why) = node.check_for_node() {
+    if let Err(why) = node.check_not_reserved() {
         root.reject("node", why);
     }
     Some(node)

@@ -12,7 +12,7 @@ const MAX_FILE_BYTES: usize = 16 << 20;
 
 /// Reads a file of up to 16 MiB: a config, a mapping file, a route table, or a file that a setting
 /// names.
-pub fn read_whole(file: &Path) -> io::Result<Vec<u8>> {
+pub fn read_limited(file: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     // One byte past the limit is enough to show that the file is too large.
     File::open(file)?
@@ -30,8 +30,8 @@ pub fn read_whole(file: &Path) -> io::Result<Vec<u8>> {
 }
 
 /// As [`read_limited`], for a file that must be UTF-8.
-pub fn read_whole_text(file: &Path) -> io::Result<String> {
-    String::from_utf8(read_whole(file)?)
+pub fn read_limited_text(file: &Path) -> io::Result<String> {
+    String::from_utf8(read_limited(file)?)
         .map_err(|error| io::Error::new(ErrorKind::InvalidData, error))
 }
 

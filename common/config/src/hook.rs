@@ -12,7 +12,7 @@ use crate::{reader::TomlSection, value::path::check_path};
 
 /// A program and its arguments. No shell is involved.
 #[derive(Clone, PartialEq)]
-pub struct Hook {
+pub struct HookConfig {
     /// A name without a slash is searched on `PATH`.
     pub program: PathBuf,
     arguments: Vec<String>,
@@ -21,11 +21,11 @@ pub struct Hook {
     pub timeout: Duration,
 }
 
-impl Hook {
+impl HookConfig {
     pub(crate) const PATH_PLACEHOLDER: &str = "{path}";
 
     /// The arguments as they are written, with any `{path}` not filled in.
-    pub fn words(&self) -> &[String] {
+    pub fn raw_arguments(&self) -> &[String] {
         &self.arguments
     }
 
@@ -149,12 +149,12 @@ fn is_unknown_placeholder(word: &str) -> bool {
     let inside = word
         .strip_prefix('{')
         .and_then(|rest| rest.strip_suffix('}'));
-    word != Hook::PATH_PLACEHOLDER
+    word != HookConfig::PATH_PLACEHOLDER
         && inside.is_some_and(|inside| names.contains(&inside.trim().to_lowercase().as_str()))
 }
 
 /// Leaves out the arguments, which may hold secrets.
-impl std::fmt::Debug for Hook {
+impl std::fmt::Debug for HookConfig {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Hook")
             .field("program", &self.program)

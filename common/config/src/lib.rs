@@ -40,41 +40,45 @@ mod sr3;
 mod subscription;
 mod value;
 
-pub use across_sections::limits::{MAX_DIRECTORY_BYTES, MAX_FOLLOWED, MAX_REGISTERED};
+pub use across_sections::limits::{MAX_DIRECTORY_BYTES, MAX_FOLLOWED_SHARES, MAX_REGISTERED_ITEMS};
 pub use broker_permissions::BrokerPermissions;
-pub use channel::{Address, Channel, ChannelName, Part, Provider, Quota, Template, WEB};
+pub use channel::{
+    AddressKind, ChannelConfig, ChannelName, PagePart, PageQuota, PageTemplate, ProviderConfig,
+    WEB_CHANNEL,
+};
 pub use config::Config;
-pub use file::{read_whole, read_whole_text, real_path};
-pub use hook::Hook;
-pub use mailbox::{Converter, Mailbox};
+pub use file::{read_limited, read_limited_text, real_path};
+pub use hook::HookConfig;
+pub use mailbox::{ConverterConfig, MailboxConfig};
 pub use mapping_file::load_mapping_file;
-pub use mistakes::Mistakes;
+pub use mistakes::ConfigMistakes;
 pub use monitor::{
-    Alerting, Contact, DatedPattern, Due, Escalation, Expectation, Level, Metric, Monitor,
-    OpenMetrics, Rule, Unit,
+    AlertLevel, AlertingConfig, ContactConfig, DatedPattern, EscalationConfig, ExpectationConfig,
+    ExpectedSchedule, Metric, MetricUnit, MonitorConfig, OpenMetrics, RuleConfig,
 };
 pub use node::{
-    broker::{Broker, BrokerCertificate},
-    health::{Health, Watched},
-    listener::{Listener, Tls},
-    log::{Log, Rotation},
-    priority::{Claim, Weights},
+    broker::{BrokerCertificate, BrokerConfig},
+    health::{HealthConfig, WatchedProcess},
+    listener::{ListenerConfig, TlsConfig},
+    log::{LogConfig, LogRotation},
+    priority::{PriorityConfig, PriorityFactors},
 };
-pub use reader::Mistake;
+pub use reader::ConfigMistake;
 #[doc(hidden)]
 pub use schema::schema;
 pub use share::{
-    Capture, ChangeTable, Cursor, FilePriority, HoldConfig, Publication, Share, SharedTable,
-    TableShare, Watch,
+    CaptureConfig, ChangeTableConfig, CursorConfig, FilePriority, HoldConfig, PublicationConfig,
+    ShareConfig, SharedTableConfig, TableShareConfig, WatchMode,
 };
-pub use sr3::{Sr3Exchange, Sr3Feed};
+pub use sr3::{Sr3ExchangeConfig, Sr3FeedConfig};
 pub use subscription::{
-    Aggregate, ColumnMapping, Condition, Destination, Function, Group, IntoFolder, IntoTables,
-    Mode, Offer, Period, Rollup, Start, Subscription, TableMapping, Via,
+    Aggregate, AggregateFunction, ColumnCondition, ColumnMapping, DestinationConfig, DownloadVia,
+    FolderDestinationConfig, GroupConfig, OfferConfig, RollupConfig, RollupPeriod, StartFrom,
+    SubscriptionConfig, SubscriptionMode, TableDestinationConfig, TableMapping,
 };
 pub use value::{
     allowed_host::AllowedHost,
     database_url::DatabaseUrl,
-    locale::{Language, zone_named},
-    secret::{Secret, Tokens},
+    locale::{Language, find_time_zone},
+    secret::{ApiTokens, SecretText},
 };

@@ -2,11 +2,11 @@
 
 use std::{collections::HashSet, path::PathBuf, sync::Arc, time::Duration};
 
-use towpath_cargo::Format;
+use towpath_cargo::CargoFormat;
 use towpath_wire::{Address, Name, cause};
 
 use crate::{
-    Hook, Secret, Watch, Weights,
+    HookConfig, PriorityConfig, SecretText, WatchMode,
     reader::{TomlSection, choices},
     value::{
         amount::BoundedSize,
@@ -19,7 +19,7 @@ const DAY: Duration = Duration::from_secs(86_400);
 
 /// The settings of one mailbox.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Mailbox {
+pub struct MailboxConfig {
     pub address: Address,
     pub aliases: Vec<Address>,
     /// The folder that holds the four folders.
@@ -38,28 +38,28 @@ pub struct Mailbox {
     pub max_size: u64,
     /// How long BAK keeps a day's letters. `None` is for ever.
     pub keep_for: Option<Duration>,
-    pub watch: Watch,
+    pub watch: WatchMode,
     pub settle: Option<Duration>,
     /// The format into which cargo messages are converted. `None` leaves them as they are.
-    pub receive_as: Option<Format>,
-    pub converter: Option<Converter>,
+    pub receive_as: Option<CargoFormat>,
+    pub converter: Option<ConverterConfig>,
     /// The token for this mailbox's HTTP API. Without one, the API is closed.
-    pub token: Option<Secret>,
-    pub weights: Arc<Weights>,
+    pub token: Option<SecretText>,
+    pub weights: Arc<PriorityConfig>,
 }
 
 /// A user's program or service that a letter passes through on its way into IN.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Converter {
-    Program(Hook),
-    Service { url: Secret, timeout: Duration },
+pub enum ConverterConfig {
+    Program(HookConfig),
+    Service { url: SecretText, timeout: Duration },
 }
 
-impl Mailbox {
-    pub const TRAYS: [&str; 4] = ["OUT", "BAK", "IN", "ERR"];
+impl MailboxConfig {
+    pub const FOLDER_NAMES: [&str; 4] = ["OUT", "BAK", "IN", "ERR"];
 
     /// A longer deadline would be unsafe, since no recipient remembers a letter for much longer.
-    pub const LONGEST_DEADLINE: Duration = Duration::from_secs(366 * 86_400);
+    pub const MAX_DEADLINE: Duration = Duration::from_secs(366 * 86_400);
 
     /// Returns the mailbox's address, and then its aliases.
     pub fn addresses(&self) -> Vec<Address> {
@@ -107,7 +107,7 @@ impl Mailbox {
         let deadline = section
             .get("deadline")
             .map_or(7 * DAY, |Interval(deadline)| deadline);
-        if deadline > Self::LONGEST_DEADLINE {
+        if deadline > Self::MAX_DEADLINE {
             section.reject("deadline", cause!("config-deadline", "the most is '366d'"));
         }
         let token = read_token(section, "token");
@@ -130,10 +130,10 @@ impl Mailbox {
         let keep_for = section
             .get("keep_for")
             .map_or(Some(30 * DAY), |IntervalOrNever(age)| age);
-        let watch = section.get("watch").unwrap_or(Watch::Auto);
+        let watch = section.get("watch").unwrap_or(WatchMode::Auto);
         let settle = section.get("settle");
         let receive_as = section.get("receive_as").flatten();
-        let converter = Converter::read(section);
+        let converter = ConverterConfig::read(section);
         Some(Self {
             address: address?,
             aliases,
@@ -155,7 +155,7 @@ impl Mailbox {
     }
 }
 
-impl Converter {
+impl ConverterConfig {
     fn read(section: &mut TomlSection) -> Option<Self> {
         let timeout = section
             .get("convert_timeout")
@@ -166,11 +166,11 @@ impl Converter {
                 .get("convert_with")
                 .map(|SecretUrl(url)| Self::Service { url, timeout });
         }
-        let program = Hook::read_program(section, "convert_with", timeout)?;
+        let program = HookConfig::read_program(section, "convert_with", timeout)?;
         if program
-            .words()
+            .raw_arguments()
             .iter()
-            .any(|word| word == Hook::PATH_PLACEHOLDER)
+            .any(|word| word == HookConfig::PATH_PLACEHOLDER)
         {
             section.reject(
                 "convert_with",
@@ -186,7 +186,7 @@ impl Converter {
 }
 
 /// Rejects an address or a token that two mailboxes have in common.
-pub(crate) fn check_distinct_mailboxes(mailboxes: &[(Mailbox, TomlSection)]) {
+pub(crate) fn check_distinct_mailboxes(mailboxes: &[(MailboxConfig, TomlSection)]) {
     let mut addresses = HashSet::new();
     let mut tokens = HashSet::new();
     for (mailbox, section) in mailboxes {
@@ -218,4 +218,4 @@ pub(crate) fn check_distinct_mailboxes(mailboxes: &[(Mailbox, TomlSection)]) {
     }
 }
 
-choices!(Option<Format>: "original" => None, "cargo-imp" => Some(Format::Imp), "cargo-xml" => Some(Format::Xml));
+choices!(Option<CargoFormat>: "original" => None, "cargo-imp" => Some(CargoFormat::Imp), "cargo-xml" => Some(CargoFormat::Xml));

@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use crate::{Mistakes, TableMapping, reader::read_toml_file};
+use crate::{ConfigMistakes, TableMapping, reader::read_toml_file};
 
 /// Reads a mapping file. The result is keyed by the source's name for each table.
-pub fn load_mapping_file(file: &Path) -> Result<BTreeMap<String, TableMapping>, Mistakes> {
+pub fn load_mapping_file(file: &Path) -> Result<BTreeMap<String, TableMapping>, ConfigMistakes> {
     let read = read_toml_file(file, |mut root, _| {
         let tables = root.read_named("tables", |tables, name| {
             tables.read_within(name, TableMapping::read)
@@ -15,9 +15,7 @@ pub fn load_mapping_file(file: &Path) -> Result<BTreeMap<String, TableMapping>, 
     });
     match read {
         Ok((tables, mistakes)) if mistakes.is_empty() => Ok(tables),
-        Ok((_, mistakes)) => Err(Mistakes::new(file, mistakes)),
-        Err(unreadable) => Err(Mistakes::new(file, vec![unreadable])),
+        Ok((_, mistakes)) => Err(ConfigMistakes::new(file, mistakes)),
+        Err(unreadable) => Err(ConfigMistakes::new(file, vec![unreadable])),
     }
 }
-
-

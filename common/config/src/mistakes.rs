@@ -7,20 +7,20 @@ use std::{
 
 use towpath_wire::Cause;
 
-use crate::{Config, Mistake};
+use crate::{Config, ConfigMistake};
 
 /// All that is wrong with one config or mapping file.
 #[derive(Debug)]
-pub struct Mistakes {
+pub struct ConfigMistakes {
     pub(crate) file: PathBuf,
-    pub(crate) list: Vec<Mistake>,
+    pub(crate) list: Vec<ConfigMistake>,
     pub(crate) state_dir: Option<PathBuf>,
     /// The config, with the wrong keys left out.
     pub(crate) partial_config: Option<Box<Config>>,
 }
 
-impl Mistakes {
-    pub(crate) fn new(file: &Path, list: Vec<Mistake>) -> Self {
+impl ConfigMistakes {
+    pub(crate) fn new(file: &Path, list: Vec<ConfigMistake>) -> Self {
         Self {
             file: file.to_owned(),
             list,
@@ -43,9 +43,9 @@ impl Mistakes {
 
     /// Returns the config if it only lacks environment variables. This is for commands that read
     /// nothing but the node's folders.
-    pub fn overlook_unset_variables(self) -> Result<Config, Self> {
+    pub fn ignore_unset_variables(self) -> Result<Config, Self> {
         if self.only_unset_variables() {
-            self.overlook()
+            self.into_partial_config()
         } else {
             Err(self)
         }
@@ -53,7 +53,7 @@ impl Mistakes {
 
     /// Returns the config without its wrong keys, if there is one. This is for reading the log,
     /// which is needed most when something is wrong.
-    pub fn overlook(mut self) -> Result<Config, Self> {
+    pub fn into_partial_config(mut self) -> Result<Config, Self> {
         self.partial_config.take().map(|config| *config).ok_or(self)
     }
 
@@ -62,16 +62,16 @@ impl Mistakes {
         self.list.iter().map(|mistake| match mistake.line {
             Some(line) => mistake
                 .cause()
-                .about(format!("{}:{line}", self.file.display())),
-            None => mistake.cause().about(self.file.display()),
+                .with_subject(format!("{}:{line}", self.file.display())),
+            None => mistake.cause().with_subject(self.file.display()),
         })
     }
 }
 
-impl fmt::Display for Mistakes {
+impl fmt::Display for ConfigMistakes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         Cause::joined("\n", self.lines()).fmt(f)
     }
 }
 
-impl std::error::Error for Mistakes {}
+impl std::error::Error for ConfigMistakes {}

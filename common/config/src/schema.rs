@@ -6,15 +6,15 @@
 use serde_json::Value;
 
 use crate::{
-    Config, Provider,
+    Config, ProviderConfig,
     reader::{KeySurvey, read_toml_text},
 };
 
 /// Returns the schema, which has each key and the type of its value. Only [`Config::load`] checks
 /// whether the values make sense together.
 pub fn schema() -> Value {
-    let channels =
-        Provider::KINDS.map(|kind| format!("[[channel]]\nkind = '{kind}'\nfields.'*' = 'text'\n"));
+    let channels = ProviderConfig::KINDS
+        .map(|kind| format!("[[channel]]\nkind = '{kind}'\nfields.'*' = 'text'\n"));
     let outline = include_str!("../outline.toml").to_owned() + &channels.concat();
     // The outline is no valid config, so its mistakes mean nothing.
     let (mut survey, _mistakes) = read_toml_text(&outline, "/".into(), |root, source| {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use towpath_wire::{Name, SharePattern, cause};
 
 use crate::{
-    Broker,
+    BrokerConfig,
     reader::{TomlSection, choices},
     value::{
         duration::Interval,
@@ -33,15 +33,15 @@ const NATIVE_ONLY_KEYS: [&str; 8] = [
 
 /// The exchange on which Sarracenia's notices are published, and its broker.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Sr3Exchange {
-    pub broker: Broker,
+pub struct Sr3ExchangeConfig {
+    pub broker: BrokerConfig,
     pub name: String,
 }
 
 /// The Sarracenia feed that a subscription follows.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Sr3Feed {
-    pub exchange: Sr3Exchange,
+pub struct Sr3FeedConfig {
+    pub exchange: Sr3ExchangeConfig,
     /// Patterns for whole routing keys.
     pub topics: Vec<String>,
     queue: Option<String>,
@@ -61,7 +61,7 @@ pub(crate) enum NoticeFormat {
 
 choices!(NoticeFormat: "towpath" => NoticeFormat::Towpath, "sr3" => NoticeFormat::Sr3);
 
-impl Sr3Exchange {
+impl Sr3ExchangeConfig {
     fn read(section: &mut TomlSection) -> Self {
         let name: String = section.get("exchange").unwrap_or(DEFAULT_EXCHANGE.into());
         if !(1..=255).contains(&name.len()) || name.starts_with("towpath.") {
@@ -74,7 +74,7 @@ impl Sr3Exchange {
             );
         }
         Self {
-            broker: Broker::read_addresses(section, false),
+            broker: BrokerConfig::read_addresses(section, false),
             name,
         }
     }
@@ -86,7 +86,7 @@ impl Sr3Exchange {
         let exchange = section.read_within("sr3", Self::read);
         section.needs("sr3", "announce");
         let default = || Self {
-            broker: Broker::Embedded,
+            broker: BrokerConfig::Embedded,
             name: DEFAULT_EXCHANGE.into(),
         };
         formats
@@ -96,11 +96,11 @@ impl Sr3Exchange {
 
     /// Uses the node's `broker` if the section names none. Rejects `key` if that is the embedded
     /// bus.
-    pub(crate) fn default_to(&mut self, broker: &Broker, section: &TomlSection, key: &str) {
-        if self.broker == Broker::Embedded {
+    pub(crate) fn default_to(&mut self, broker: &BrokerConfig, section: &TomlSection, key: &str) {
+        if self.broker == BrokerConfig::Embedded {
             self.broker = broker.clone();
         }
-        if self.broker == Broker::Embedded {
+        if self.broker == BrokerConfig::Embedded {
             section.reject(
                 key,
                 cause!(
@@ -112,7 +112,7 @@ impl Sr3Exchange {
     }
 }
 
-impl Sr3Feed {
+impl Sr3FeedConfig {
     pub(crate) fn read(section: &mut TomlSection) -> Self {
         let topics: Vec<String> = section.get("topics").unwrap_or(vec!["v03.#".into()]);
         check_topics(section, &topics);
@@ -155,7 +155,7 @@ impl Sr3Feed {
             }
         }
         Self {
-            exchange: Sr3Exchange::read(section),
+            exchange: Sr3ExchangeConfig::read(section),
             topics,
             queue,
             queue_expires,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use towpath_config::{Broker, Capture, Config, Mode, Start, Tls};
+use towpath_config::{BrokerConfig, CaptureConfig, Config, StartFrom, SubscriptionMode, TlsConfig};
 
 /// Loads `text` as a config. The error has the mistakes' lines, without the file's path.
 fn load(text: impl AsRef<[u8]>) -> Result<Config, Vec<String>> {
@@ -37,19 +37,19 @@ const CLEAN: &str = "node = \"jx\"\n[[share]]\nname = \"grid\"\npath = \"product
 fn defaults_are_those_of_the_manual() {
     let config = load(CLEAN).unwrap();
     let folder = config.file.parent().unwrap();
-    assert_eq!(config.broker, Broker::Embedded);
+    assert_eq!(config.broker, BrokerConfig::Embedded);
     assert_eq!(config.state_dir, folder.join("state"));
     assert_eq!(config.listener.address.to_string(), "127.0.0.1:7460");
-    assert_eq!(config.listener.tls, Tls::Off);
+    assert_eq!(config.listener.tls, TlsConfig::Off);
     assert_eq!(
         config.subscriptions[0]
-            .to_folder()
+            .folder_destination()
             .unwrap()
             .folder(&"hb.grid".parse().unwrap()),
         folder.join("in/hb")
     );
     assert_eq!(
-        config.subscriptions[0].to_folder().unwrap().base(),
+        config.subscriptions[0].folder_destination().unwrap().base(),
         folder.join("in")
     );
     assert_eq!(config.subscriptions[0].id(), "*.grid");
@@ -74,10 +74,10 @@ fn a_file_as_people_save_it_means_the_same() {
             "{text}"
         );
         let subscription = &config.subscriptions[0];
-        assert_eq!(subscription.mode, Mode::Mirror);
+        assert_eq!(subscription.mode, SubscriptionMode::Mirror);
         assert_eq!(
-            subscription.to_folder().unwrap().start,
-            Start::Last(Duration::from_secs(86_400))
+            subscription.folder_destination().unwrap().start,
+            StartFrom::Last(Duration::from_secs(86_400))
         );
     }
     assert_eq!(
@@ -137,14 +137,14 @@ fn an_open_address_has_tls_unless_it_is_turned_off() {
             .unwrap()
             .listener
             .tls,
-        Tls::OwnCertificate
+        TlsConfig::OwnCertificate
     );
     assert_eq!(
         load("node = \"a\"\nlisten = \"0.0.0.0:1\"\ntls = false")
             .unwrap()
             .listener
             .tls,
-        Tls::Off
+        TlsConfig::Off
     );
     assert_refused(
         "node = \"a\"\ntls_cert = \"c.pem\"",
@@ -242,9 +242,9 @@ fn a_table_has_its_shares_capture_unless_it_names_its_own() {
         config.file.with_file_name("a.db")
     );
     assert!(
-        matches!(&share.tables[0].capture, Capture::Cursor(cursor) if cursor.window.as_secs() == 300)
+        matches!(&share.tables[0].capture, CaptureConfig::Cursor(cursor) if cursor.window.as_secs() == 300)
     );
-    assert_eq!(share.tables[1].capture, Capture::None);
+    assert_eq!(share.tables[1].capture, CaptureConfig::None);
 }
 
 #[test]

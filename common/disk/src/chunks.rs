@@ -6,8 +6,8 @@ use fastcdc::v2020::FastCDC;
 use towpath_wire::Chunk;
 
 /// Gives `each` the offset and chunk of one piece of `range` after another, while it returns true.
-/// `sizes` are from [`Chunk::sizes`].
-pub fn cut(
+/// `sizes` are from [`Chunk::size_bounds`].
+pub fn for_each_chunk(
     file: &File,
     range: Range<u64>,
     sizes: [usize; 3],
@@ -45,12 +45,12 @@ mod tests {
             random.fill(&mut bytes[..size * 3 / 4]);
             file.write_all(&bytes).unwrap();
             let (sizes @ [least, average, greatest], mut found) =
-                (Chunk::sizes(size as u64), Vec::new());
+                (Chunk::size_bounds(size as u64), Vec::new());
             let collect = |offset, chunk| {
                 found.push((offset, chunk));
                 true
             };
-            cut(&file, 0..size as u64, sizes, collect).unwrap();
+            for_each_chunk(&file, 0..size as u64, sizes, collect).unwrap();
             let whole = FastCDC::new(&bytes, least, average, greatest);
             assert!(
                 whole

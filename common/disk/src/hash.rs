@@ -16,7 +16,7 @@ use blake3::{
 };
 use towpath_wire::Hash;
 
-use crate::Stat;
+use crate::FileStat;
 
 const PIECE: u64 = 256 << 10;
 /// A larger file is hashed in parts, each on a thread of its own.
@@ -25,8 +25,8 @@ const ALONE: u64 = 16 << 20;
 const PARTS: u64 = 4;
 
 /// `None` if the file is written to meanwhile.
-pub fn hash_file(file: &File, stat: &Stat) -> io::Result<Option<Hash>> {
-    let (reader, size) = (Reader { file, stat }, stat.stamp.size);
+pub fn hash_file(file: &File, stat: &FileStat) -> io::Result<Option<Hash>> {
+    let (reader, size) = (ParallelHasher { file, stat }, stat.stamp.size);
     let hash = match size {
         ..=ALONE => reader.read(0..size).map(|hasher| hasher.finalize()),
         _ => reader
@@ -40,12 +40,12 @@ pub fn hash_file(file: &File, stat: &Stat) -> io::Result<Option<Hash>> {
 }
 
 /// It takes any change of the file for an early end.
-struct Reader<'a> {
+struct ParallelHasher<'a> {
     file: &'a File,
-    stat: &'a Stat,
+    stat: &'a FileStat,
 }
 
-impl Reader<'_> {
+impl ParallelHasher<'_> {
     fn halves(
         &self,
         Range { start, end }: Range<u64>,
@@ -82,7 +82,10 @@ impl Reader<'_> {
             let piece = &mut buffer[..PIECE.min(end - offset) as usize];
             self.file.read_exact_at(piece, offset)?;
             hasher.update(piece);
-            if !Stat::of(self.file)?.stamp.unwritten_since(&self.stat.stamp) {
+            if !FileStat::of(self.file)?
+                .stamp
+                .unwritten_since(&self.stat.stamp)
+            {
                 return Err(ErrorKind::UnexpectedEof.into());
             }
         }
@@ -111,7 +114,7 @@ mod tests {
         ] {
             let (file, content) = (tempfile::tempfile().unwrap(), &bytes[..size as usize]);
             file.write_all_at(content, 0).unwrap();
-            let stat = Stat::of(&file).unwrap();
+            let stat = FileStat::of(&file).unwrap();
             assert_eq!(
                 hash_file(&file, &stat).unwrap(),
                 Some(Hash::of(content)),

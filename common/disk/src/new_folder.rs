@@ -12,12 +12,12 @@ use std::{
 };
 
 use tempfile::TempDir;
-use towpath_wire::{RelPath, WORK_PREFIX};
+use towpath_wire::{RelPath, WORK_FILE_PREFIX};
 
 use crate::{Staging, Tree, tray::move_to_free_name};
 
 /// It is a work folder beside its place until it is finished. Dropping it removes that.
-pub struct NewFolder {
+pub struct AtomicFolder {
     draft: TempDir,
     /// It holds the lock that tells the draft from one that a crash has left.
     staging: Staging,
@@ -26,7 +26,7 @@ pub struct NewFolder {
     name: RelPath,
 }
 
-impl NewFolder {
+impl AtomicFolder {
     /// The folder above `place` must exist.
     pub fn begin(place: &Path) -> io::Result<Self> {
         let (above, name) = place
@@ -38,7 +38,7 @@ impl NewFolder {
             RelPath::new(name.as_bytes()).map_err(io::Error::other)?,
         );
         // No share or mailbox has a name with an underscore, so this is none of their work folders.
-        let prefix = format!("{WORK_PREFIX}-_new-");
+        let prefix = format!("{WORK_FILE_PREFIX}-_new-");
         for entry in fs::read_dir(above)?.flatten() {
             if entry.file_name().as_bytes().starts_with(prefix.as_bytes()) {
                 let _ = remove_if_abandoned(&entry.path());
@@ -133,11 +133,11 @@ mod tests {
         let above = tempfile::tempdir().unwrap();
         let [first, second, abandoned] =
             ["a", "b", ".towpath-_new-x"].map(|name| above.path().join(name));
-        let mut slow = NewFolder::begin(&first).unwrap();
+        let mut slow = AtomicFolder::begin(&first).unwrap();
         slow.create("deep/file").unwrap();
         fs::create_dir_all(abandoned.join("half")).unwrap();
 
-        let overtaken = NewFolder::begin(&second).unwrap();
+        let overtaken = AtomicFolder::begin(&second).unwrap();
         fs::create_dir(&second).unwrap();
         assert_eq!(
             overtaken.finish().unwrap_err().kind(),

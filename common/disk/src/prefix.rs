@@ -8,7 +8,7 @@ use std::{
 
 use towpath_wire::Hash;
 
-use crate::{Stamp, Stat};
+use crate::{FileStamp, FileStat};
 
 const PIECE: u64 = 256 << 10;
 /// The bytes that are sampled at each end, and at each of the places between.
@@ -19,9 +19,9 @@ const SPOTS: u64 = 8;
 /// A hash of a few parts of a file's first bytes. Formats that are changed in place nearly always
 /// change at an end too, so equal samples are good evidence, though no proof, of a mere append.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Samples(Hash);
+pub struct PrefixSamples(Hash);
 
-impl Samples {
+impl PrefixSamples {
     /// `None` if the file is shorter than `length`.
     pub fn of(file: &File, length: u64) -> io::Result<Option<Self>> {
         let head = 0..length.min(END);
@@ -48,23 +48,23 @@ impl Samples {
 
 /// What a file had at one moment, known well enough to tell later whether it still begins so.
 #[derive(Debug, Clone, Copy)]
-pub struct Prefix {
-    pub stamp: Stamp,
-    samples: Samples,
+pub struct FilePrefix {
+    pub stamp: FileStamp,
+    samples: PrefixSamples,
 }
 
-impl Prefix {
+impl FilePrefix {
     /// `None` if the file is no longer as long as `stamp` says.
-    pub fn of(file: &File, stamp: Stamp) -> io::Result<Option<Self>> {
-        Ok(Samples::of(file, stamp.size)?.map(|samples| Self { stamp, samples }))
+    pub fn of(file: &File, stamp: FileStamp) -> io::Result<Option<Self>> {
+        Ok(PrefixSamples::of(file, stamp.size)?.map(|samples| Self { stamp, samples }))
     }
 
     /// Whether the file is unchanged, or has only been appended to.
-    pub fn begins(&self, file: &File) -> io::Result<bool> {
-        let now = Stat::of(file)?.stamp;
+    pub fn is_start_of(&self, file: &File) -> io::Result<bool> {
+        let now = FileStat::of(file)?.stamp;
         Ok(now.inode == self.stamp.inode
             && (now.unwritten_since(&self.stamp) || now.size > self.stamp.size)
-            && Samples::of(file, self.stamp.size)? == Some(self.samples))
+            && PrefixSamples::of(file, self.stamp.size)? == Some(self.samples))
     }
 }
 
@@ -84,7 +84,7 @@ impl RunningHash {
                 read => read?,
             }
             self.0.update(piece);
-            let size = Stat::of(file)?.stamp.size;
+            let size = FileStat::of(file)?.stamp.size;
             if size < std::mem::replace(&mut longest, size) {
                 return Ok(false);
             }
@@ -112,7 +112,7 @@ mod tests {
         for length in [0, 1, 4096, 8192, 8193, 600_000] {
             let file = tempfile::tempfile().unwrap();
             file.write_all_at(&bytes[..length], 0).unwrap();
-            let prefix = Prefix::of(&file, Stat::of(&file).unwrap().stamp)
+            let prefix = FilePrefix::of(&file, FileStat::of(&file).unwrap().stamp)
                 .unwrap()
                 .unwrap();
             let mut running = RunningHash::default();
@@ -121,7 +121,7 @@ mod tests {
             assert!(!running.clone().read_to(&file, length as u64 + 1).unwrap());
 
             file.write_all_at(&bytes[length..], length as u64).unwrap();
-            assert!(prefix.begins(&file).unwrap() && running.read_to(&file, 700_000).unwrap());
+            assert!(prefix.is_start_of(&file).unwrap() && running.read_to(&file, 700_000).unwrap());
             assert_eq!(running.hash(), Hash::of(&bytes));
 
             for place in [0, length.saturating_sub(1)]
@@ -129,7 +129,7 @@ mod tests {
                 .filter(|_| length > 0)
             {
                 file.write_all_at(&[!bytes[place]], place as u64).unwrap();
-                assert!(!prefix.begins(&file).unwrap(), "{place} of {length}");
+                assert!(!prefix.is_start_of(&file).unwrap(), "{place} of {length}");
                 file.write_all_at(&[bytes[place]], place as u64).unwrap();
             }
         }

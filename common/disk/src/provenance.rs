@@ -15,13 +15,13 @@ use towpath_wire::{Hash, RelPath};
 const ATTRIBUTE: &str = "user.towpath";
 
 /// Does nothing where the filesystem has no extended attributes, or the file is not writable.
-pub fn note_writer(file: &File, path: &RelPath, content: &Hash, writer: &str) {
+pub fn tag_writer(file: &File, path: &RelPath, content: &Hash, writer: &str) {
     let note = [&seal(path, content), writer.as_bytes()].concat();
     let _ = fsetxattr(file, ATTRIBUTE, &note, XattrFlags::empty());
 }
 
 /// Who wrote this content at this path. It fails with `Unsupported` where no file can have a note.
-pub fn noted_writer(file: &File, path: &RelPath, content: &Hash) -> io::Result<Option<String>> {
+pub fn tagged_writer(file: &File, path: &RelPath, content: &Hash) -> io::Result<Option<String>> {
     let mut note = [0; 200];
     let length = match fgetxattr(file, ATTRIBUTE, &mut note[..]) {
         Err(Errno::NOTSUP) => return Err(io::ErrorKind::Unsupported.into()),
@@ -40,7 +40,7 @@ pub fn noted_writer(file: &File, path: &RelPath, content: &Hash) -> io::Result<O
     Ok(writer.map(|name| String::from_utf8_lossy(name).into_owned()))
 }
 
-/// Whether the file's note names this writer. Only [`noted_writer`] tells whether the note still holds.
+/// Whether the file's note names this writer. Only [`tagged_writer`] tells whether the note still holds.
 pub fn may_be_written_by(file: &File, writer: &str) -> bool {
     let mut note = [0; 200];
     fgetxattr(file, ATTRIBUTE, &mut note[..])

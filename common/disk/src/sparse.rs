@@ -43,7 +43,7 @@ pub fn append_sparse(file: &File, end: u64, bytes: &[u8]) -> io::Result<u64> {
 
 /// Fills an empty file: by sharing blocks where the filesystem can, else by copying up to `size` bytes.
 /// Holes stay holes.
-pub fn copy(mut from: &File, mut to: &File, size: u64) -> io::Result<()> {
+pub fn copy_contents(mut from: &File, mut to: &File, size: u64) -> io::Result<()> {
     if rustix::fs::ioctl_ficlone(to, from).is_ok() {
         return Ok(());
     }
@@ -90,7 +90,7 @@ mod tests {
             for (number, piece) in content.chunks(piece_size).enumerate() {
                 append_sparse(&written, (number * piece_size) as u64, piece).unwrap();
             }
-            copy(&written, &copied, u64::MAX).unwrap();
+            copy_contents(&written, &copied, u64::MAX).unwrap();
             for mut file in [&written, &copied] {
                 let mut read = Vec::new();
                 file.rewind().unwrap();

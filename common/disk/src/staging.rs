@@ -14,10 +14,10 @@ use rustix::{
     fs::{AtFlags, Dir, Mode, OFlags, linkat, openat, renameat, statat, unlinkat},
     io::Errno,
 };
-use towpath_wire::{RelPath, Version, WORK_PREFIX, cause};
+use towpath_wire::{RelPath, Version, WORK_FILE_PREFIX, cause};
 
 use crate::{
-    Kind, Stamp, Stat, Tree, copy, is_absent,
+    FileKind, FileStamp, FileStat, Tree, copy_contents, is_absent,
     tree::{open_file, open_folder},
 };
 
@@ -51,7 +51,7 @@ impl Staging {
     }
 
     fn within(tree: Tree, label: &str, create: bool) -> io::Result<Self> {
-        let name = format!("{WORK_PREFIX}-{label}");
+        let name = format!("{WORK_FILE_PREFIX}-{label}");
         let folder = open_folder(&tree.root, name.as_bytes(), create)?;
         Ok(Self::at(tree, name, folder))
     }
@@ -71,7 +71,7 @@ impl Staging {
 
     /// Opens a work file for reading and writing, and keeps what it holds. It waits for a
     /// predecessor that is still writing.
-    pub fn file(&self, name: &str) -> io::Result<File> {
+    pub fn open_work_file(&self, name: &str) -> io::Result<File> {
         let file =
             create(&self.folder, name, OFlags::empty()).or_else(|error| match self.read(name) {
                 // It has the permission bits of a finished file already.
@@ -92,7 +92,7 @@ impl Staging {
         free_bytes(&self.folder)
     }
 
-    pub fn read(&self, name: &str) -> io::Result<(File, Stat)> {
+    pub fn read(&self, name: &str) -> io::Result<(File, FileStat)> {
         open_file(&self.folder, name.as_bytes())
     }
 
@@ -114,7 +114,7 @@ impl Staging {
     /// Gives a file of the tree a second name among the work files.
     pub fn link_from_tree(&mut self, path: &RelPath, second: &str) -> io::Result<()> {
         Ok(linkat(
-            &self.tree.folder(&path.folder(), false)?,
+            &self.tree.folder(&path.parent(), false)?,
             path.name(),
             &self.folder,
             second,
@@ -130,7 +130,7 @@ impl Staging {
     }
 
     /// Makes a new work file, in the place of any that has the name.
-    pub fn empty_file(&self, name: &str) -> io::Result<File> {
+    pub fn create_work_file(&self, name: &str) -> io::Result<File> {
         create(&self.folder, name, OFlags::EXCL).or_else(|error| match error.kind() {
             ErrorKind::AlreadyExists => self
                 .discard(name)
@@ -178,8 +178,8 @@ impl Staging {
     }
 
     /// Gives a flushed work file its final name. That is on disk after [`Self::flush_folders`].
-    pub fn place(&mut self, name: &str, path: &RelPath) -> io::Result<Stamp> {
-        let folder = self.tree.folder(&path.folder(), true)?;
+    pub fn place(&mut self, name: &str, path: &RelPath) -> io::Result<FileStamp> {
+        let folder = self.tree.folder(&path.parent(), true)?;
         match renameat(&self.folder, name, &folder, path.name()) {
             Err(Errno::ISDIR) => {
                 let in_the_way = |_| {
@@ -194,10 +194,10 @@ impl Staging {
             Err(Errno::XDEV) => self.place_on_another_disk(name, &folder, path)?,
             renamed => renamed?,
         }
-        self.changed(path.folder());
+        self.mark_changed(path.parent());
         // The user's program may have taken the file away already.
         let placed = statat(&folder, path.name(), AtFlags::SYMLINK_NOFOLLOW);
-        Ok(placed.map_or_else(|_| Stamp::default(), |stat| Stat::from(stat).stamp))
+        Ok(placed.map_or_else(|_| FileStamp::default(), |stat| FileStat::from(stat).stamp))
     }
 
     /// Once the file has its name, nothing can fail before the folders are flushed.
@@ -216,7 +216,7 @@ impl Staging {
 
     /// Takes a file out of the tree and keeps it as a work file. Folders that are left empty go too.
     pub fn withdraw(&mut self, path: &RelPath, name: &str) -> io::Result<()> {
-        let folder = self.tree.folder(&path.folder(), false)?;
+        let folder = self.tree.folder(&path.parent(), false)?;
         // Between two names of one file, a rename does nothing at all.
         self.discard(name)?;
         match renameat(&folder, path.name(), &self.folder, name) {
@@ -232,27 +232,27 @@ impl Staging {
 
     /// Removes the folders above a path that is gone, as far as they are empty.
     pub fn prune(&mut self, path: &RelPath) {
-        self.prune_from(path.folder());
+        self.prune_from(path.parent());
     }
 
     /// The same from this folder on.
     pub fn prune_from(&mut self, folder: RelPath) {
         let stays = self.tree.prune(folder);
         self.tree.forget_folders();
-        self.changed(stays);
+        self.mark_changed(stays);
     }
 
     /// It is on disk after [`Self::flush_folders`].
     pub fn make_folder(&mut self, path: &RelPath) -> io::Result<()> {
         self.tree
             .folder(path, true)
-            .map(|_| self.changed(path.clone()))
+            .map(|_| self.mark_changed(path.clone()))
     }
 
     /// Has [`Self::flush_folders`] flush a folder, and those above it, which may be new too.
-    pub fn changed(&mut self, mut folder: RelPath) {
+    pub fn mark_changed(&mut self, mut folder: RelPath) {
         while self.changed_folders.insert(folder.clone()) {
-            folder = folder.folder();
+            folder = folder.parent();
         }
     }
 
@@ -269,12 +269,12 @@ impl Staging {
             })
     }
 
-    pub fn retain(&self, mut keep: impl FnMut(&str, &Stat) -> bool) -> io::Result<()> {
+    pub fn retain(&self, mut keep: impl FnMut(&str, &FileStat) -> bool) -> io::Result<()> {
         for entry in Dir::read_from(&self.folder)? {
             let name = entry?.file_name().to_string_lossy().into_owned();
             if self
                 .stat(&name)
-                .is_ok_and(|stat| stat.kind != Kind::Folder && !keep(&name, &stat))
+                .is_ok_and(|stat| stat.kind != FileKind::Folder && !keep(&name, &stat))
             {
                 self.discard(&name)?;
             }
@@ -282,17 +282,17 @@ impl Staging {
         Ok(())
     }
 
-    pub fn stat(&self, name: &str) -> io::Result<Stat> {
+    pub fn stat(&self, name: &str) -> io::Result<FileStat> {
         Ok(statat(&self.folder, name, AtFlags::SYMLINK_NOFOLLOW)?.into())
     }
 
     /// Removes the work files that `keep` declines, then the work folder if `and_folder` and it is
     /// empty. Returns whether the folder is still there.
-    pub fn tidy(
+    pub fn clean_up(
         root: &Path,
         label: &str,
         and_folder: bool,
-        keep: impl Fn(&str, &Stat) -> bool,
+        keep: impl Fn(&str, &FileStat) -> bool,
     ) -> io::Result<bool> {
         let staging = match Tree::open(root).and_then(|tree| Self::within(tree, label, false)) {
             Err(error) if is_absent(&error) => return Ok(false),
@@ -306,14 +306,14 @@ impl Staging {
 /// Gives `folder` a flushed copy called `name`, by way of the name `draft`.
 pub(crate) fn copy_whole(
     from: &File,
-    stat: &Stat,
+    stat: &FileStat,
     folder: &File,
     draft: &str,
     name: &[u8],
 ) -> io::Result<()> {
     let _ = unlinkat(folder, draft, AtFlags::empty());
     let copied = create(folder, draft, OFlags::EXCL).and_then(|to| {
-        copy(from, &to, stat.stamp.size)?;
+        copy_contents(from, &to, stat.stamp.size)?;
         set_attributes(&to, &stat.version(Default::default()))?;
         to.sync_all()?;
         Ok(renameat(folder, draft, folder, name)?)
@@ -338,7 +338,7 @@ pub fn free_bytes(file: &File) -> io::Result<u64> {
 }
 
 /// Has the disk start on what has just been written, so that the flush at the end finds little to do.
-pub fn write_behind(file: &File, range: Range<u64>) {
+pub fn start_writeback(file: &File, range: Range<u64>) {
     // Linux starts writing the pages that are dirty, and so does not drop them.
     let length = std::num::NonZero::new(range.end - range.start);
     let _ = rustix::fs::fadvise(file, range.start, length, rustix::fs::Advice::DontNeed);

@@ -7,7 +7,7 @@ use rustix::fs::FileType;
 use towpath_wire::{Hash, Version};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum FileKind {
     File,
     Folder,
     Symlink,
@@ -16,14 +16,14 @@ pub enum Kind {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Stat {
-    pub kind: Kind,
-    pub stamp: Stamp,
+pub struct FileStat {
+    pub kind: FileKind,
+    pub stamp: FileStamp,
 }
 
 /// While a file's stamp stays the same, so does its content. Times are nanoseconds since 1970.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Stamp {
+pub struct FileStamp {
     pub size: u64,
     pub mtime: i64,
     /// A program can put the mtime back, but not this.
@@ -33,7 +33,7 @@ pub struct Stamp {
     pub mode: u32,
 }
 
-impl Stat {
+impl FileStat {
     pub fn of(file: &File) -> io::Result<Self> {
         Ok(rustix::fs::fstat(file)?.into())
     }
@@ -48,7 +48,7 @@ impl Stat {
     }
 }
 
-impl Stamp {
+impl FileStamp {
     pub fn modified(&self) -> DateTime<Utc> {
         DateTime::from_timestamp_nanos(self.mtime)
     }
@@ -59,7 +59,7 @@ impl Stamp {
     }
 }
 
-impl From<rustix::fs::Stat> for Stat {
+impl From<rustix::fs::Stat> for FileStat {
     // The fields' types differ between systems.
     #[allow(clippy::unnecessary_cast)]
     fn from(stat: rustix::fs::Stat) -> Self {
@@ -69,12 +69,12 @@ impl From<rustix::fs::Stat> for Stat {
                 .saturating_add(nanoseconds)
         };
         let kind = match FileType::from_raw_mode(stat.st_mode) {
-            FileType::RegularFile => Kind::File,
-            FileType::Directory => Kind::Folder,
-            FileType::Symlink => Kind::Symlink,
-            _ => Kind::Special,
+            FileType::RegularFile => FileKind::File,
+            FileType::Directory => FileKind::Folder,
+            FileType::Symlink => FileKind::Symlink,
+            _ => FileKind::Special,
         };
-        let stamp = Stamp {
+        let stamp = FileStamp {
             size: stat.st_size as u64,
             mtime: time(stat.st_mtime as i64, stat.st_mtime_nsec as i64),
             ctime: time(stat.st_ctime as i64, stat.st_ctime_nsec as i64),
@@ -86,7 +86,7 @@ impl From<rustix::fs::Stat> for Stat {
 }
 
 /// As the state keeps it.
-impl fmt::Display for Stamp {
+impl fmt::Display for FileStamp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
@@ -96,7 +96,7 @@ impl fmt::Display for Stamp {
     }
 }
 
-impl FromStr for Stamp {
+impl FromStr for FileStamp {
     type Err = std::num::ParseIntError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {

@@ -18,7 +18,7 @@ use rustix::{
 };
 use towpath_wire::{RelPath, cause};
 
-use crate::{Kind, Stat};
+use crate::{FileKind, FileStat};
 
 pub(crate) const FOLDER: OFlags = OFlags::DIRECTORY
     .union(OFlags::NOFOLLOW)
@@ -73,7 +73,7 @@ impl Tree {
         remote_filesystem(&self.root)
     }
 
-    pub fn is_writable(&self) -> io::Result<()> {
+    pub fn check_writable(&self) -> io::Result<()> {
         Ok(rustix::fs::accessat(
             &self.root,
             ".",
@@ -83,7 +83,7 @@ impl Tree {
     }
 
     /// Fails if the names in the folder, or the things that they name, cannot be looked at.
-    pub fn is_listable(&mut self, folder: &RelPath) -> io::Result<()> {
+    pub fn check_listable(&mut self, folder: &RelPath) -> io::Result<()> {
         Ok(statat(&self.folder(folder, false)?, ".", AtFlags::empty()).map(drop)?)
     }
 
@@ -100,9 +100,9 @@ impl Tree {
     }
 
     /// `None` if nothing is there.
-    pub fn stat(&mut self, path: &RelPath) -> io::Result<Option<Stat>> {
+    pub fn stat(&mut self, path: &RelPath) -> io::Result<Option<FileStat>> {
         let name = if path.is_root() { b"." } else { path.name() };
-        let folder = self.folder(&path.folder(), false);
+        let folder = self.folder(&path.parent(), false);
         match folder.and_then(|folder| Ok(statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW)?)) {
             Ok(stat) => Ok(Some(stat.into())),
             Err(error) if is_absent(&error) => Ok(None),
@@ -111,19 +111,19 @@ impl Tree {
     }
 
     /// Opens a regular file for reading. Anything else counts as absent.
-    pub fn open_file(&mut self, path: &RelPath) -> io::Result<(File, Stat)> {
-        open_file(&*self.folder(&path.folder(), false)?, path.name())
+    pub fn open_file(&mut self, path: &RelPath) -> io::Result<(File, FileStat)> {
+        open_file(&*self.folder(&path.parent(), false)?, path.name())
     }
 
     /// Removes `folder` and those above it for as long as they are empty. Returns the first that stays.
     pub(crate) fn prune(&mut self, mut folder: RelPath) -> RelPath {
         while !folder.is_root() {
-            let parent = self.folder(&folder.folder(), false);
+            let parent = self.folder(&folder.parent(), false);
             match parent
                 .and_then(|parent| Ok(unlinkat(&parent, folder.name(), AtFlags::REMOVEDIR)?))
             {
                 Err(error) if error.kind() != ErrorKind::NotFound => break,
-                _ => folder = folder.folder(),
+                _ => folder = folder.parent(),
             }
         }
         folder
@@ -131,7 +131,7 @@ impl Tree {
 
     /// That it is gone already is no error.
     pub fn remove(&mut self, path: &RelPath) -> io::Result<()> {
-        let folder = self.folder(&path.folder(), false);
+        let folder = self.folder(&path.parent(), false);
         match folder.and_then(|folder| Ok(unlinkat(&folder, path.name(), AtFlags::empty())?)) {
             Err(error) if is_absent(&error) => Ok(()),
             removed => removed,
@@ -140,7 +140,7 @@ impl Tree {
 
     /// Makes a removal last.
     pub fn flush_folder_of(&mut self, path: &RelPath) -> io::Result<()> {
-        match self.folder(&path.folder(), false) {
+        match self.folder(&path.parent(), false) {
             Err(error) if is_absent(&error) => Ok(()),
             folder => folder?.sync_all(),
         }
@@ -173,7 +173,7 @@ pub(crate) fn open_folder(parent: &File, name: &[u8], create: bool) -> io::Resul
     })
 }
 
-pub(crate) fn open_file(folder: &File, name: &[u8]) -> io::Result<(File, Stat)> {
+pub(crate) fn open_file(folder: &File, name: &[u8]) -> io::Result<(File, FileStat)> {
     let not_a_file = || {
         io::Error::new(
             ErrorKind::NotFound,
@@ -186,8 +186,8 @@ pub(crate) fn open_file(folder: &File, name: &[u8]) -> io::Result<(File, Stat)> 
         Err(Errno::LOOP | Errno::NXIO) => return Err(not_a_file()),
         opened => File::from(opened?),
     };
-    let stat = Stat::of(&file)?;
-    if stat.kind == Kind::File {
+    let stat = FileStat::of(&file)?;
+    if stat.kind == FileKind::File {
         Ok((file, stat))
     } else {
         Err(not_a_file())
@@ -240,7 +240,7 @@ mod tests {
         assert_eq!(tree.stat(&path("folder/secret")).unwrap(), None);
         assert_eq!(
             tree.stat(&path("file")).unwrap().unwrap().kind,
-            Kind::Symlink
+            FileKind::Symlink
         );
         assert!(is_absent(
             &tree.open_file(&path("folder/secret")).unwrap_err()

@@ -1,6 +1,6 @@
 //! Files that have lost their name in a destination, and are kept.
 //!
-//! Each [`Reason`] has a folder. In it, the versions of `a/b.txt` lie in `a/b.txt/`, each named by the time
+//! Each [`KeepReason`] has a folder. In it, the versions of `a/b.txt` lie in `a/b.txt/`, each named by the time
 //! when it was replaced. They need no database, so they outlive the node's state.
 
 use std::{
@@ -11,10 +11,10 @@ use std::{
 
 use chrono::{DateTime, NaiveDateTime, TimeDelta, Utc};
 use rustix::fs::{AtFlags, Dir, linkat, readlinkat, statat, symlinkat, unlinkat};
-use towpath_wire::{Hash, RelPath, WORK_PREFIX, cause};
+use towpath_wire::{Hash, RelPath, WORK_FILE_PREFIX, cause};
 
 use crate::{
-    Found, Kind, Staging, Stat, Tree, Walk, hash_file, is_absent,
+    FileKind, FileStat, Staging, Tree, Walk, WalkEntry, hash_file, is_absent,
     staging::copy_whole,
     tree::{open_file, open_folder},
 };
@@ -27,9 +27,9 @@ const FINISHED: &str = "finished";
 
 /// Why a version is kept.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Reason {
+pub enum KeepReason {
     /// `keep_versions` asks for it.
-    Former,
+    Replaced,
     /// It was written or changed in the destination. Towpath never removes it.
     Local,
     /// It is the last finished version of a file that is being written anew, and a growing one has the name.
@@ -39,29 +39,29 @@ pub enum Reason {
 }
 
 /// The versions that one destination keeps for one reason.
-pub struct Versions {
+pub struct KeptVersions {
     tree: Tree,
-    reason: Reason,
+    reason: KeepReason,
     /// The folders between the destination and `tree`, with the destination itself.
     above: Vec<File>,
 }
 
 #[derive(Debug, Clone)]
-pub struct Kept {
+pub struct KeptVersion {
     /// Where the file was.
     pub path: RelPath,
     pub replaced_at: DateTime<Utc>,
-    pub stat: Stat,
+    pub stat: FileStat,
 }
 
-impl Reason {
+impl KeepReason {
     /// All for which the destination may have kept something.
     pub fn all_in(destination: &Tree) -> io::Result<Vec<Self>> {
         let displaced = match open_folder(&destination.root, DISPLACED.as_bytes(), false) {
-            Err(error) if is_absent(&error) => return Ok(vec![Self::Former]),
+            Err(error) if is_absent(&error) => return Ok(vec![Self::Replaced]),
             displaced => displaced?,
         };
-        let mut all = vec![Self::Former];
+        let mut all = vec![Self::Replaced];
         for entry in Dir::read_from(&displaced)? {
             match &*entry?.file_name().to_string_lossy() {
                 "." | ".." => {}
@@ -76,7 +76,7 @@ impl Reason {
     /// From the destination to the folder of these versions.
     pub fn folder(&self) -> PathBuf {
         match self {
-            Self::Former => FORMER.into(),
+            Self::Replaced => FORMER.into(),
             Self::Local => Path::new(DISPLACED).join(LOCAL),
             Self::Finished => Path::new(DISPLACED).join(FINISHED),
             Self::Clash(writer) => Path::new(DISPLACED).join(writer),
@@ -84,20 +84,20 @@ impl Reason {
     }
 }
 
-impl Versions {
+impl KeptVersions {
     /// `None` if the destination has kept none for that reason.
-    pub fn of(destination: &Tree, reason: Reason) -> io::Result<Option<Self>> {
+    pub fn of(destination: &Tree, reason: KeepReason) -> io::Result<Option<Self>> {
         match Self::open(destination, reason, false) {
             Err(error) if is_absent(&error) => Ok(None),
             versions => versions.map(Some),
         }
     }
 
-    pub fn create(destination: &Tree, reason: Reason) -> io::Result<Self> {
+    pub fn create(destination: &Tree, reason: KeepReason) -> io::Result<Self> {
         Self::open(destination, reason, true)
     }
 
-    fn open(destination: &Tree, reason: Reason, create: bool) -> io::Result<Self> {
+    fn open(destination: &Tree, reason: KeepReason, create: bool) -> io::Result<Self> {
         let mut above = Vec::new();
         let mut folder = destination.root.try_clone()?;
         for name in &reason.folder() {
@@ -116,11 +116,11 @@ impl Versions {
         if staging
             .tree
             .stat(path)?
-            .is_none_or(|stat| stat.kind == Kind::Folder)
+            .is_none_or(|stat| stat.kind == FileKind::Folder)
         {
             return Ok(());
         }
-        let folder = staging.tree.folder(&path.folder(), false)?;
+        let folder = staging.tree.folder(&path.parent(), false)?;
         self.add(staging, &folder, path.name(), path)
     }
 
@@ -140,7 +140,7 @@ impl Versions {
         &mut self,
         staging: &mut Staging,
         other: &mut Self,
-        kept: &Kept,
+        kept: &KeptVersion,
     ) -> io::Result<()> {
         let folder = other.tree.folder(&kept.path, false)?;
         self.add(staging, &folder, kept.name().as_bytes(), &kept.path)
@@ -153,7 +153,7 @@ impl Versions {
         name: &[u8],
         path: &RelPath,
     ) -> io::Result<()> {
-        let stat = Stat::from(statat(from, name, AtFlags::SYMLINK_NOFOLLOW)?);
+        let stat = FileStat::from(statat(from, name, AtFlags::SYMLINK_NOFOLLOW)?);
         let folder = self.tree.folder(path, true)?;
         let newest = self.of_file(path)?.into_iter().next();
         // Else an earlier try has come this far, and may have failed to flush.
@@ -177,7 +177,7 @@ impl Versions {
             }
         }
         let folders = std::iter::successors(Some(path.clone()), |path| {
-            (!path.is_root()).then(|| path.folder())
+            (!path.is_root()).then(|| path.parent())
         });
         for folder in folders {
             staging.flush_later(self.tree.folder(&folder, false)?.try_clone()?)?;
@@ -192,11 +192,11 @@ impl Versions {
         self.of_file(path)?
             .iter()
             .skip(count)
-            .try_for_each(|oldest| self.forget(oldest))
+            .try_for_each(|oldest| self.remove(oldest))
     }
 
     /// Newest first.
-    pub fn of_file(&mut self, path: &RelPath) -> io::Result<Vec<Kept>> {
+    pub fn of_file(&mut self, path: &RelPath) -> io::Result<Vec<KeptVersion>> {
         let folder = match self.tree.folder(path, false) {
             Err(error) if is_absent(&error) => return Ok(Vec::new()),
             folder => folder?,
@@ -208,14 +208,14 @@ impl Versions {
                 NaiveDateTime::parse_from_str(&entry.file_name().to_string_lossy(), NAME)
                 && let Ok(stat) = statat(&folder, entry.file_name(), AtFlags::SYMLINK_NOFOLLOW)
             {
-                found.push(Kept {
+                found.push(KeptVersion {
                     path: path.clone(),
                     replaced_at: time.and_utc(),
                     stat: stat.into(),
                 });
             }
         }
-        found.retain(|kept| matches!(kept.stat.kind, Kind::File | Kind::Symlink));
+        found.retain(|kept| matches!(kept.stat.kind, FileKind::File | FileKind::Symlink));
         found.sort_by_key(|kept| std::cmp::Reverse(kept.replaced_at));
         Ok(found)
     }
@@ -244,10 +244,10 @@ impl Versions {
     }
 
     /// Gives `each` all versions of the file at `path`, and of the files below it, until it returns false.
-    pub fn each(
+    pub fn for_each(
         &mut self,
         path: &RelPath,
-        mut each: impl FnMut(&mut Self, Kept) -> io::Result<bool>,
+        mut each: impl FnMut(&mut Self, KeptVersion) -> io::Result<bool>,
     ) -> io::Result<()> {
         let mut walk = Walk::below(path.clone());
         let entered = std::cell::RefCell::new(vec![path.clone()]);
@@ -257,7 +257,7 @@ impl Versions {
                 true
             };
             for found in walk.advance(&mut self.tree, 1000, enter) {
-                if let Found::Unreadable(_, error) = found {
+                if let WalkEntry::Unreadable(_, error) = found {
                     return Err(error);
                 }
             }
@@ -273,14 +273,14 @@ impl Versions {
     }
 
     /// From the destination to the version.
-    pub fn path_of(&self, kept: &Kept) -> PathBuf {
+    pub fn path_of(&self, kept: &KeptVersion) -> PathBuf {
         self.reason
             .folder()
             .join(kept.path.as_path())
             .join(kept.name())
     }
 
-    pub fn forget(&mut self, kept: &Kept) -> io::Result<()> {
+    pub fn remove(&mut self, kept: &KeptVersion) -> io::Result<()> {
         unlinkat(
             &self.tree.folder(&kept.path, false)?,
             kept.name(),
@@ -292,7 +292,12 @@ impl Versions {
     }
 
     /// Copies a version to `path` in `target`, where nothing may be yet.
-    pub fn restore(&mut self, kept: &Kept, target: &mut Tree, path: &RelPath) -> io::Result<()> {
+    pub fn restore(
+        &mut self,
+        kept: &KeptVersion,
+        target: &mut Tree,
+        path: &RelPath,
+    ) -> io::Result<()> {
         if target.stat(path)?.is_some() {
             return Err(io::Error::new(
                 io::ErrorKind::AlreadyExists,
@@ -303,7 +308,7 @@ impl Versions {
             ));
         }
         let from = self.tree.folder(&kept.path, false)?;
-        let folder = target.folder(&path.folder(), true)?;
+        let folder = target.folder(&path.parent(), true)?;
         duplicate(
             &from,
             kept.name().as_bytes(),
@@ -316,15 +321,15 @@ impl Versions {
 }
 
 /// Gives the folder `to` a flushed copy of a file or symlink.
-fn duplicate(from: &File, name: &[u8], stat: &Stat, to: &File, copy: &[u8]) -> io::Result<()> {
-    if stat.kind == Kind::Symlink {
+fn duplicate(from: &File, name: &[u8], stat: &FileStat, to: &File, copy: &[u8]) -> io::Result<()> {
+    if stat.kind == FileKind::Symlink {
         return Ok(symlinkat(readlinkat(from, name, Vec::new())?, to, copy)?);
     }
     let (file, stat) = open_file(from, name)?;
-    copy_whole(&file, &stat, to, WORK_PREFIX, copy)
+    copy_whole(&file, &stat, to, WORK_FILE_PREFIX, copy)
 }
 
-impl Kept {
+impl KeptVersion {
     fn name(&self) -> String {
         self.replaced_at.format(NAME).to_string()
     }

@@ -5,11 +5,11 @@ use std::{fs::File, io, sync::Arc};
 use rustix::fs::{AtFlags, Dir, statat};
 use towpath_wire::{RelPath, cause};
 
-use crate::{Kind, Stat, Tree, is_absent};
+use crate::{FileKind, FileStat, Tree, is_absent};
 
-pub enum Found {
+pub enum WalkEntry {
     /// Anything but a folder that was entered.
-    Entry(RelPath, Stat),
+    Entry(RelPath, FileStat),
     Unreadable(RelPath, io::Error),
 }
 
@@ -37,7 +37,7 @@ impl Walk {
         tree: &mut Tree,
         limit: usize,
         enter: impl Fn(&RelPath) -> bool,
-    ) -> Vec<Found> {
+    ) -> Vec<WalkEntry> {
         let mut found = Vec::new();
         if let Some(start) = self.start.take() {
             found.extend(self.enter(tree, start));
@@ -65,7 +65,7 @@ impl Walk {
             let path = match folder.join(name) {
                 Ok(path) => path,
                 Err(why) => {
-                    found.push(Found::Unreadable(
+                    found.push(WalkEntry::Unreadable(
                         folder.clone(),
                         io::Error::other(cause!("below-folder", "below it, {why}", why)),
                     ));
@@ -73,9 +73,11 @@ impl Walk {
                 }
             };
             found.extend(
-                match statat(&handle, name, AtFlags::SYMLINK_NOFOLLOW).map(Stat::from) {
-                    Ok(stat) if stat.kind == Kind::Folder && enter(&path) => self.enter(tree, path),
-                    Ok(stat) => Some(Found::Entry(path, stat)),
+                match statat(&handle, name, AtFlags::SYMLINK_NOFOLLOW).map(FileStat::from) {
+                    Ok(stat) if stat.kind == FileKind::Folder && enter(&path) => {
+                        self.enter(tree, path)
+                    }
+                    Ok(stat) => Some(WalkEntry::Entry(path, stat)),
                     Err(error) => unreadable(path, error.into()),
                 },
             );
@@ -83,7 +85,7 @@ impl Walk {
         found
     }
 
-    fn enter(&mut self, tree: &mut Tree, folder: RelPath) -> Option<Found> {
+    fn enter(&mut self, tree: &mut Tree, folder: RelPath) -> Option<WalkEntry> {
         match tree
             .folder(&folder, false)
             .and_then(|handle| Ok((Dir::read_from(&handle)?, handle)))
@@ -98,6 +100,6 @@ impl Walk {
 }
 
 /// What vanishes during a walk was simply not found.
-fn unreadable(path: RelPath, error: io::Error) -> Option<Found> {
-    (!is_absent(&error)).then_some(Found::Unreadable(path, error))
+fn unreadable(path: RelPath, error: io::Error) -> Option<WalkEntry> {
+    (!is_absent(&error)).then_some(WalkEntry::Unreadable(path, error))
 }

@@ -19,7 +19,7 @@ use notify::{
 use tokio::sync::mpsc;
 use towpath_wire::{Cause, RelPath, cause};
 
-use instances::Watch;
+use instances::RootWatch;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Hint {
@@ -37,8 +37,8 @@ pub enum Hint {
     Touched,
 }
 
-pub struct Watcher {
-    watch: Watch,
+pub struct EventWatcher {
+    watch: RootWatch,
     lost: Arc<AtomicBool>,
     full: Arc<AtomicBool>,
 }
@@ -50,7 +50,7 @@ fn too_many_folders() -> Cause {
     )
 }
 
-impl Watcher {
+impl EventWatcher {
     /// Hints that do not fit into `hints` are dropped, and [`Self::has_lost_hints`] says so.
     pub fn start(
         root: &Path,
@@ -84,7 +84,7 @@ impl Watcher {
         } else {
             RecursiveMode::NonRecursive
         };
-        let watch = Watch::start(root, mode, Box::new(handler)).map_err(explain)?;
+        let watch = RootWatch::start(root, mode, Box::new(handler)).map_err(explain)?;
         Ok(Self { watch, lost, full })
     }
 

@@ -13,7 +13,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{Stat, tree::remote_filesystem};
+use crate::{FileStat, tree::remote_filesystem};
 
 /// For how long one reading of `/proc` is used.
 const FRESH: Duration = Duration::from_millis(500);
@@ -21,7 +21,7 @@ const FRESH: Duration = Duration::from_millis(500);
 const F_SETSIG: libc::c_int = 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Openness {
+pub enum OpenState {
     /// Some process has it open, or mapped, for writing.
     Open,
     Closed,
@@ -32,9 +32,9 @@ pub enum Openness {
 /// The links of descriptors, by the name of their file.
 type Links = HashMap<Vec<u8>, Vec<PathBuf>>;
 
-impl Openness {
+impl OpenState {
     /// `file` is open for reading only.
-    pub fn of(file: &File, name: &[u8], stat: &Stat) -> Self {
+    pub fn of(file: &File, name: &[u8], stat: &FileStat) -> Self {
         // A lease knows nothing of the writers on other machines.
         match remote_filesystem(file)
             .is_none()
@@ -78,7 +78,7 @@ fn fcntl(file: &File, command: libc::c_int, argument: libc::c_int) -> io::Result
 }
 
 /// `/proc` shows a user the descriptors of their own processes, and root those of all.
-fn is_in_proc(name: &[u8], file: &Stat) -> bool {
+fn is_in_proc(name: &[u8], file: &FileStat) -> bool {
     static KNOWN: Mutex<Option<(Instant, Links)>> = Mutex::new(None);
     let namesakes = {
         let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
@@ -136,11 +136,11 @@ mod tests {
         let path = folder.path().join("a");
         let [first, second] = [(); 2].map(|()| File::create(&path).unwrap());
         let file = File::open(&path).unwrap();
-        let stat = Stat::of(&file).unwrap();
-        let seen = || (Openness::of(&file, b"a", &stat), is_in_proc(b"a", &stat));
+        let stat = FileStat::of(&file).unwrap();
+        let seen = || (OpenState::of(&file, b"a", &stat), is_in_proc(b"a", &stat));
         drop(first);
-        assert_eq!(seen(), (Openness::Open, true));
+        assert_eq!(seen(), (OpenState::Open, true));
         drop(second);
-        assert_eq!(seen(), (Openness::Closed, false));
+        assert_eq!(seen(), (OpenState::Closed, false));
     }
 }

@@ -11,117 +11,123 @@ use axum::{
 };
 use serde::de::DeserializeOwned;
 use serde_json::json;
-use towpath_config::Secret;
-use towpath_wire::{Cause, Hash, command::Reply};
+use towpath_config::SecretText;
+use towpath_wire::{Cause, Hash, command::CommandReply};
 use utoipa::openapi::{
     Info, OpenApi, Paths,
     security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme},
 };
 use utoipa_axum::router::OpenApiRouter;
 
-pub use crate::upload::{Upload, unconditional};
+pub use crate::upload::{Upload, refuse_conditions};
 
 /// Why a node does not do what it was asked.
 #[derive(Debug, Clone)]
-pub struct Refusal {
+pub struct ApiError {
     pub status: StatusCode,
-    pub why: Cause,
+    pub cause: Cause,
     /// The field of the request that is at fault. The console shows the refusal beside it.
     pub field: Option<String>,
 }
 
-pub type Answer<T> = Result<T, Refusal>;
+pub type ApiResult<T> = Result<T, ApiError>;
 
-impl Refusal {
+impl ApiError {
     pub fn new(status: StatusCode, why: impl Into<Cause>) -> Self {
         Self {
             status,
-            why: why.into(),
+            cause: why.into(),
             field: None,
         }
     }
 
-    pub fn mistaken(why: impl Into<Cause>) -> Self {
+    pub fn bad_request(why: impl Into<Cause>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, why)
     }
 
     #[must_use]
-    pub fn of_field(self, field: impl Into<String>) -> Self {
+    pub fn in_field(self, field: impl Into<String>) -> Self {
         Self {
             field: Some(field.into()),
             ..self
         }
     }
 
-    pub fn unknown(what: impl Display) -> Self {
+    pub fn not_found(what: impl Display) -> Self {
         Self::new(StatusCode::NOT_FOUND, format!("there is no {what}"))
     }
 }
 
-impl<E: Into<anyhow::Error>> From<E> for Refusal {
+impl<E: Into<anyhow::Error>> From<E> for ApiError {
     fn from(error: E) -> Self {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, Cause::of(&error.into()))
     }
 }
 
-impl From<Refusal> for Reply {
-    fn from(Refusal { status, why, .. }: Refusal) -> Self {
+impl From<ApiError> for CommandReply {
+    fn from(
+        ApiError {
+            status, cause: why, ..
+        }: ApiError,
+    ) -> Self {
         if status.is_client_error() {
-            Self::Mistaken(why)
+            Self::UsageError(why)
         } else {
             Self::Failed(why)
         }
     }
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let challenge = (self.status == StatusCode::UNAUTHORIZED)
             .then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
-        let mut body = json!({ "error": self.why });
+        let mut body = json!({ "error": self.cause });
         if let Some(field) = &self.field {
             body["field"] = field.as_str().into();
         }
         // A layer that knows the caller's language can say a cause with a code in that.
-        let translatable = self.why.coded().map(|_| Extension(self.clone()));
+        let translatable = self.cause.coded().map(|_| Extension(self.clone()));
         (self.status, challenge, translatable, Json(body)).into_response()
     }
 }
 
 /// A query string. A field that a form left empty counts as absent.
-pub struct Query<T>(pub T);
+pub struct QueryParameters<T>(pub T);
 
-impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
-    type Rejection = Refusal;
+impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for QueryParameters<T> {
+    type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Answer<Self> {
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> ApiResult<Self> {
         let pairs = parts
             .uri
             .query()
             .unwrap_or_default()
             .split('&')
             .filter(|pair| !pair.ends_with('='));
-        let read = axum::extract::Query::try_from_uri(&parsed(&format!(
+        let read = axum::extract::Query::try_from_uri(&parse_parameter(&format!(
             "/?{}",
             Vec::from_iter(pairs).join("&")
         ))?);
         read.map(|query| Self(query.0))
-            .map_err(|error| Refusal::mistaken(error.body_text()))
+            .map_err(|error| ApiError::bad_request(error.body_text()))
     }
 }
 
-pub fn parsed<T: FromStr<Err: Display>>(text: &str) -> Answer<T> {
+pub fn parse_parameter<T: FromStr<Err: Display>>(text: &str) -> ApiResult<T> {
     text.trim()
         .parse()
-        .map_err(|why: T::Err| Refusal::mistaken(Cause::shown(&why)))
+        .map_err(|why: T::Err| ApiError::bad_request(Cause::from_display(&why)))
 }
 
-pub fn optional<T: FromStr<Err: Display>>(text: &str) -> Answer<Option<T>> {
-    (!text.trim().is_empty()).then(|| parsed(text)).transpose()
+pub fn parse_optional_parameter<T: FromStr<Err: Display>>(text: &str) -> ApiResult<Option<T>> {
+    (!text.trim().is_empty())
+        .then(|| parse_parameter(text))
+        .transpose()
 }
 
 /// The token in `Authorization: Bearer`.
-pub fn bearer(headers: &HeaderMap) -> Option<&str> {
+pub fn bearer_token(headers: &HeaderMap) -> Option<&str> {
     let (scheme, token) = headers
         .get(header::AUTHORIZATION)?
         .to_str()
@@ -133,9 +139,9 @@ pub fn bearer(headers: &HeaderMap) -> Option<&str> {
 }
 
 /// Whether the caller has sent this token.
-pub fn bears(headers: &HeaderMap, token: &Secret) -> bool {
+pub fn has_token(headers: &HeaderMap, token: &SecretText) -> bool {
     // How long it takes to compare hashes says nothing about a token.
-    bearer(headers)
+    bearer_token(headers)
         .is_some_and(|given| Hash::of(given.as_bytes()) == Hash::of(token.reveal().as_bytes()))
 }
 
@@ -144,31 +150,34 @@ type Keeper = Arc<dyn Fn(&HeaderMap) -> bool + Send + Sync>;
 /// What the roles serve as one API, and how each tells its callers.
 #[derive(Clone, Default)]
 pub(crate) struct Api {
-    handlers: OpenApiRouter<Keepers>,
-    keepers: Keepers,
+    handlers: OpenApiRouter<Authenticators>,
+    keepers: Authenticators,
 }
 
 #[derive(Clone, Default)]
-pub struct Keepers(Vec<Keeper>);
+pub struct Authenticators(Vec<Keeper>);
 
 /// A caller that has the token of any share or mailbox.
 struct Known;
 
-impl FromRequestParts<Keepers> for Known {
-    type Rejection = Refusal;
+impl FromRequestParts<Authenticators> for Known {
+    type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, Keepers(keepers): &Keepers) -> Answer<Self> {
+    async fn from_request_parts(
+        parts: &mut Parts,
+        Authenticators(keepers): &Authenticators,
+    ) -> ApiResult<Self> {
         let why = "send the token of a share or a mailbox as Authorization: Bearer";
         let known = keepers
             .iter()
             .any(|knows| knows(&parts.headers))
             .then_some(Self);
-        known.ok_or_else(|| Refusal::new(StatusCode::UNAUTHORIZED, why))
+        known.ok_or_else(|| ApiError::new(StatusCode::UNAUTHORIZED, why))
     }
 }
 
 impl Api {
-    pub(crate) fn add(&mut self, handlers: OpenApiRouter<Keepers>, keeper: Keeper) {
+    pub(crate) fn add(&mut self, handlers: OpenApiRouter<Authenticators>, keeper: Keeper) {
         self.handlers = std::mem::take(&mut self.handlers).merge(handlers);
         self.keepers.0.push(keeper);
     }
@@ -176,13 +185,15 @@ impl Api {
     pub(crate) fn routes(self) -> Router {
         match self.keepers.0.is_empty() {
             true => Router::new(),
-            false => documented::<_, Known>("Towpath node", self.handlers).with_state(self.keepers),
+            false => {
+                with_openapi::<_, Known>("Towpath node", self.handlers).with_state(self.keepers)
+            }
         }
     }
 }
 
 /// Puts the handlers under `/api/v1`, with an OpenAPI document for those who are admitted as a `Caller`.
-pub fn documented<S, Caller>(title: &str, handlers: OpenApiRouter<S>) -> Router<S>
+pub fn with_openapi<S, Caller>(title: &str, handlers: OpenApiRouter<S>) -> Router<S>
 where
     S: Clone + Send + Sync + 'static,
     Caller: FromRequestParts<S> + Send + 'static,
@@ -207,6 +218,6 @@ where
         )
         .route(
             "/api/{*rest}",
-            any(async |_: Caller| Refusal::unknown("such route; see /api/v1/openapi.json")),
+            any(async |_: Caller| ApiError::not_found("such route; see /api/v1/openapi.json")),
         )
 }

@@ -12,7 +12,7 @@ use std::{
 use anyhow::Result;
 use chrono::DateTime;
 use futures_util::StreamExt;
-use towpath_store::{Query, Store, json_rows, now};
+use towpath_store::{Store, StoreQuery, json_rows, now};
 use towpath_wire::{Hash, RelPath, ShareId, Version};
 
 use crate::every;
@@ -20,11 +20,11 @@ use crate::every;
 const KEPT_FOR_MS: i64 = 7 * 86_400_000;
 
 /// A folder as both roles know it, however each one's config spells it.
-pub struct Arrivals(PathBuf);
+pub struct ArrivalLog(PathBuf);
 
 /// What a share must announce with a file. The default is that of a file that was written here.
 #[derive(Default, serde::Serialize)]
-pub struct Arrival {
+pub struct FileOrigin {
     pub trail: Vec<ShareId>,
     /// It was unfinished at its origin.
     pub growing: bool,
@@ -32,7 +32,7 @@ pub struct Arrival {
     pub seq: Option<u64>,
 }
 
-impl Arrivals {
+impl ArrivalLog {
     pub async fn within(folder: &Path) -> Self {
         let folder = folder.to_owned();
         Self(crate::blocking(move || towpath_config::real_path(&folder)).await)
@@ -46,7 +46,10 @@ impl Arrivals {
         )
     }
 
-    pub fn note<'a>(&self, files: impl Iterator<Item = (&'a RelPath, Version, Arrival)>) -> Query {
+    pub fn record<'a>(
+        &self,
+        files: impl Iterator<Item = (&'a RelPath, Version, FileOrigin)>,
+    ) -> StoreQuery {
         let rows = files.map(|(path, version, arrival)| (self.key(path, &version), arrival));
         let sql = "INSERT OR REPLACE INTO arrivals (place, hash, mtime, trail, growing, seq, at)
             SELECT value->0->>0, value->0->>1, value->0->>2, value->1->'trail', value->1->>'growing',
@@ -55,7 +58,7 @@ impl Arrivals {
         sqlx::query(sql).bind(now()).bind(json_rows(rows))
     }
 
-    pub fn forget<'a>(&self, files: impl Iterator<Item = (&'a RelPath, Version)>) -> Query {
+    pub fn forget<'a>(&self, files: impl Iterator<Item = (&'a RelPath, Version)>) -> StoreQuery {
         let sql = "DELETE FROM arrivals WHERE (place, hash) IN (SELECT value->>0, value->>1 FROM jsonb_each(?))";
         sqlx::query(sql).bind(json_rows(
             files.map(|(path, version)| self.key(path, &version)),
@@ -63,7 +66,11 @@ impl Arrivals {
     }
 
     /// One for each file.
-    pub async fn find(&self, store: &Store, files: &[(&RelPath, Version)]) -> Result<Vec<Arrival>> {
+    pub async fn find(
+        &self,
+        store: &Store,
+        files: &[(&RelPath, Version)],
+    ) -> Result<Vec<FileOrigin>> {
         // Some filesystems round an mtime to two seconds.
         let sql = "SELECT coalesce((SELECT json_array(json(trail), growing, seq) FROM arrivals
                 WHERE place = value->>0 AND hash = value->>1 AND mtime BETWEEN (value->>2) - 2 AND (value->>2) + 2
@@ -76,7 +83,7 @@ impl Arrivals {
             .await?;
         let arrival = |row: &String| {
             let (trail, growing, seq): (_, u8, _) = serde_json::from_str(row)?;
-            Ok(Arrival {
+            Ok(FileOrigin {
                 trail,
                 growing: growing != 0,
                 seq,

@@ -19,7 +19,7 @@ use sqlx::{
     sqlite::SqliteConnectOptions,
 };
 use towpath_config::{Config, real_path};
-use towpath_disk::NewFolder;
+use towpath_disk::AtomicFolder;
 use towpath_store::{check_format, json_rows};
 
 use crate::outbox;
@@ -34,7 +34,7 @@ const SECRETS: [&str; 4] = [
 ];
 
 /// The files that a role keeps in the state folder.
-pub struct Spooled {
+pub struct SpooledFiles {
     /// It is missing if the role has never run.
     pub table: &'static str,
     /// A query for each one's `key`, which is text, and its `path` in the state folder.
@@ -44,7 +44,7 @@ pub struct Spooled {
 }
 
 #[derive(Default, Serialize)]
-pub struct Backup {
+pub struct BackupReport {
     pub path: String,
     pub files: u64,
     pub bytes: u64,
@@ -55,12 +55,12 @@ pub struct Backup {
 /// The place that was named will not do.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct Misplaced(String);
+pub struct BadBackupTarget(String);
 
 /// Makes `place` a state folder. It blocks while it copies files.
-pub async fn take(config: &Config, place: &Path, spools: &[Spooled]) -> Result<Backup> {
+pub async fn take(config: &Config, place: &Path, spools: &[SpooledFiles]) -> Result<BackupReport> {
     let absolute = std::path::absolute(place)?;
-    check_place(config, &absolute).map_err(Misplaced)?;
+    check_place(config, &absolute).map_err(BadBackupTarget)?;
     let (from, place) = (&*config.state_dir, real_path(&absolute));
     let is_there = from.join(STATE).try_exists();
     ensure!(
@@ -72,13 +72,13 @@ pub async fn take(config: &Config, place: &Path, spools: &[Spooled]) -> Result<B
         from.display()
     );
     let copy = async {
-        let made = Backup {
+        let made = BackupReport {
             path: place.display().to_string(),
-            ..Backup::default()
+            ..BackupReport::default()
         };
         let mut copier = Copier {
             from,
-            to: NewFolder::begin(&place)?,
+            to: AtomicFolder::begin(&place)?,
             made,
         };
         // Before the state, for a first password that is changed meanwhile; after it, for what a first start makes.
@@ -94,7 +94,7 @@ pub async fn take(config: &Config, place: &Path, spools: &[Spooled]) -> Result<B
 
 fn check_place(config: &Config, place: &Path) -> Result<(), String> {
     let (shown, real) = (place.display(), real_path(place));
-    if let Some(folder) = config.folder_around(place) {
+    if let Some(folder) = config.describe_managed_folder(place) {
         return Err(format!(
             "{shown} lies in {folder}; a backup has the node's keys, so name a place outside"
         ));
@@ -151,8 +151,8 @@ fn kind_of(error: &anyhow::Error) -> Option<ErrorKind> {
 
 struct Copier<'a> {
     from: &'a Path,
-    to: NewFolder,
-    made: Backup,
+    to: AtomicFolder,
+    made: BackupReport,
 }
 
 impl Copier<'_> {
@@ -165,7 +165,7 @@ impl Copier<'_> {
         Ok(())
     }
 
-    async fn state(&mut self, spools: &[Spooled]) -> Result<()> {
+    async fn state(&mut self, spools: &[SpooledFiles]) -> Result<()> {
         let file = self.from.join(STATE);
         let began = towpath_store::now();
         let open = async {
@@ -194,11 +194,11 @@ impl Copier<'_> {
 
     async fn spool(
         &mut self,
-        Spooled {
+        SpooledFiles {
             table,
             files,
             forget,
-        }: &Spooled,
+        }: &SpooledFiles,
         live: &mut SqliteConnection,
         copy: &mut SqliteConnection,
     ) -> Result<()> {

@@ -3,27 +3,31 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use towpath_bus::{ClientCertificate, Guest, RabbitOptions};
-use towpath_config::{Broker, Config};
+use towpath_bus::{ClientCertificate, ExternalBroker, RabbitOptions};
+use towpath_config::{BrokerConfig, Config};
 use towpath_wire::{Name, cause};
 
 /// `None` for the embedded bus.
 pub fn rabbit_options(config: &Config) -> Result<Option<RabbitOptions>> {
-    let Broker::Rabbit { urls, quorum, .. } = config.broker.clone() else {
+    let BrokerConfig::Rabbit { urls, quorum, .. } = config.broker.clone() else {
         return Ok(None);
     };
     Ok(Some(RabbitOptions {
         brokers: urls,
         quorum,
-        trust: authorities(config)?,
+        trusted_certificates: authorities(config)?,
         certificate: certificate(&config.broker),
         node: config.node.to_string(),
-        is_guest: false,
+        is_external: false,
     }))
 }
 
-pub(crate) fn guest_options(broker: &Broker, node: &Name, trust: Option<String>) -> RabbitOptions {
-    let brokers = if let Broker::Rabbit { urls, .. } = broker {
+pub(crate) fn guest_options(
+    broker: &BrokerConfig,
+    node: &Name,
+    trust: Option<String>,
+) -> RabbitOptions {
+    let brokers = if let BrokerConfig::Rabbit { urls, .. } = broker {
         urls.clone()
     } else {
         Vec::new()
@@ -32,15 +36,15 @@ pub(crate) fn guest_options(broker: &Broker, node: &Name, trust: Option<String>)
     RabbitOptions {
         brokers,
         quorum: false,
-        trust,
+        trusted_certificates: trust,
         certificate,
         node: node.to_string(),
-        is_guest: true,
+        is_external: true,
     }
 }
 
-fn certificate(broker: &Broker) -> Option<ClientCertificate> {
-    let Broker::Rabbit {
+fn certificate(broker: &BrokerConfig) -> Option<ClientCertificate> {
+    let BrokerConfig::Rabbit {
         certificate: Some(files),
         ..
     } = broker
@@ -54,8 +58,12 @@ fn certificate(broker: &Broker) -> Option<ClientCertificate> {
 }
 
 /// Tries the login to another system's broker, and whether that has an exchange.
-pub async fn check_guest(config: &Config, broker: &Broker, exchange: Option<&str>) -> Result<()> {
-    Ok(Guest::probe(
+pub async fn check_external_broker(
+    config: &Config,
+    broker: &BrokerConfig,
+    exchange: Option<&str>,
+) -> Result<()> {
+    Ok(ExternalBroker::probe(
         guest_options(broker, &config.node, authorities(config)?),
         exchange,
     )
@@ -64,7 +72,7 @@ pub async fn check_guest(config: &Config, broker: &Broker, exchange: Option<&str
 
 pub(crate) fn authorities(config: &Config) -> Result<Option<String>> {
     let read = |file: &PathBuf| {
-        let pem = towpath_config::read_whole_text(file).with_context(|| {
+        let pem = towpath_config::read_limited_text(file).with_context(|| {
             cause!(
                 "cannot-read-ca-file",
                 "cannot read ca_file {path}",

@@ -22,14 +22,14 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A download may take any time, but not stand still for longer than this.
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub struct Clients {
+pub struct HttpClients {
     pub(crate) authorities: Option<String>,
     /// The node's own.
-    pub broker: towpath_config::Broker,
+    pub broker: towpath_config::BrokerConfig,
     by_pin: Mutex<HashMap<Option<String>, Client>>,
 }
 
-impl Clients {
+impl HttpClients {
     pub fn new(config: &towpath_config::Config) -> Result<Self> {
         Ok(Self {
             authorities: crate::authorities(config)?,

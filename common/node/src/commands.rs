@@ -15,7 +15,7 @@ use tokio::{
     sync::mpsc,
     time::timeout,
 };
-use towpath_wire::command::{Command, Reply};
+use towpath_wire::command::{Command, CommandReply};
 
 use crate::door::{PATIENCE, Pass};
 
@@ -24,15 +24,15 @@ const LONGEST_COMMAND: usize = 4 << 20;
 const STATUS_DEADLINE: Duration = Duration::from_secs(90);
 
 /// Where a command's replies go.
-pub struct Replies(mpsc::Sender<Reply>);
+pub struct ReplySender(mpsc::Sender<CommandReply>);
 
-impl Replies {
-    pub fn channel() -> (Self, mpsc::Receiver<Reply>) {
+impl ReplySender {
+    pub fn channel() -> (Self, mpsc::Receiver<CommandReply>) {
         let (sender, receiver) = mpsc::channel(64);
         (Self(sender), receiver)
     }
 
-    pub async fn send(&self, reply: Reply) -> Result<()> {
+    pub async fn send(&self, reply: CommandReply) -> Result<()> {
         self.0
             .send(reply)
             .await
@@ -41,19 +41,19 @@ impl Replies {
     }
 
     /// For a reply that the next one makes stale.
-    pub fn offer(&self, reply: Reply) {
+    pub fn try_send(&self, reply: CommandReply) {
         let _ = self.0.try_send(reply);
     }
 }
 
 /// A command that a running node is carrying out. Dropping it calls the command off.
-pub struct Call {
+pub struct CommandCall {
     replies: Lines<BufReader<UnixStream>>,
     /// For each reply.
     deadline: Duration,
 }
 
-impl Call {
+impl CommandCall {
     /// `None` if no node runs on that state folder.
     pub async fn open(state_dir: &Path, command: &Command) -> Result<Option<Self>> {
         let connect = async { UnixStream::connect(&Address::of(state_dir)?.path).await };
@@ -87,7 +87,7 @@ impl Call {
     }
 
     /// `None` when the command is done.
-    pub async fn next(&mut self) -> Result<Option<Reply>> {
+    pub async fn next(&mut self) -> Result<Option<CommandReply>> {
         let Ok(line) = timeout(self.deadline, self.replies.next_line()).await else {
             bail!(
                 "the node has not answered for {} s; see its log, and restart it",
@@ -96,8 +96,8 @@ impl Call {
         };
         let line = line?.context("the node stopped before it was done")?;
         match serde_json::from_str(&line).context("the node runs another release; restart it")? {
-            Reply::Done => Ok(None),
-            Reply::Failed(why) => bail!(why),
+            CommandReply::Done => Ok(None),
+            CommandReply::Failed(why) => bail!(why),
             reply => Ok(Some(reply)),
         }
     }
@@ -116,7 +116,7 @@ pub(crate) fn bind(state_dir: &Path) -> io::Result<UnixListener> {
 pub(crate) async fn serve<F>(
     stream: UnixStream,
     pass: Pass,
-    execute: impl FnOnce(Command, Replies) -> F,
+    execute: impl FnOnce(Command, ReplySender) -> F,
 ) -> Result<()>
 where
     F: Future<Output = Result<()>>,
@@ -127,7 +127,7 @@ where
         Ok(command) => command,
         Err(why) => return Ok(output.write_all(&line(&last(Err(why)))?).await?),
     };
-    let (replies, mut outgoing) = Replies::channel();
+    let (replies, mut outgoing) = ReplySender::channel();
     let work = execute(command, replies);
     let forward = async {
         while let Some(reply) = outgoing.recv().await {
@@ -160,8 +160,11 @@ async fn read(input: impl AsyncBufRead + Unpin, pass: &Pass) -> Result<Command> 
 }
 
 /// The reply with which a command ends.
-pub(crate) fn last(outcome: Result<()>) -> Reply {
-    outcome.map_or_else(|error| Reply::Failed(error.into()), |()| Reply::Done)
+pub(crate) fn last(outcome: Result<()>) -> CommandReply {
+    outcome.map_or_else(
+        |error| CommandReply::Failed(error.into()),
+        |()| CommandReply::Done,
+    )
 }
 
 fn line(value: &impl serde::Serialize) -> Result<Vec<u8>> {

@@ -27,7 +27,7 @@ use tokio::{
 use tower_layer::Layer;
 
 use crate::{
-    api::Refusal,
+    api::ApiError,
     linger::{LINGER, Lingering},
     lock,
 };
@@ -109,7 +109,7 @@ impl Pass {
             return next.run(request).await;
         };
         let headers = [(header::CONNECTION, "close"), (header::RETRY_AFTER, "5")];
-        (headers, Refusal::new(StatusCode::SERVICE_UNAVAILABLE, why)).into_response()
+        (headers, ApiError::new(StatusCode::SERVICE_UNAVAILABLE, why)).into_response()
     }
 }
 

@@ -10,14 +10,14 @@ use anyhow::Result;
 use crate::{Scope, lock};
 
 /// Members `M`, each started from a setting `S` and known by a name.
-pub struct Fleet<S, M> {
+pub struct Reconciler<S, M> {
     scope: Scope,
     members: Mutex<BTreeMap<String, Member<S, M>>>,
 }
 
 type Member<S, M> = (S, Scope, Arc<M>);
 
-impl<S: Clone + PartialEq, M> Fleet<S, M> {
+impl<S: Clone + PartialEq, M> Reconciler<S, M> {
     pub fn new(scope: &Scope) -> Self {
         Self {
             scope: scope.clone(),

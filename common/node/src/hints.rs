@@ -7,36 +7,41 @@ use std::{
 
 use anyhow::{Result, bail};
 use tokio::sync::mpsc;
-use towpath_config::Watch;
-use towpath_disk::{Hint, Watcher};
+use towpath_config::WatchMode;
+use towpath_disk::{EventWatcher, Hint};
 use towpath_wire::{Cause, RelPath, cause};
 
 use crate::{blocking, lock};
 
-pub struct Hints {
-    watcher: Option<Arc<Mutex<Watcher>>>,
+pub struct HintSource {
+    watcher: Option<Arc<Mutex<EventWatcher>>>,
     hints: mpsc::Receiver<(RelPath, Hint)>,
     polling: Option<String>,
     is_remote: bool,
     doubted: bool,
 }
 
-impl Hints {
+impl HintSource {
     /// It blocks. `remote` is the kind of network filesystem that the folder, or a part of it, is on.
-    pub fn start(path: &Path, remote: Option<&str>, watch: Watch, recursive: bool) -> Result<Self> {
+    pub fn start(
+        path: &Path,
+        remote: Option<&str>,
+        watch: WatchMode,
+        recursive: bool,
+    ) -> Result<Self> {
         let (sender, hints) = mpsc::channel(65_536);
         let watcher = match (watch, remote) {
-            (Watch::Poll, _) => Err("`watch` is \"poll\"".into()),
-            (Watch::Auto, Some(kind)) => Err(cause!(
+            (WatchMode::Poll, _) => Err("`watch` is \"poll\"".into()),
+            (WatchMode::Auto, Some(kind)) => Err(cause!(
                 "events-miss-changes",
                 "it is on {filesystem}, where events miss changes",
                 filesystem = kind
             )),
-            _ => Watcher::start(path, recursive, sender).map_err(Cause::from),
+            _ => EventWatcher::start(path, recursive, sender).map_err(Cause::from),
         };
         let (watcher, polling) = match watcher {
             Ok(watcher) => (Some(Arc::new(Mutex::new(watcher))), None),
-            Err(why) if watch == Watch::Events => {
+            Err(why) if watch == WatchMode::Events => {
                 bail!(cause!(
                     "cannot-watch",
                     "cannot watch for events: {why}",
@@ -60,7 +65,7 @@ impl Hints {
     }
 
     /// Why scans must do the work of events, if they must.
-    pub fn polling(&self) -> Option<String> {
+    pub fn polling_reason(&self) -> Option<String> {
         self.polling
             .clone()
             .or_else(|| lock(self.watcher.as_ref()?).shortfall().map(String::from))
@@ -77,14 +82,14 @@ impl Hints {
         }
     }
 
-    /// See [`Watcher::catch_up`].
+    /// See [`EventWatcher::catch_up`].
     pub async fn catch_up(&self) {
         if let Some(watcher) = self.watcher.clone() {
             blocking(move || lock(&watcher).catch_up()).await;
         }
     }
 
-    pub fn doubt(&mut self, doubted: bool) {
+    pub fn set_lost_hints_if(&mut self, doubted: bool) {
         self.doubted |= doubted;
     }
 

@@ -9,7 +9,7 @@ pub fn http_failure(error: reqwest::Error) -> Cause {
     let is_timeout = error.is_timeout();
     let is_connect = error.is_connect();
     let error = anyhow::Error::from(error.without_url());
-    let why = Cause::of_link(error.root_cause());
+    let why = Cause::of_single_error(error.root_cause());
     let meaning = if is_timeout {
         cause!("http-timeout", "no answer came in time")
     } else if is_connect {

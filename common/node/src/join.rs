@@ -6,10 +6,10 @@ use anyhow::{Context, Result, bail, ensure};
 use towpath_config::Config;
 use towpath_wire::{
     Body,
-    trust::{Invitation, Join},
+    trust::{Invitation, JoinRequest},
 };
 
-use crate::{AskError, Identity, Node, crash, log::Log};
+use crate::{Identity, Node, RequestError, crash, log::NodeLog};
 
 /// Returns the node's organisation. Until the monitor has answered, any keys that the node had stay its own.
 pub async fn join(config: &Config, invitation: &Invitation) -> Result<String> {
@@ -28,19 +28,19 @@ pub async fn join(config: &Config, invitation: &Invitation) -> Result<String> {
         config.monitor.is_none(),
         "a monitor joins no other; remove [monitor] from the config"
     );
-    let node = Node::open_as(config, Log::new(config, None), Some(invitation)).await?;
-    let request = Join {
+    let node = Node::open_as(config, NodeLog::new(config, None), Some(invitation)).await?;
+    let request = JoinRequest {
         keys: node.trust.keys().context("it has no keys")?.public(),
         secret: secret.clone(),
     };
     let answer = node
-        .post
-        .ask(monitor, Body::Join(request), Duration::from_secs(20))
+        .messenger
+        .request(monitor, Body::Join(request), Duration::from_secs(20))
         .await;
     let directory = match answer {
         Ok(Body::Directory(directory)) => directory,
         Ok(_) => bail!("{monitor} gave an answer that this release cannot read"),
-        Err(error @ AskError::Silence(_)) => {
+        Err(error @ RequestError::NoAnswer(_)) => {
             bail!("{error}, and that the token is whole and from there")
         }
         Err(error) => bail!(error),

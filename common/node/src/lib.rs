@@ -43,36 +43,36 @@ use std::{
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use tokio::sync::watch;
-use towpath_bus::{Embedded, Guest, Rabbit, SharedBus};
-use towpath_config::{Broker, Config};
+use towpath_bus::{EmbeddedBus, ExternalBroker, RabbitBus, SharedBus};
+use towpath_config::{BrokerConfig, Config};
 use towpath_disk::StateLock;
 use towpath_store::{Batch, ParkedJob, Store};
 use towpath_wire::{
-    Body, Message, Name, Outcome, cause, command::Command, status::Status, trust::Invitation,
+    Body, Message, Name, ReceiptOutcome, cause, command::Command, status::Status, trust::Invitation,
 };
 
-pub use arrivals::{Arrival, Arrivals};
+pub use arrivals::{ArrivalLog, FileOrigin};
 use broker::{authorities, guest_options};
-pub use broker::{check_guest, rabbit_options};
-pub use clients::Clients;
-pub use fleet::Fleet;
-pub use hints::Hints;
+pub use broker::{check_external_broker, rabbit_options};
+pub use clients::HttpClients;
+pub use fleet::Reconciler;
+pub use hints::HintSource;
 pub use http_failure::http_failure;
 pub use join::join;
-pub use listener::{Endpoint, Listener};
+pub use listener::{Endpoint, HttpListener};
 pub use outbox::Outbox;
-pub use post::{AskError, Messages, Post};
-pub use program::Program;
-pub use refusals::Refusals;
+pub use post::{IncomingStream, Messenger, RequestError};
+pub use program::UserProgram;
+pub use refusals::RefusalBackoff;
 pub use schedule::every;
 pub use scope::Scope;
 pub use stalls::{blocking, stall_in_scope, waiting_for_input};
 pub use supervisor::supervise;
 pub use tail::tail;
-pub use trust::{Identity, Incoming, Trust, View};
+pub use trust::{DirectoryView, Identity, Incoming, Trust};
 
-use commands::Replies;
-use log::Log;
+use commands::ReplySender;
+use log::NodeLog;
 use running::Running;
 
 /// The node's own tables. The roles write to some of them, such as the outbox.
@@ -90,59 +90,59 @@ pub trait Role: Send + Sync {
     async fn configure(&self, config: &Config) -> Result<()>;
 
     /// Adds its part to the node's status.
-    async fn report(&self, status: &mut Status) -> Result<()>;
+    async fn report_status(&self, status: &mut Status) -> Result<()>;
 
     /// Carries out the command, if it is one of this role's.
-    async fn command(&self, command: &Command, replies: &Replies) -> Result<()>;
+    async fn execute_command(&self, command: &Command, replies: &ReplySender) -> Result<()>;
 
     /// Adds the receipts of this role's jobs to the batch in which an operator retries or drops parked ones.
-    async fn note_parked(
+    async fn add_parked_receipts(
         &self,
         _jobs: &[ParkedJob],
-        _outcome: Outcome,
+        _outcome: ReceiptOutcome,
         _batch: &mut Batch,
     ) -> Result<()> {
         Ok(())
     }
 
     /// Answers another node's request, if it is one for this role.
-    async fn answer(&self, _request: &Message) -> Option<Result<Body>> {
+    async fn answer_request(&self, _request: &Message) -> Option<Result<Body>> {
         None
     }
 }
 
-pub type Columns = BTreeMap<Name, BTreeMap<String, Vec<(String, String)>>>;
+pub type PublishedColumns = BTreeMap<Name, BTreeMap<String, Vec<(String, String)>>>;
 
 pub struct Node {
     pub name: Name,
     pub state_dir: PathBuf,
     pub packet_size: u32,
     pub store: Store,
-    pub post: Post,
+    pub messenger: Messenger,
     pub outbox: Outbox,
     pub trust: Arc<Trust>,
-    pub listener: Listener,
-    pub clients: Clients,
+    pub listener: HttpListener,
+    pub clients: HttpClients,
     pub scope: Scope,
-    pub log: Log,
+    pub log: NodeLog,
     /// The subscriptions that have had nothing left to fetch at some time since the start. Relays wait for that.
-    pub filled: Mutex<HashSet<String>>,
+    pub caught_up_subscriptions: Mutex<HashSet<String>>,
     /// By share and table: the names and types of the columns that are published. The catalogue lists them.
-    pub columns: watch::Sender<Columns>,
+    pub columns: watch::Sender<PublishedColumns>,
     answering: watch::Sender<bool>,
     running: OnceLock<Weak<Running>>,
     _lock: StateLock,
 }
 
 impl Node {
-    pub async fn open(config: &Config, log: Log) -> Result<Arc<Self>> {
+    pub async fn open(config: &Config, log: NodeLog) -> Result<Arc<Self>> {
         Self::open_as(config, log, None).await
     }
 
     /// With an invitation, it has new keys, and knows only the monitor that made that.
     async fn open_as(
         config: &Config,
-        log: Log,
+        log: NodeLog,
         invitation: Option<&Invitation>,
     ) -> Result<Arc<Self>> {
         let state_dir = config.state_dir.clone();
@@ -162,24 +162,24 @@ impl Node {
             arrivals::trim_daily,
         );
         let bus: SharedBus = match rabbit_options(config)? {
-            Some(options) => Arc::new(Rabbit::start(options)),
-            None => Arc::new(Embedded::default()),
+            Some(options) => Arc::new(RabbitBus::start(options)),
+            None => Arc::new(EmbeddedBus::default()),
         };
         Ok(Arc::new(Self {
             name: config.node.clone(),
-            post: Post::start(config.node.clone(), bus, trust.clone(), &scope),
+            messenger: Messenger::start(config.node.clone(), bus, trust.clone(), &scope),
             outbox: Outbox::open(config, &store, &trust).await?,
             trust,
             columns: Default::default(),
-            listener: Listener::new(&config.listener, &state_dir, &scope),
-            clients: Clients::new(config)?,
+            listener: HttpListener::new(&config.listener, &state_dir, &scope),
+            clients: HttpClients::new(config)?,
             state_dir,
             packet_size: config.packet_size,
             store,
             scope,
             log,
             running: OnceLock::new(),
-            filled: Mutex::default(),
+            caught_up_subscriptions: Mutex::default(),
             answering: watch::channel(false).0,
             _lock: lock,
         }))
@@ -197,8 +197,8 @@ impl Node {
     }
 
     /// Connects to a broker for the sake of another system.
-    pub fn guest(&self, broker: &Broker) -> Guest {
-        Guest::start(guest_options(
+    pub fn connect_external_broker(&self, broker: &BrokerConfig) -> ExternalBroker {
+        ExternalBroker::start(guest_options(
             broker,
             &self.name,
             self.clients.authorities.clone(),

@@ -14,13 +14,13 @@ use axum::{Router, http::HeaderMap, middleware::from_fn};
 use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use tokio::sync::OnceCell;
-use towpath_config::Tls;
+use towpath_config::TlsConfig;
 use towpath_wire::{Cause, cause};
 use utoipa_axum::router::OpenApiRouter;
 
 use crate::{
     Scope,
-    api::{Api, Keepers},
+    api::{Api, Authenticators},
     clients::pin_of,
     door::{self, Door, PATIENCE},
     lock,
@@ -30,8 +30,8 @@ use crate::{
 const LARGEST_HEAD: usize = 64 << 10;
 const MOST_HEADERS: usize = 100;
 
-pub struct Listener {
-    settings: towpath_config::Listener,
+pub struct HttpListener {
+    settings: towpath_config::ListenerConfig,
     own_certificate: PathBuf,
     scope: Scope,
     routes: Mutex<Router>,
@@ -47,8 +47,8 @@ pub struct Endpoint {
     pub pin: Option<String>,
 }
 
-impl Listener {
-    pub fn new(settings: &towpath_config::Listener, state_dir: &Path, scope: &Scope) -> Self {
+impl HttpListener {
+    pub fn new(settings: &towpath_config::ListenerConfig, state_dir: &Path, scope: &Scope) -> Self {
         let own_certificate = state_dir.join("certificate.pem");
         Self {
             settings: settings.clone(),
@@ -61,9 +61,9 @@ impl Listener {
     }
 
     /// Tries what can be tried without serving. A running node holds its own port, so `bind` is optional.
-    pub async fn check(settings: &towpath_config::Listener, bind: bool) -> Result<()> {
+    pub async fn check(settings: &towpath_config::ListenerConfig, bind: bool) -> Result<()> {
         let listener = Self::new(settings, Path::new(""), &Scope::default());
-        if matches!(listener.settings.tls, Tls::Files { .. }) {
+        if matches!(listener.settings.tls, TlsConfig::Files { .. }) {
             listener.tls().await?;
         }
         if bind {
@@ -82,7 +82,7 @@ impl Listener {
     /// The same for handlers under `/api/v1`. Whom `knows` admits may also read the API's description.
     pub fn mount_api(
         &self,
-        handlers: OpenApiRouter<Keepers>,
+        handlers: OpenApiRouter<Authenticators>,
         knows: impl Fn(&HeaderMap) -> bool + Send + Sync + 'static,
     ) {
         lock(&self.api).add(handlers, Arc::new(knows));
@@ -134,7 +134,7 @@ impl Listener {
     fn bind(&self) -> Result<TcpListener> {
         let address = self.settings.address;
         let socket = match TcpListener::bind(address) {
-            Err(error) if error.kind() == ErrorKind::AddrInUse && self.settings.movable => {
+            Err(error) if error.kind() == ErrorKind::AddrInUse && self.settings.may_change_port => {
                 TcpListener::bind((address.ip(), 0))
             }
             socket => socket,
@@ -149,7 +149,7 @@ impl Listener {
     }
 
     fn url(&self, bound: SocketAddr) -> String {
-        let scheme = if self.settings.tls == Tls::Off {
+        let scheme = if self.settings.tls == TlsConfig::Off {
             "http"
         } else {
             "https"
@@ -169,9 +169,9 @@ impl Listener {
 
     async fn tls(&self) -> Result<(Option<RustlsConfig>, Option<String>)> {
         let (certificate, key, pin) = match &self.settings.tls {
-            Tls::Off => return Ok((None, None)),
-            Tls::Files { certificate, key } => (certificate, key, None),
-            Tls::OwnCertificate => {
+            TlsConfig::Off => return Ok((None, None)),
+            TlsConfig::Files { certificate, key } => (certificate, key, None),
+            TlsConfig::OwnCertificate => {
                 let file = &self.own_certificate;
                 let pin = make_certificate(file).with_context(|| {
                     cause!("cannot-make", "cannot make {path}", path = file.display())

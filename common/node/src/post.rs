@@ -12,20 +12,22 @@ use tokio::{
     sync::{mpsc, oneshot, watch},
     time::{sleep, timeout},
 };
-use towpath_bus::{Deliveries, SharedBus};
-use towpath_wire::{Body, Cause, Frame, Message, Name, Notice, Queue, Refusal, Rows, cause};
+use towpath_bus::{DeliveryStream, SharedBus};
+use towpath_wire::{
+    Body, Cause, Frame, Message, Name, Notice, Queue, RequestRefusal, RowNotice, cause,
+};
 
-use crate::{Incoming, Refusals, Scope, Trust, lock, silent_queues::SilentQueues};
+use crate::{Incoming, RefusalBackoff, Scope, Trust, lock, silent_queues::SilentQueues};
 
 /// How long a queue is left unread while the node cannot tell whether a newer directory waits for it.
 const DIRECTORY_WAIT: Duration = Duration::from_secs(5);
 /// Another node with this name may be away for this long before this one takes its place.
 const NAMESAKE_GRACE: Duration = Duration::from_secs(30);
 
-pub type Messages = BoxStream<'static, Incoming>;
+pub type IncomingStream = BoxStream<'static, Incoming>;
 
 #[derive(Clone)]
-pub struct Post(Arc<Inner>);
+pub struct Messenger(Arc<Inner>);
 
 struct Inner {
     node: Name,
@@ -55,25 +57,25 @@ enum Note {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum AskError {
+pub enum RequestError {
     #[error("{}", cause!("node-does-not-answer", "{node} does not answer; check that it is running, and on the same broker", node = .0))]
-    Silence(Name),
+    NoAnswer(Name),
     #[error("{}", quoted(.0, .1))]
-    Refused(Name, Refusal),
+    Refused(Name, RequestRefusal),
     #[error("{}", Cause::of(.0))]
-    Unsent(anyhow::Error),
+    NotSent(anyhow::Error),
 }
 
-fn quoted(node: &Name, refusal: &Refusal) -> Cause {
+fn quoted(node: &Name, refusal: &RequestRefusal) -> Cause {
     cause!(
         "node-says",
         "{node} says: {reason}",
         node,
-        reason = refusal.reason.on_one_line().shortened(500)
+        reason = refusal.reason.on_one_line().truncated(500)
     )
 }
 
-impl Post {
+impl Messenger {
     pub(crate) fn start(node: Name, bus: SharedBus, trust: Arc<Trust>, scope: &Scope) -> Self {
         let (unsent, notes) = mpsc::channel(256);
         let post = Self(Arc::new(Inner {
@@ -113,7 +115,7 @@ impl Post {
     pub async fn announce(&self, bodies: impl IntoIterator<Item = Body>) -> Result<()> {
         let bodies = Vec::from_iter(bodies);
         // A revocation from while the broker was away must change the key before anything more is sealed.
-        if let Some(Body::Files(Notice { share, .. }) | Body::Rows(Rows { share, .. })) =
+        if let Some(Body::Files(Notice { share, .. }) | Body::Rows(RowNotice { share, .. })) =
             bodies.first()
             && self.0.trust.protects(share)
         {
@@ -137,7 +139,7 @@ impl Post {
 
     /// Sends a message that may be lost, without waiting. While the broker is away, or refuses them for a time, a few are kept.
     /// What must not be lost goes through the [`Outbox`](crate::Outbox).
-    pub fn tell<'a>(&self, to: impl Into<Option<&'a Name>>, body: Body) {
+    pub fn send_best_effort<'a>(&self, to: impl Into<Option<&'a Name>>, body: Body) {
         match self.frame(&Message::new(self.0.node.clone(), to.into().cloned(), body)) {
             Ok(frame) => self.send_later(frame),
             Err(why) => tracing::warn!("a message was not sent: {why}"),
@@ -148,31 +150,35 @@ impl Post {
         let _ = self.0.unsent.try_send(Note::Frame(frame));
     }
 
-    /// Waits until the broker has all that [`Self::tell`] was given.
+    /// Waits until the broker has all that [`Self::send_best_effort`] was given.
     pub(crate) async fn flush(&self) {
         let (mark, passed) = oneshot::channel();
         let _ = self.0.unsent.send(Note::Mark(mark)).await;
         let _ = passed.await;
     }
 
-    pub async fn ask(
+    pub async fn request(
         &self,
         to: &Name,
         request: Body,
         patience: Duration,
-    ) -> Result<Body, AskError> {
+    ) -> Result<Body, RequestError> {
         match timeout(patience, self.exchange(Some(to.clone()), request)).await {
-            Ok(Ok(Body::Refusal(refusal))) => Err(AskError::Refused(to.clone(), refusal)),
-            Ok(answer) => answer.map_err(AskError::Unsent),
+            Ok(Ok(Body::Refusal(refusal))) => Err(RequestError::Refused(to.clone(), refusal)),
+            Ok(answer) => answer.map_err(RequestError::NotSent),
             Err(_) => Err(match self.0.bus.status().problem {
-                Some(problem) => AskError::Unsent(anyhow::anyhow!(problem)),
-                None => AskError::Silence(to.clone()),
+                Some(problem) => RequestError::NotSent(anyhow::anyhow!(problem)),
+                None => RequestError::NoAnswer(to.clone()),
             }),
         }
     }
 
     /// Takes the first answer of any monitor. There may be none.
-    pub async fn ask_monitor(&self, request: Body, patience: Duration) -> Option<Body> {
+    pub async fn request_from_any_monitor(
+        &self,
+        request: Body,
+        patience: Duration,
+    ) -> Option<Body> {
         timeout(patience, self.exchange(None, request))
             .await
             .ok()?
@@ -221,7 +227,7 @@ impl Post {
 
     /// Waits for the broker, then reads a queue until the connection is lost or the queue deleted.
     /// What is forged, replayed or sealed for others is left out.
-    pub async fn listen(&self, queue: &Queue) -> Result<Messages> {
+    pub async fn listen(&self, queue: &Queue) -> Result<IncomingStream> {
         let deliveries = self.consume(queue).await?;
         // Open shares and letters go on in any case. Approved shares are withheld until the directory is confirmed.
         let _ = timeout(DIRECTORY_WAIT, self.0.trust.until_queue_is_read()).await;
@@ -230,7 +236,7 @@ impl Post {
         Ok(self.admitted(deliveries, Some(name.into())))
     }
 
-    fn admitted(&self, deliveries: Deliveries, queue: Option<Arc<str>>) -> Messages {
+    fn admitted(&self, deliveries: DeliveryStream, queue: Option<Arc<str>>) -> IncomingStream {
         let post = self.clone();
         let admit = move |delivery| {
             let (post, queue) = (post.clone(), queue.clone());
@@ -244,7 +250,7 @@ impl Post {
         let readers = self
             .0
             .bus
-            .readers(&Queue::replies(&self.0.node).name)
+            .reader_count(&Queue::replies(&self.0.node).name)
             .await
             .unwrap_or(0);
         readers.saturating_sub(self.has_name().into())
@@ -273,7 +279,7 @@ impl Post {
         self.0.has_name.send_replace(true);
     }
 
-    pub(crate) async fn consume(&self, queue: &Queue) -> Result<Deliveries> {
+    pub(crate) async fn consume(&self, queue: &Queue) -> Result<DeliveryStream> {
         let _ = self
             .0
             .has_name
@@ -346,7 +352,7 @@ impl Post {
     }
 
     async fn send_notes(self, mut unsent: mpsc::Receiver<Note>) {
-        let (mut notes, mut refusals) = (Vec::new(), Refusals::default());
+        let (mut notes, mut refusals) = (Vec::new(), RefusalBackoff::default());
         while unsent.recv_many(&mut notes, 64).await > 0 {
             let (mut frames, mut marks) = (Vec::new(), Vec::new());
             for note in notes.drain(..) {
@@ -360,7 +366,7 @@ impl Post {
                 let Err(error) = self.0.bus.publish(&frames).await else {
                     break;
                 };
-                match refusals.pause(Instant::now()) {
+                match refusals.next_delay(Instant::now()) {
                     Some(pause) => sleep(pause).await,
                     None => break tracing::debug!("messages were lost: {error}"),
                 }

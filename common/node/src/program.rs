@@ -8,22 +8,22 @@ use tokio::{
     process::{Child, ChildStderr, Command},
     time::timeout,
 };
-use towpath_config::Hook;
+use towpath_config::HookConfig;
 use towpath_wire::{Cause, cause};
 
 /// How much of the end of a program's standard error is kept for the reason.
 const LAST_WORDS: usize = 300;
 
 /// Its errors go on from the program's name, as in "ended with …".
-pub struct Program {
+pub struct UserProgram {
     pub command: Command,
     limit: Duration,
     /// The key that sets the limit.
     key: &'static str,
 }
 
-impl Program {
-    pub fn new(hook: &Hook, key: &'static str) -> Self {
+impl UserProgram {
+    pub fn new(hook: &HookConfig, key: &'static str) -> Self {
         let mut command = Command::new(&hook.program);
         command
             .current_dir(&hook.folder)

@@ -12,13 +12,13 @@ const CALM: Duration = Duration::from_secs(60);
 /// The broker refuses a message if one of its queues does, though the others have taken it. That passes when a queue
 /// changes its leader, and lasts when one is full or down. One that lasts must not hold up or flood the others.
 #[derive(Default)]
-pub struct Refusals {
+pub struct RefusalBackoff {
     last: Option<(Instant, Duration)>,
 }
 
-impl Refusals {
+impl RefusalBackoff {
     /// Counts one, and returns how long to wait for the next try. `None` is to go on without.
-    pub fn pause(&mut self, now: Instant) -> Option<Duration> {
+    pub fn next_delay(&mut self, now: Instant) -> Option<Duration> {
         let recent = self.last.filter(|(at, _)| now < *at + CALM);
         let pause = recent.map_or(FIRST_PAUSE, |(_, pause)| pause.saturating_mul(2));
         self.last = Some((now, pause));
@@ -32,16 +32,16 @@ mod tests {
 
     #[test]
     fn a_lasting_refusal_is_waited_for_only_once() {
-        let (mut refusals, start) = (Refusals::default(), Instant::now());
+        let (mut refusals, start) = (RefusalBackoff::default(), Instant::now());
         let times = (0..1000).map(|tens| start + Duration::from_secs(10 * tens));
-        let waited: Duration = times.filter_map(|now| refusals.pause(now)).sum();
+        let waited: Duration = times.filter_map(|now| refusals.next_delay(now)).sum();
         assert!(
             (17_000..=25_500).contains(&waited.as_millis()),
             "{waited:?}"
         );
         assert!(
             refusals
-                .pause(start + Duration::from_secs(9990) + CALM)
+                .next_delay(start + Duration::from_secs(9990) + CALM)
                 .unwrap()
                 <= FIRST_PAUSE
         );

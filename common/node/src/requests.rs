@@ -19,9 +19,10 @@ use tokio::{
 };
 use towpath_bus::Ack;
 use towpath_wire::{
-    Body, Digest, List, Message, Name, Queue, Read, Refusal, Select, Want, cause,
-    command::{Command, Order},
-    envelope,
+    Body, DigestRequest, ListRequest, Message, Name, PacketRequest, Queue, RequestRefusal,
+    RowQuery, RowRequest, cause,
+    command::{Command, RemoteCommand},
+    decode_envelope,
 };
 
 use crate::{Incoming, lock, outbox, running::Running};
@@ -63,20 +64,20 @@ pub(crate) struct Lanes {
 impl LaneKey {
     fn of(request: &Body) -> Self {
         match request {
-            Body::Digest(Digest { share, .. })
-            | Body::Select(Select {
+            Body::DigestRequest(DigestRequest { share, .. })
+            | Body::RowRequest(RowRequest {
                 share,
-                want: Want::Sums { .. },
+                query: RowQuery::Digests { .. },
                 ..
             }) => Self::Verifications(share.clone()),
-            Body::List(List { share, .. })
-            | Body::Select(Select { share, .. })
-            | Body::Read(Read { share, .. }) => Self::Transfers(share.clone()),
-            Body::Order(Order {
+            Body::ListRequest(ListRequest { share, .. })
+            | Body::RowRequest(RowRequest { share, .. })
+            | Body::PacketRequest(PacketRequest { share, .. }) => Self::Transfers(share.clone()),
+            Body::RemoteCommand(RemoteCommand {
                 command: Command::Status,
                 ..
             }) => Self::Status,
-            Body::Order(_) => Self::Orders,
+            Body::RemoteCommand(_) => Self::Orders,
             _ => Self::Other,
         }
     }
@@ -140,7 +141,7 @@ impl Running {
         loop {
             let mut requests = self
                 .node
-                .post
+                .messenger
                 .listen(&Queue::requests(&self.node.name))
                 .await?;
             self.node.answering.send_replace(true);
@@ -162,7 +163,7 @@ impl Running {
         let request = match message {
             Ok(request) => request,
             Err(why) => {
-                match envelope(&frame) {
+                match decode_envelope(&frame) {
                     Some(request) => self.reply(&request, Err(why.into())).await,
                     None => tracing::warn!("a request was ignored: {why}"),
                 }
@@ -213,15 +214,15 @@ impl Running {
 
     async fn ask_roles(self: &Arc<Self>, request: &Message) -> Result<Body> {
         match &request.body {
-            Body::Order(order) => return self.obey(&request.source, order).await,
-            Body::Resend(resend) => {
+            Body::RemoteCommand(order) => return self.obey(&request.source, order).await,
+            Body::ResendRequest(resend) => {
                 return outbox::resend(&self.node, &request.source, resend).await;
             }
-            Body::Key { key_id } => return self.node.trust.give_key(request, key_id),
+            Body::ShareKeyRequest { key_id } => return self.node.trust.give_key(request, key_id),
             _ => {}
         }
         for role in &self.roles {
-            if let Some(answer) = role.answer(request).await {
+            if let Some(answer) = role.answer_request(request).await {
                 return answer;
             }
         }
@@ -233,12 +234,12 @@ impl Running {
 
     async fn reply(&self, request: &Message, answer: Result<Body>) {
         let answer = answer.unwrap_or_else(|error| {
-            Body::Refusal(Refusal {
+            Body::Refusal(RequestRefusal {
                 reason: error.into(),
                 gone: false,
             })
         });
-        if let Err(error) = Box::pin(self.node.post.reply(request, answer)).await {
+        if let Err(error) = Box::pin(self.node.messenger.reply(request, answer)).await {
             tracing::debug!("an answer to {} was lost: {error:#}", request.source);
         }
     }

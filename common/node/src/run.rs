@@ -13,7 +13,7 @@ use towpath_config::Config;
 use towpath_wire::{Cause, cause};
 
 use crate::{
-    Node, Post, Role, Trust, commands, every, outbox, running::Running, stalls, supervisor,
+    Messenger, Node, Role, Trust, commands, every, outbox, running::Running, stalls, supervisor,
 };
 
 const STATE_DEADLINE: Duration = Duration::from_secs(60);
@@ -30,8 +30,8 @@ impl Node {
         self.running.get_or_init(|| Arc::downgrade(&running));
         self.scope.supervise(
             cause!("task-following-directory", "following the directory"),
-            &self.post,
-            Post::follow_directory,
+            &self.messenger,
+            Messenger::follow_directory,
         );
         self.scope.supervise(
             cause!("task-saving-serials", "noting which messages it has had"),
@@ -100,7 +100,7 @@ impl Node {
         supervisor::tell(supervisor::STOPPING);
         let _ = timeout(
             Duration::from_secs(1),
-            join(self.post.flush(), self.outbox.flush()),
+            join(self.messenger.flush(), self.outbox.flush()),
         )
         .await;
         let _ = timeout(Duration::from_secs(5), self.scope.stop()).await;
@@ -125,7 +125,9 @@ impl Node {
     /// Every task waits for the state's one writer, and none of them can give up on a commit.
     async fn watch_state(self: Arc<Self>) -> Result<()> {
         loop {
-            let settled = timeout(STATE_DEADLINE, self.store.settled()).await.ok();
+            let settled = timeout(STATE_DEADLINE, self.store.wait_for_commits())
+                .await
+                .ok();
             settled.with_context(|| {
                 cause!(
                     "state-stalled",
@@ -149,8 +151,8 @@ impl Node {
     async fn watch_for_namesakes(self: Arc<Self>) -> Result<()> {
         loop {
             sleep(Duration::from_secs(2)).await;
-            let namesakes = self.post.namesakes().await;
-            let meanwhile = if self.post.has_name() {
+            let namesakes = self.messenger.namesakes().await;
+            let meanwhile = if self.messenger.has_name() {
                 Cause::default()
             } else {
                 cause!("namesake-idles", ". This one does nothing meanwhile")

@@ -12,14 +12,14 @@ use tokio::{net::UnixListener, time::timeout};
 use towpath_config::Config;
 use towpath_store::{Batch, ParkedJob};
 use towpath_wire::{
-    Cause, Outcome, Queue, cause,
-    command::{Command, Reply},
+    Cause, Queue, ReceiptOutcome, cause,
+    command::{Command, CommandReply},
     status::Status,
 };
 
 use crate::{
     Node, Role, blocking,
-    commands::{self, Replies},
+    commands::{self, ReplySender},
     door::Door,
     lock, log,
     requests::Lanes,
@@ -56,7 +56,7 @@ impl Running {
             role.configure(config).await?;
         }
         self.node.log.configure(config);
-        self.node.trust.set_commanders(&config.commanders);
+        self.node.trust.set_commanders(&config.accept_commands_from);
         Ok(())
     }
 
@@ -104,14 +104,18 @@ impl Running {
         }
     }
 
-    pub(crate) async fn execute(&self, command: &Command, replies: &Replies) -> Result<()> {
+    pub(crate) async fn execute(&self, command: &Command, replies: &ReplySender) -> Result<()> {
         let store = &self.node.store;
         match command {
-            Command::Status => replies.send(Reply::Status(self.status().await?)).await,
+            Command::Status => {
+                replies
+                    .send(CommandReply::Status(self.status().await?))
+                    .await
+            }
             Command::Tail { pattern } => {
                 let passing = self
                     .node
-                    .post
+                    .messenger
                     .listen(&Queue::tail(&self.node.name, pattern))
                     .await?;
                 tail(
@@ -123,10 +127,10 @@ impl Running {
             }
             Command::ParkedList => {
                 let mut after = 0;
-                while let page @ [.., last] = &store.parked(after).await?[..] {
+                while let page @ [.., last] = &store.list_parked(after).await?[..] {
                     after = last.id;
                     for parked in page {
-                        replies.send(Reply::Parked(parked.clone())).await?;
+                        replies.send(CommandReply::Parked(parked.clone())).await?;
                     }
                 }
                 Ok(())
@@ -134,22 +138,22 @@ impl Running {
             Command::ParkedRetry { ids } | Command::ParkedDrop { ids } => {
                 let unknown = store.not_parked(ids.as_deref().unwrap_or_default()).await?;
                 let reply = match (unknown.first(), command) {
-                    (Some(id), _) => Reply::Mistaken(cause!(
+                    (Some(id), _) => CommandReply::UsageError(cause!(
                         "nothing-parked-as",
                         "nothing is parked as {id}; see `towpath parked list`",
                         id
                     )),
-                    (None, Command::ParkedRetry { .. }) => Reply::Changed(
+                    (None, Command::ParkedRetry { .. }) => CommandReply::Changed(
                         store
                             .retry_parked(ids.as_deref(), |jobs| {
-                                self.note_parked(jobs, Outcome::Retrying)
+                                self.note_parked(jobs, ReceiptOutcome::Retrying)
                             })
                             .await?,
                     ),
-                    (None, _) => Reply::Changed(
+                    (None, _) => CommandReply::Changed(
                         store
                             .drop_parked(ids.as_deref(), |jobs| {
-                                self.note_parked(jobs, Outcome::Dropped)
+                                self.note_parked(jobs, ReceiptOutcome::Dropped)
                             })
                             .await?,
                     ),
@@ -158,7 +162,7 @@ impl Running {
             }
             _ if command.needs_monitor() && !self.has_monitor => {
                 replies
-                    .send(Reply::Mistaken(
+                    .send(CommandReply::UsageError(
                         "this node has no [monitor]; run this on the monitor's machine".into(),
                     ))
                     .await
@@ -173,7 +177,7 @@ impl Running {
                     .await
                     .with_context(|| cause!("cannot-read-log", "cannot read the log"))?
                 {
-                    replies.send(Reply::Line(line)).await?;
+                    replies.send(CommandReply::LogLine(line)).await?;
                 }
                 Ok(())
             }
@@ -182,21 +186,21 @@ impl Running {
                     .log
                     .rotate()
                     .context("cannot start a new log file")?;
-                replies.send(Reply::Changed(1)).await
+                replies.send(CommandReply::Changed(1)).await
             }
             _ => {
                 for role in &self.roles {
-                    role.command(command, replies).await?;
+                    role.execute_command(command, replies).await?;
                 }
                 Ok(())
             }
         }
     }
 
-    async fn note_parked(&self, jobs: Vec<ParkedJob>, outcome: Outcome) -> Result<Batch> {
+    async fn note_parked(&self, jobs: Vec<ParkedJob>, outcome: ReceiptOutcome) -> Result<Batch> {
         let mut batch = Batch::default();
         for role in &self.roles {
-            role.note_parked(&jobs, outcome, &mut batch).await?;
+            role.add_parked_receipts(&jobs, outcome, &mut batch).await?;
         }
         Ok(batch)
     }
@@ -213,9 +217,9 @@ impl Running {
                 .chain(self.node.log.problem())
                 .chain(self.node.scope.failures())
                 .chain(stalls::all())
-                .chain(self.node.post.problem())
+                .chain(self.node.messenger.problem())
                 .collect(),
-            broker: self.node.post.bus().status(),
+            broker: self.node.messenger.bus().status(),
             directory: None,
             shares: Vec::new(),
             subscriptions: Vec::new(),
@@ -223,11 +227,11 @@ impl Running {
         };
         status.directory = self.node.trust.status(&mut status.problems);
         for role in &self.roles {
-            match timeout(REPORT_DEADLINE, role.report(&mut status)).await {
+            match timeout(REPORT_DEADLINE, role.report_status(&mut status)).await {
                 Ok(outcome) => outcome?,
                 Err(_) => status.problems.push(cause!("status-incomplete", "part of this status is missing, as it was not read within {seconds} s; check the node's disks", seconds = REPORT_DEADLINE.as_secs())),
             }
         }
-        Ok(status.judged())
+        Ok(status.with_ok_computed())
     }
 }

@@ -124,14 +124,17 @@ impl Scope {
                 if since.elapsed() > LONGEST_PAUSE {
                     backoff.reset();
                 }
-                sleep(backoff.pause()).await;
+                sleep(backoff.next_delay()).await;
             }
         }));
     }
 
     /// Like [`crate::blocking`], for work that changes files: [`Self::stop`] waits for it, so that it
     /// cannot overlap with a successor.
-    pub async fn writing<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+    pub async fn blocking_write<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
         let token = self.tasks.token();
         let caller = Caller::current()
             .filter(|caller| Arc::ptr_eq(&caller.stalls, &self.stalls))
@@ -151,7 +154,7 @@ impl Scope {
     pub(crate) fn failures(&self) -> Vec<Cause> {
         lock(&self.failures)
             .iter()
-            .map(|(task, why)| why.about(task))
+            .map(|(task, why)| why.with_subject(task))
             .collect()
     }
 }

@@ -66,7 +66,7 @@ pub(crate) async fn show_life(store: Store) {
     tell(READY);
     while let Some(pause) = ping_every() {
         // An error is an answer too: a restart would not mend a full disk.
-        let _ = store.settled().await;
+        let _ = store.wait_for_commits().await;
         tell(ALIVE);
         sleep(pause).await;
     }
@@ -119,7 +119,7 @@ pub async fn supervise(mut node: Command, hang_after: Duration) -> Result<bool> 
         if since.elapsed() > LONGEST_PAUSE {
             backoff.reset();
         }
-        let pause = backoff.pause();
+        let pause = backoff.next_delay();
         let how = match (code, ended.and_then(WaitStatus::terminating_signal)) {
             (_, Some(signal)) => format!("by signal {signal}"),
             (code, _) => format!("with status {}", code.unwrap_or_default()),

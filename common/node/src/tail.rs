@@ -3,20 +3,22 @@
 use anyhow::{Result, bail};
 use futures_util::{Stream, StreamExt};
 use towpath_bus::Ack;
-use towpath_wire::{Body, Change, Invalid, Message, RelPath, cause, command::Reply, topic};
+use towpath_wire::{
+    Body, Change, InvalidValue, Message, RelPath, cause, command::CommandReply, topic,
+};
 
-use crate::commands::Replies;
+use crate::commands::ReplySender;
 
 /// `pattern` is matched against `<source>.<share>[.<folder>...]`. It ends only with an error.
 pub async fn tail(
-    mut passing: impl Stream<Item = (Result<Message, Invalid>, Ack)> + Unpin,
+    mut passing: impl Stream<Item = (Result<Message, InvalidValue>, Ack)> + Unpin,
     pattern: &str,
-    replies: &Replies,
+    replies: &ReplySender,
 ) -> Result<()> {
-    replies.send(Reply::Listening).await?;
+    replies.send(CommandReply::Listening).await?;
     while let Some((message, ack)) = passing.next().await {
         if let Some(message) = message.ok().and_then(|message| narrow(message, pattern)) {
-            replies.send(Reply::Passed(message.into())).await?;
+            replies.send(CommandReply::Tailed(message.into())).await?;
         }
         ack.done();
     }
@@ -41,7 +43,7 @@ fn narrow(mut message: Message, pattern: &str) -> Option<Message> {
             (!receipts.items.is_empty()).then_some(message)
         }
         Body::Files(notice) => {
-            for item in &mut notice.items.good {
+            for item in &mut notice.items.valid {
                 if let Change::Put(put) = &mut item.change {
                     (put.url, put.content) = (None, None);
                 }

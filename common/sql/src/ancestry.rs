@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 /// For each table, the indexes of the tables that it depends on, directly or through others.
-pub(crate) struct Ancestry(Vec<BTreeSet<usize>>);
+pub(crate) struct TableAncestry(Vec<BTreeSet<usize>>);
 
-impl Ancestry {
+impl TableAncestry {
     /// Computes the ancestry of `count` tables. `is_parent` gets the index of a child, and then
     /// that of a possible parent.
     pub(crate) fn new(count: usize, is_parent: impl Fn(usize, usize) -> bool) -> Self {
@@ -59,7 +59,7 @@ mod tests {
             ("store", "staff"),
             ("store", "address"),
         ];
-        let ancestry = Ancestry::new(4, |child, parent| {
+        let ancestry = TableAncestry::new(4, |child, parent| {
             keys.contains(&(tables[child], tables[parent]))
         });
         assert_eq!(

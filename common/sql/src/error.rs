@@ -38,7 +38,7 @@ impl RowError {
 /// The account lacks a right.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct Denied(String);
+pub struct PermissionDenied(String);
 
 /// The server has ended a wait for a lock, by a timeout or because of a deadlock.
 #[derive(Debug, thiserror::Error)]
@@ -123,7 +123,7 @@ pub(crate) fn classify(code: DatabaseErrorCode, message: String) -> anyhow::Erro
         DatabaseErrorCode::SqlState("42501")
         | DatabaseErrorCode::MySql(1044 | 1142 | 1143 | 1227, _)
         | DatabaseErrorCode::Oracle(1031, _)
-        | DatabaseErrorCode::SqlServer(229 | 230 | 262, _) => Denied(message).into(),
+        | DatabaseErrorCode::SqlServer(229 | 230 | 262, _) => PermissionDenied(message).into(),
 
         DatabaseErrorCode::SqlState("55P03" | "40P01")
         | DatabaseErrorCode::MySql(1205 | 1213, _)

@@ -1,7 +1,7 @@
 //! A foreign key, as a database's catalogue describes it.
 
 use crate::{
-    dialect::{Engine, list},
+    dialect::{Dialect, join_sql},
     table::TableName,
     value::{Row, Value},
 };
@@ -50,7 +50,7 @@ impl ReferentialAction {
 
 impl ForeignKey {
     /// The condition that the row with the alias `child` refers to the row with the alias `parent`.
-    pub(crate) fn join_condition(&self, engine: &dyn Engine, child: &str, parent: &str) -> String {
+    pub(crate) fn join_condition(&self, engine: &dyn Dialect, child: &str, parent: &str) -> String {
         let pairs = self.child.columns.iter().zip(&self.parent.columns);
         let equal = |(child_column, parent_column): (&String, &String)| {
             format!(
@@ -59,7 +59,7 @@ impl ForeignKey {
                 engine.quote(parent_column)
             )
         };
-        list(pairs.map(equal), " AND ")
+        join_sql(pairs.map(equal), " AND ")
     }
 
     /// Reads one key from its rows of the dialect's `foreign_keys` query. `None` if those are too
@@ -90,7 +90,7 @@ impl ForeignKey {
     }
 
     /// Takes the actions from the child table's definition, as `SHOW CREATE TABLE` prints it.
-    pub(crate) fn set_actions_from(&mut self, dialect: &dyn Engine, definition: &str) {
+    pub(crate) fn set_actions_from(&mut self, dialect: &dyn Dialect, definition: &str) {
         let start = format!("CONSTRAINT {} FOREIGN KEY", dialect.quote(&self.name));
         let line = definition
             .lines()

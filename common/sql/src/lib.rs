@@ -40,13 +40,13 @@ mod table;
 mod value;
 
 pub use database::Database;
-pub use driver::{Access, Stalled, Watchdog};
-pub use error::Denied;
+pub use driver::{DatabaseStalled, OpenMode, Watchdog};
+pub use error::PermissionDenied;
 #[doc(hidden)]
 pub use message::schema::message_schema;
 pub use sink::{
-    copy::{Copied, Copier, Refused},
+    copy::{CopyReport, RefusedCopyRow, TableCopier},
     target,
 };
 use source_paths::*;
-pub use value::cell::Cell;
+pub use value::cell::JsonCell;

@@ -14,12 +14,12 @@ pub(crate) mod engine {
 }
 
 pub(crate) mod rights {
-    pub(crate) use crate::dialect::Need;
+    pub(crate) use crate::dialect::RequiredRight;
 }
 
-impl dyn crate::dialect::Engine + '_ {
+impl dyn crate::dialect::Dialect + '_ {
     /// The same as [`crate::capture::triggers::for_dialect`].
-    pub(crate) fn triggers(&self) -> &'static dyn crate::capture::triggers::Triggers {
+    pub(crate) fn triggers(&self) -> &'static dyn crate::capture::triggers::TriggerDialect {
         crate::capture::triggers::for_dialect(self)
     }
 }

@@ -16,13 +16,13 @@ const ITEMS_PER_CHUNK: usize = 2000;
 ///
 /// All chunks but the last are in an unnamed file, one line of JSON each. A short list needs no
 /// file.
-pub(crate) struct Spool<T> {
+pub(crate) struct SpooledList<T> {
     folder: PathBuf,
     file: Option<File>,
     last_chunk: Vec<T>,
 }
 
-impl<T: Serialize + DeserializeOwned + Send> Spool<T> {
+impl<T: Serialize + DeserializeOwned + Send> SpooledList<T> {
     /// An empty list, whose file will be in `folder`.
     pub(crate) fn new(folder: &Path) -> Self {
         Self {

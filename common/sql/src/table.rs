@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use towpath_config::TableMapping;
 use towpath_wire::cause;
 
-use crate::value::{Length, Type};
+use crate::value::{ColumnLength, ColumnType};
 
 /// A table or view.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -28,7 +28,7 @@ pub(crate) struct Table {
 pub(crate) struct Column {
     pub(crate) name: String,
     #[serde(rename = "type")]
-    pub(crate) kind: Type,
+    pub(crate) kind: ColumnType,
     /// The type as the database spells it.
     pub(crate) declared: String,
     /// The database computes its values.
@@ -55,7 +55,7 @@ pub(crate) struct Column {
     pub(crate) encoding: Option<&'static Encoding>,
     /// A value longer than this need not be read whole, since its row will be refused.
     #[serde(skip)]
-    pub(crate) most_bytes: Option<usize>,
+    pub(crate) max_bytes: Option<usize>,
 }
 
 /// The name of a table or view, unquoted. Without a schema, it is in the connection's default one.
@@ -67,7 +67,11 @@ pub(crate) struct TableName {
 
 impl Column {
     /// A column with no special properties.
-    pub(crate) fn new(name: impl Into<String>, kind: Type, declared: impl Into<String>) -> Self {
+    pub(crate) fn new(
+        name: impl Into<String>,
+        kind: ColumnType,
+        declared: impl Into<String>,
+    ) -> Self {
         Self {
             name: name.into(),
             kind,
@@ -79,15 +83,17 @@ impl Column {
             has_only_type: false,
             is_required: false,
             encoding: None,
-            most_bytes: None,
+            max_bytes: None,
         }
     }
 
     /// The type of a new column for this column's values. It is a `char(n)` only if this column
     /// pads its values.
-    pub(crate) fn kind_to_create(&self) -> Type {
+    pub(crate) fn kind_to_create(&self) -> ColumnType {
         match self.kind {
-            Type::Text(Length::Fixed(size)) if !self.is_padded => Type::Text(Length::AtMost(size)),
+            ColumnType::Text(ColumnLength::Fixed(size)) if !self.is_padded => {
+                ColumnType::Text(ColumnLength::AtMost(size))
+            }
             _ => self.kind.clone(),
         }
     }

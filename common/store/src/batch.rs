@@ -3,13 +3,13 @@
 use sqlx::{Sqlite, sqlite::SqliteArguments};
 
 /// An SQL statement with its parameters, which can be sent to the writer.
-pub type Query = sqlx::query::Query<'static, Sqlite, SqliteArguments>;
+pub type StoreQuery = sqlx::query::Query<'static, Sqlite, SqliteArguments>;
 
 /// Changes that take effect together or not at all.
 #[derive(Default)]
 #[must_use]
 pub struct Batch {
-    pub(crate) queries: Vec<Query>,
+    pub(crate) queries: Vec<StoreQuery>,
     /// The names whose listeners are woken after the commit. A scheduler listens under the name of
     /// its jobs' owner.
     pub(crate) wakes: Vec<String>,
@@ -17,7 +17,7 @@ pub struct Batch {
 
 impl Batch {
     /// Appends a statement. Statements run in the order in which they were added.
-    pub fn push(&mut self, query: Query) {
+    pub fn push(&mut self, query: StoreQuery) {
         self.queries.push(query);
     }
 
@@ -27,14 +27,14 @@ impl Batch {
     }
 }
 
-impl<const N: usize> From<[Query; N]> for Batch {
-    fn from(queries: [Query; N]) -> Self {
+impl<const N: usize> From<[StoreQuery; N]> for Batch {
+    fn from(queries: [StoreQuery; N]) -> Self {
         Self::from_iter(queries)
     }
 }
 
-impl FromIterator<Query> for Batch {
-    fn from_iter<I: IntoIterator<Item = Query>>(queries: I) -> Self {
+impl FromIterator<StoreQuery> for Batch {
+    fn from_iter<I: IntoIterator<Item = StoreQuery>>(queries: I) -> Self {
         Self {
             queries: queries.into_iter().collect(),
             wakes: Vec::new(),

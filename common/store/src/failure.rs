@@ -11,30 +11,30 @@ const MAX_UNLIKELY_RETRIES: u32 = 3;
 
 /// Why an attempt at a job failed, and how likely another attempt is to succeed.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Fault {
+pub enum Failure {
     /// The cause may pass, so the job is retried until its deadline.
-    Retry(Cause),
+    Transient(Cause),
     /// The cause is likely to stay, so the job gets only a few more attempts.
-    Unlikely(Cause),
+    Persistent(Cause),
     /// The job waits for another job, and has no deadline meanwhile.
     Blocked(Cause),
     /// No attempt can succeed, so the job is parked at once.
-    Park(Cause),
+    Permanent(Cause),
 }
 
 /// What happens to a job after a failure.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Verdict {
+pub enum JobRetryDecision {
     RetryIn(Duration),
     Park,
 }
 
-impl Fault {
+impl Failure {
     pub fn reason(&self) -> &Cause {
-        let (Self::Retry(reason)
-        | Self::Unlikely(reason)
+        let (Self::Transient(reason)
+        | Self::Persistent(reason)
         | Self::Blocked(reason)
-        | Self::Park(reason)) = self;
+        | Self::Permanent(reason)) = self;
         reason
     }
 
@@ -45,14 +45,14 @@ impl Fault {
         attempts: u32,
         failing_for: Duration,
         deadline: Duration,
-    ) -> Verdict {
+    ) -> JobRetryDecision {
         let delay = Duration::from_millis(500 << attempts.min(10)).min(MAX_RETRY_DELAY);
         match self {
-            Self::Park(_) => Verdict::Park,
-            Self::Blocked(_) => Verdict::RetryIn(delay),
-            Self::Unlikely(_) if attempts >= MAX_UNLIKELY_RETRIES => Verdict::Park,
-            _ if failing_for >= deadline => Verdict::Park,
-            _ => Verdict::RetryIn(delay.min(deadline - failing_for)),
+            Self::Permanent(_) => JobRetryDecision::Park,
+            Self::Blocked(_) => JobRetryDecision::RetryIn(delay),
+            Self::Persistent(_) if attempts >= MAX_UNLIKELY_RETRIES => JobRetryDecision::Park,
+            _ if failing_for >= deadline => JobRetryDecision::Park,
+            _ => JobRetryDecision::RetryIn(delay.min(deadline - failing_for)),
         }
     }
 }
@@ -67,20 +67,45 @@ mod tests {
         let why = Cause::default;
         // Each case: the failure, the earlier attempts, the seconds of failing, the decision.
         let cases = [
-            (Fault::Retry(why()), 1, 0, Verdict::RetryIn(seconds(1))),
-            (Fault::Retry(why()), 4, 8, Verdict::RetryIn(seconds(8))),
             (
-                Fault::Retry(why()),
+                Failure::Transient(why()),
+                1,
+                0,
+                JobRetryDecision::RetryIn(seconds(1)),
+            ),
+            (
+                Failure::Transient(why()),
+                4,
+                8,
+                JobRetryDecision::RetryIn(seconds(8)),
+            ),
+            (
+                Failure::Transient(why()),
                 u32::MAX,
                 50,
-                Verdict::RetryIn(seconds(20)),
+                JobRetryDecision::RetryIn(seconds(20)),
             ),
-            (Fault::Retry(why()), 9, 97, Verdict::RetryIn(seconds(3))),
-            (Fault::Retry(why()), 9, 100, Verdict::Park),
-            (Fault::Unlikely(why()), 2, 1, Verdict::RetryIn(seconds(2))),
-            (Fault::Unlikely(why()), 3, 4, Verdict::Park),
-            (Fault::Blocked(why()), 9, 500, Verdict::RetryIn(seconds(20))),
-            (Fault::Park(why()), 0, 0, Verdict::Park),
+            (
+                Failure::Transient(why()),
+                9,
+                97,
+                JobRetryDecision::RetryIn(seconds(3)),
+            ),
+            (Failure::Transient(why()), 9, 100, JobRetryDecision::Park),
+            (
+                Failure::Persistent(why()),
+                2,
+                1,
+                JobRetryDecision::RetryIn(seconds(2)),
+            ),
+            (Failure::Persistent(why()), 3, 4, JobRetryDecision::Park),
+            (
+                Failure::Blocked(why()),
+                9,
+                500,
+                JobRetryDecision::RetryIn(seconds(20)),
+            ),
+            (Failure::Permanent(why()), 0, 0, JobRetryDecision::Park),
         ];
         for (failure, attempts, failing_for, expected) in cases {
             assert_eq!(

@@ -13,10 +13,10 @@ use sqlx::{Row, sqlite::SqliteRow};
 
 use towpath_wire::Cause;
 
-use crate::{Batch, Fault, Store, Verdict, json_rows, now};
+use crate::{Batch, Failure, JobRetryDecision, Store, json_rows, now};
 
 /// One owner's jobs, whose payloads are `T`.
-pub struct Jobs<T> {
+pub struct JobTable<T> {
     pub(crate) store: Store,
     pub(crate) owner: String,
     payload: PhantomData<fn() -> T>,
@@ -58,7 +58,7 @@ pub struct Job<T> {
 
 /// Totals of one owner's jobs.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Backlog {
+pub struct JobBacklog {
     /// How many jobs are not parked.
     pub jobs: u64,
     pub bytes: u64,
@@ -72,7 +72,7 @@ pub struct Backlog {
 }
 
 /// The backlog of two owners together.
-impl std::ops::Add for Backlog {
+impl std::ops::Add for JobBacklog {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
@@ -88,7 +88,7 @@ impl std::ops::Add for Backlog {
     }
 }
 
-impl<T> Clone for Jobs<T> {
+impl<T> Clone for JobTable<T> {
     fn clone(&self) -> Self {
         Self {
             store: self.store.clone(),
@@ -98,7 +98,7 @@ impl<T> Clone for Jobs<T> {
     }
 }
 
-impl<T: Serialize + DeserializeOwned> Jobs<T> {
+impl<T: Serialize + DeserializeOwned> JobTable<T> {
     pub fn new(store: &Store, owner: String) -> Self {
         Self {
             store: store.clone(),
@@ -179,13 +179,13 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
 
     /// Adds jobs whose first attempt was made outside the table, and has failed. Each replaces any
     /// job with its key.
-    pub fn add_failed(&self, batch: &mut Batch, jobs: &[(NewJob<T>, Fault)]) {
+    pub fn add_failed(&self, batch: &mut Batch, jobs: &[(NewJob<T>, Failure)]) {
         self.finish_keys(batch, jobs.iter().map(|(job, _)| &job.key));
         let rows = jobs.iter().map(|(job, failure)| {
             // A job without a delay is parked.
             let delay = match failure.decide_retry(0, Duration::ZERO, Duration::MAX) {
-                Verdict::RetryIn(delay) => Some(delay.as_millis() as u64),
-                Verdict::Park => None,
+                JobRetryDecision::RetryIn(delay) => Some(delay.as_millis() as u64),
+                JobRetryDecision::Park => None,
             };
             (
                 job.lane,
@@ -251,20 +251,20 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
         &self,
         batch: &mut Batch,
         job: &Job<T>,
-        failure: &Fault,
+        failure: &Failure,
         deadline: Duration,
-    ) -> Verdict {
+    ) -> JobRetryDecision {
         let now = now();
         let since = job.failing_since.map_or(now, |since| since.min(now));
         let failing_for = Duration::from_millis(now.abs_diff(since));
         let decision = failure.decide_retry(job.attempts, failing_for, deadline);
         let delay = match decision {
-            Verdict::RetryIn(delay) => towpath_wire::jitter(delay).as_millis() as i64,
-            Verdict::Park => 0,
+            JobRetryDecision::RetryIn(delay) => towpath_wire::jitter(delay).as_millis() as i64,
+            JobRetryDecision::Park => 0,
         };
         // The time that a job waits for another does not count towards its deadline.
         let failing_since = match failure {
-            Fault::Blocked(_) => None,
+            Failure::Blocked(_) => None,
             _ => Some(since),
         };
         let sql = "UPDATE jobs SET attempts = attempts + 1, failing_since = ?, reason = ?,
@@ -275,7 +275,7 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
                 .bind(failure.reason().to_string())
                 .bind(failure.reason().stored_code())
                 .bind(now + delay)
-                .bind(decision == Verdict::Park)
+                .bind(decision == JobRetryDecision::Park)
                 .bind(job.id),
         );
         batch.wake(&self.owner);
@@ -283,7 +283,7 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
     }
 
     /// Resets the count of attempts to 1 for each job that is failing and not parked.
-    pub fn renew_tries(&self, batch: &mut Batch) {
+    pub fn reset_attempts(&self, batch: &mut Batch) {
         let sql = "UPDATE jobs SET attempts = 1 WHERE owner = ? AND NOT parked AND attempts > 1";
         batch.push(sqlx::query(sql).bind(self.owner.clone()));
     }
@@ -298,7 +298,7 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
     }
 
     /// Transfers all the jobs to another owner.
-    pub fn hand_over(&self, batch: &mut Batch, new_owner: &Self) {
+    pub fn transfer_to(&self, batch: &mut Batch, new_owner: &Self) {
         batch.push(
             sqlx::query("UPDATE jobs SET owner = ? WHERE owner = ?")
                 .bind(new_owner.owner.clone())
@@ -325,7 +325,7 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
     }
 
     /// The payloads of the newest jobs, parked ones too.
-    pub async fn latest(&self, limit: u32) -> Result<Vec<T>> {
+    pub async fn latest_payloads(&self, limit: u32) -> Result<Vec<T>> {
         let query = sqlx::query("SELECT * FROM jobs WHERE owner = ? ORDER BY +id DESC LIMIT ?");
         let rows = query
             .bind(&self.owner)
@@ -339,7 +339,12 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
 
     /// The lowest values of a number in the payloads, in ascending order. `field` is a JSON path,
     /// such as `$.seq`. With `only_untried`, jobs that have failed are left out.
-    pub async fn lowest(&self, field: &str, only_untried: bool, limit: u32) -> Result<Vec<u64>> {
+    pub async fn lowest_payload_values(
+        &self,
+        field: &str,
+        only_untried: bool,
+        limit: u32,
+    ) -> Result<Vec<u64>> {
         let sql = "SELECT payload->>? FROM jobs WHERE owner = ? AND (attempts = 0 OR NOT ?)
             ORDER BY 1 LIMIT ?";
         let query = sqlx::query_scalar(sql)
@@ -351,13 +356,13 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
     }
 
     /// Whether this owner has any job, parked or not.
-    pub async fn any(&self) -> Result<bool> {
+    pub async fn has_jobs(&self) -> Result<bool> {
         let query = sqlx::query_scalar("SELECT EXISTS (SELECT 1 FROM jobs WHERE owner = ?)")
             .bind(&self.owner);
         Ok(query.fetch_one(self.store.reader()).await?)
     }
 
-    pub async fn backlog(&self) -> Result<Backlog> {
+    pub async fn backlog(&self) -> Result<JobBacklog> {
         let sql = "SELECT count(*) FILTER (WHERE NOT parked) AS jobs,
                 total(bytes) FILTER (WHERE NOT parked) AS bytes,
                 min(created_at) FILTER (WHERE NOT parked) AS oldest,
@@ -367,7 +372,7 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
             FROM jobs WHERE owner = ?";
         let query = sqlx::query(sql).bind(&self.owner);
         let row = query.fetch_one(self.store.reader()).await?;
-        Ok(Backlog {
+        Ok(JobBacklog {
             jobs: row.try_get("jobs")?,
             // `total` gives a float, and so cannot overflow.
             bytes: row.try_get::<f64, _>("bytes")? as u64,
@@ -398,7 +403,7 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
             .bind(parked)
             .fetch_optional(self.store.reader())
             .await?;
-        Ok(row.map(|(label, reason, coded)| (label, Cause::restored(reason, coded))))
+        Ok(row.map(|(label, reason, coded)| (label, Cause::from_stored(reason, coded))))
     }
 }
 
@@ -410,7 +415,10 @@ impl<T: DeserializeOwned> Job<T> {
             payload: serde_json::from_str(row.try_get("payload")?)?,
             attempts: row.try_get("attempts")?,
             parked: row.try_get("parked")?,
-            reason: Cause::restored_if_any(row.try_get("reason")?, row.try_get("reason_coded")?),
+            reason: Cause::from_optional_stored(
+                row.try_get("reason")?,
+                row.try_get("reason_coded")?,
+            ),
             failing_since: row.try_get("failing_since")?,
             created_at: row.try_get("created_at")?,
         })

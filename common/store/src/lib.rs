@@ -30,12 +30,12 @@ mod values;
 mod wakers;
 mod writer;
 
-pub use batch::{Batch, Query};
+pub use batch::{Batch, StoreQuery};
 pub use compact::compact;
-pub use failure::{Fault, Verdict};
+pub use failure::{Failure, JobRetryDecision};
 pub use format::check_format;
-pub use jobs::{Backlog, Job, Jobs, NewJob};
+pub use jobs::{Job, JobBacklog, JobTable, NewJob};
 pub use parked::ParkedJob;
-pub use scheduler::{Lane, Scheduler};
+pub use scheduler::{JobLane, JobScheduler};
 pub use store::Store;
-pub use values::{json_rows, now, time};
+pub use values::{datetime_from_millis, json_rows, now};

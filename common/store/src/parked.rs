@@ -5,9 +5,9 @@
 
 use anyhow::Result;
 use sqlx::{Row, SqlitePool, sqlite::SqliteRow};
-use towpath_wire::{Cause, command::Parked};
+use towpath_wire::{Cause, command::ParkedItem};
 
-use crate::{Query, json_rows, now, time};
+use crate::{StoreQuery, datetime_from_millis, json_rows, now};
 
 /// A parked job that an operator retries or drops.
 pub struct ParkedJob {
@@ -18,19 +18,19 @@ pub struct ParkedJob {
 }
 
 /// A page of parked jobs, described for the operator.
-pub(crate) async fn list(reader: &SqlitePool, after: i64) -> Result<Vec<Parked>> {
+pub(crate) async fn list(reader: &SqlitePool, after: i64) -> Result<Vec<ParkedItem>> {
     let sql = "SELECT id, owner, label, reason, reason_coded, attempts, due_at FROM jobs
         WHERE parked AND id > ? ORDER BY id LIMIT 1000";
     let rows = sqlx::query(sql).bind(after).fetch_all(reader).await?;
     let read = |row: &SqliteRow| {
-        Ok(Parked {
+        Ok(ParkedItem {
             id: row.try_get("id")?,
             owner: row.try_get("owner")?,
             item: row.try_get("label")?,
-            reason: Cause::restored(row.try_get("reason")?, row.try_get("reason_coded")?),
+            reason: Cause::from_stored(row.try_get("reason")?, row.try_get("reason_coded")?),
             attempts: row.try_get("attempts")?,
             // For a parked job, `due_at` is when it was parked.
-            since: time(row.try_get("due_at")?),
+            since: datetime_from_millis(row.try_get("due_at")?),
         })
     };
     rows.iter().map(read).collect()
@@ -63,7 +63,7 @@ pub(crate) async fn page(
     query.fetch_all(reader).await?.iter().map(read).collect()
 }
 
-pub(crate) fn retry(jobs: &[ParkedJob]) -> Query {
+pub(crate) fn retry(jobs: &[ParkedJob]) -> StoreQuery {
     let sql = "UPDATE jobs
         SET parked = 0, attempts = 0, failing_since = NULL, reason = NULL, due_at = ?2
         WHERE parked AND id IN (SELECT value FROM jsonb_each(?1))";
@@ -71,7 +71,7 @@ pub(crate) fn retry(jobs: &[ParkedJob]) -> Query {
     sqlx::query(sql).bind(ids).bind(now())
 }
 
-pub(crate) fn delete(jobs: &[ParkedJob]) -> Query {
+pub(crate) fn delete(jobs: &[ParkedJob]) -> StoreQuery {
     let sql = "DELETE FROM jobs WHERE parked AND id IN (SELECT value FROM jsonb_each(?))";
     sqlx::query(sql).bind(json_rows(jobs.iter().map(|job| job.id)))
 }

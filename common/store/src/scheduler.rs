@@ -1,7 +1,7 @@
 //! Runs one owner's jobs as they fall due.
 //!
-//! The owner drives the scheduler from its own loop: it calls [`Scheduler::start_due`], waits for
-//! [`Scheduler::finished`], and commits the results. So the end of a job and the record of what it
+//! The owner drives the scheduler from its own loop: it calls [`JobScheduler::start_due`], waits for
+//! [`JobScheduler::finished`], and commits the results. So the end of a job and the record of what it
 //! did are one commit.
 
 use std::{collections::HashMap, pin::Pin, time::Duration};
@@ -16,7 +16,7 @@ use tokio::{
 };
 use towpath_wire::cause;
 
-use crate::{Fault, Job, Jobs, failure::MAX_RETRY_DELAY, json_rows, now};
+use crate::{Failure, Job, JobTable, failure::MAX_RETRY_DELAY, json_rows, now};
 
 /// After this many failures in a row, a lane starts no job during the cooldown. A dead server must
 /// not keep a node busy.
@@ -25,14 +25,14 @@ const LANE_COOLDOWN: Duration = Duration::from_secs(1);
 
 /// A class of jobs with its own limit on how many run at once. Jobs in one lane never wait for
 /// those in another.
-pub struct Lane {
+pub struct JobLane {
     name: &'static str,
     concurrency: usize,
     consecutive_failures: u32,
     cooldown_until: Instant,
 }
 
-impl Lane {
+impl JobLane {
     pub fn new(name: &'static str, concurrency: usize) -> Self {
         Self {
             name,
@@ -44,14 +44,14 @@ impl Lane {
 }
 
 type JobRunner<T, R> =
-    Box<dyn Fn(&Job<T>) -> Pin<Box<dyn Future<Output = Result<R, Fault>> + Send>> + Send + Sync>;
+    Box<dyn Fn(&Job<T>) -> Pin<Box<dyn Future<Output = Result<R, Failure>> + Send>> + Send + Sync>;
 
 /// Runs jobs whose payloads are `T`, and whose results are `R`.
-pub struct Scheduler<T, R> {
-    jobs: Jobs<T>,
-    lanes: Vec<Lane>,
+pub struct JobScheduler<T, R> {
+    jobs: JobTable<T>,
+    lanes: Vec<JobLane>,
     runner: JobRunner<T, R>,
-    tasks: JoinSet<Result<R, Fault>>,
+    tasks: JoinSet<Result<R, Failure>>,
     running: HashMap<Id, RunningJob<T>>,
     /// The keys of the results that were last returned. Their jobs are in the table until the owner
     /// has committed, and must not start again.
@@ -64,21 +64,21 @@ pub struct Scheduler<T, R> {
 
 struct RunningJob<T> {
     job: Job<T>,
-    /// The index in `Scheduler::lanes`.
+    /// The index in `JobScheduler::lanes`.
     lane: usize,
     task: AbortHandle,
     cancelled: bool,
 }
 
-impl<T: Serialize + DeserializeOwned, R: Send + 'static> Scheduler<T, R> {
+impl<T: Serialize + DeserializeOwned, R: Send + 'static> JobScheduler<T, R> {
     /// `run` starts one attempt at a job. Each attempt runs as a task of its own.
     pub fn new<F>(
-        jobs: Jobs<T>,
-        lanes: Vec<Lane>,
+        jobs: JobTable<T>,
+        lanes: Vec<JobLane>,
         run: impl Fn(&Job<T>) -> F + Send + Sync + 'static,
     ) -> Self
     where
-        F: Future<Output = Result<R, Fault>> + Send + 'static,
+        F: Future<Output = Result<R, Failure>> + Send + 'static,
     {
         Self {
             changed: jobs.store.listen(&jobs.owner),
@@ -110,7 +110,7 @@ impl<T: Serialize + DeserializeOwned, R: Send + 'static> Scheduler<T, R> {
     /// Starts the due jobs of one lane. Returns when to poll the lane again, or `None` if only a
     /// change of the table or the end of a job can give it work.
     async fn start_lane(&mut self, lane: usize) -> Result<Option<Instant>> {
-        let Lane {
+        let JobLane {
             name,
             concurrency,
             cooldown_until,
@@ -167,7 +167,7 @@ impl<T: Serialize + DeserializeOwned, R: Send + 'static> Scheduler<T, R> {
 
     /// When the next job of a lane falls due, if any is waiting for a retry.
     async fn next_due(&mut self, lane: &str, now: i64) -> Result<Option<Instant>> {
-        let Jobs { store, owner, .. } = &self.jobs;
+        let JobTable { store, owner, .. } = &self.jobs;
         let sql = "SELECT min(due_at) FROM jobs
             WHERE NOT parked AND owner = ? AND lane = ? AND due_at > ?";
         let query = sqlx::query_scalar(sql).bind(owner).bind(lane).bind(now);
@@ -189,7 +189,7 @@ impl<T: Serialize + DeserializeOwned, R: Send + 'static> Scheduler<T, R> {
     /// Waits for jobs to end, and returns their results, which the caller must commit before its
     /// next call. An empty list means that [`Self::start_due`] should be called. Cancelling the
     /// wait loses nothing.
-    pub async fn finished(&mut self) -> Vec<(Job<T>, Result<R, Fault>)> {
+    pub async fn finished(&mut self) -> Vec<(Job<T>, Result<R, Failure>)> {
         if !std::mem::take(&mut self.uncommitted_keys).is_empty() {
             self.next_poll = Some(Instant::now());
         }
@@ -217,12 +217,16 @@ impl<T: Serialize + DeserializeOwned, R: Send + 'static> Scheduler<T, R> {
     /// counts as a failure.
     fn record_result(
         &mut self,
-        ended: Result<(Id, Result<R, Fault>), JoinError>,
-    ) -> Option<(Job<T>, Result<R, Fault>)> {
+        ended: Result<(Id, Result<R, Failure>), JoinError>,
+    ) -> Option<(Job<T>, Result<R, Failure>)> {
         let (id, result) = ended.unwrap_or_else(|error| {
             (
                 error.id(),
-                Err(Fault::Unlikely(cause!("bug", "a bug: {why}", why = error))),
+                Err(Failure::Persistent(cause!(
+                    "bug",
+                    "a bug: {why}",
+                    why = error
+                ))),
             )
         });
         let running = self

@@ -10,10 +10,10 @@ use sqlx::{
     sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteSynchronous},
 };
 use tokio::sync::{mpsc, oneshot, watch};
-use towpath_wire::{cause, command::Parked};
+use towpath_wire::{cause, command::ParkedItem};
 
 use crate::{
-    Batch, Query,
+    Batch, StoreQuery,
     compact::compact,
     format,
     parked::{self, ParkedJob},
@@ -124,7 +124,7 @@ impl Store {
 
     /// Makes a large change in many commits, so that other writers get their turn. `statement` must
     /// change no more rows than it is told. It is repeated until it changes fewer.
-    pub async fn commit_in_steps(&self, statement: impl Fn(u32) -> Query) -> Result<()> {
+    pub async fn commit_in_steps(&self, statement: impl Fn(u32) -> StoreQuery) -> Result<()> {
         const ROWS_PER_STEP: u32 = 5000;
         while self.commit([statement(ROWS_PER_STEP)]).await? >= ROWS_PER_STEP.into() {}
         Ok(())
@@ -137,12 +137,12 @@ impl Store {
 
     /// Waits for all earlier commits. A restarted task calls this before it reads, because its
     /// predecessor may have been cancelled with a commit still on its way.
-    pub async fn settled(&self) -> Result<()> {
+    pub async fn wait_for_commits(&self) -> Result<()> {
         self.commit([sqlx::query("SELECT 1")]).await.map(drop)
     }
 
     /// Lists up to a thousand parked jobs whose ids follow `after`.
-    pub async fn parked(&self, after: i64) -> Result<Vec<Parked>> {
+    pub async fn list_parked(&self, after: i64) -> Result<Vec<ParkedItem>> {
         parked::list(self.reader(), after).await
     }
 
@@ -178,7 +178,7 @@ impl Store {
         &self,
         ids: Option<&[i64]>,
         commit_with: impl Fn(Vec<ParkedJob>) -> F,
-        change: fn(&[ParkedJob]) -> Query,
+        change: fn(&[ParkedJob]) -> StoreQuery,
     ) -> Result<u64> {
         let mut after = 0;
         let mut count = 0;

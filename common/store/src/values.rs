@@ -14,6 +14,6 @@ pub fn now() -> i64 {
 }
 
 /// Converts a stored time. A value that is out of range becomes 1970.
-pub fn time(milliseconds: i64) -> chrono::DateTime<chrono::Utc> {
+pub fn datetime_from_millis(milliseconds: i64) -> chrono::DateTime<chrono::Utc> {
     chrono::DateTime::from_timestamp_millis(milliseconds).unwrap_or_default()
 }

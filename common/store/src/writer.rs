@@ -8,7 +8,7 @@ use std::sync::Arc;
 use sqlx::{Connection, SqliteConnection};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::Query;
+use crate::StoreQuery;
 
 const MAX_BATCHES_PER_TRANSACTION: usize = 64;
 
@@ -17,7 +17,7 @@ type BatchWriteResult = Result<u64, Arc<sqlx::Error>>;
 
 /// One batch, and the channel for its result.
 pub(crate) struct WriteRequest {
-    pub(crate) queries: Vec<Query>,
+    pub(crate) queries: Vec<StoreQuery>,
     pub(crate) done: oneshot::Sender<BatchWriteResult>,
 }
 
@@ -55,7 +55,7 @@ pub(crate) async fn run(
 /// committed, and the caller must roll back.
 async fn write(
     connection: &mut SqliteConnection,
-    batches: Vec<Vec<Query>>,
+    batches: Vec<Vec<StoreQuery>>,
 ) -> Result<Vec<BatchWriteResult>, Arc<sqlx::Error>> {
     // A single batch needs no savepoint, since its failure can end the whole transaction.
     let is_single_batch = batches.len() == 1;
@@ -87,7 +87,7 @@ async fn write(
     Ok(outcomes)
 }
 
-async fn apply(connection: &mut SqliteConnection, batch: Vec<Query>) -> BatchWriteResult {
+async fn apply(connection: &mut SqliteConnection, batch: Vec<StoreQuery>) -> BatchWriteResult {
     let mut changed = 0;
     for query in batch {
         changed += query.execute(&mut *connection).await?.rows_affected();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use towpath_store::{Batch, Fault, Jobs, Lane, NewJob, Scheduler, Store};
+use towpath_store::{Batch, Failure, JobLane, JobScheduler, JobTable, NewJob, Store};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -24,8 +24,8 @@ fn job(key: &str, head_start_hours: i64, name: &str) -> NewJob<String> {
     }
 }
 
-async fn add(store: &Store, new_jobs: &[NewJob<String>]) -> Jobs<String> {
-    let jobs = Jobs::new(store, "owner".into());
+async fn add(store: &Store, new_jobs: &[NewJob<String>]) -> JobTable<String> {
+    let jobs = JobTable::new(store, "owner".into());
     let mut batch = Batch::default();
     jobs.add(&mut batch, new_jobs);
     store.commit(batch).await.unwrap();
@@ -34,14 +34,18 @@ async fn add(store: &Store, new_jobs: &[NewJob<String>]) -> Jobs<String> {
 
 /// Runs jobs until only parked ones are left, and returns the successes in order. A job named
 /// "flaky" fails once, and one named "hopeless" is parked.
-async fn drain(store: &Store, jobs: &Jobs<String>, concurrency: usize) -> Vec<String> {
-    let mut scheduler = Scheduler::new(jobs.clone(), vec![Lane::new("lane", concurrency)], |job| {
-        std::future::ready(match job.payload.as_str() {
-            "flaky" if job.attempts == 0 => Err(Fault::Retry("not yet".into())),
-            "hopeless" => Err(Fault::Park("never".into())),
-            _ => Ok(()),
-        })
-    });
+async fn drain(store: &Store, jobs: &JobTable<String>, concurrency: usize) -> Vec<String> {
+    let mut scheduler = JobScheduler::new(
+        jobs.clone(),
+        vec![JobLane::new("lane", concurrency)],
+        |job| {
+            std::future::ready(match job.payload.as_str() {
+                "flaky" if job.attempts == 0 => Err(Failure::Transient("not yet".into())),
+                "hopeless" => Err(Failure::Permanent("never".into())),
+                _ => Ok(()),
+            })
+        },
+    );
     let mut done = Vec::new();
     while jobs.backlog().await.unwrap().jobs > 0 {
         scheduler.start_due().await.unwrap();
@@ -133,7 +137,7 @@ async fn a_parked_job_is_listed_retried_and_dropped() {
     let (_folder, store) = open().await;
     let jobs = add(&store, &[job("a", 0, "hopeless"), job("a", 0, "behind")]).await;
     assert_eq!(drain(&store, &jobs, 4).await, ["behind"]);
-    let parked = store.parked(0).await.unwrap();
+    let parked = store.list_parked(0).await.unwrap();
     assert_eq!(parked[0].item.as_str(), "hopeless");
     assert_eq!(parked[0].reason.as_str(), "never");
     assert_eq!(store.not_parked(&[parked[0].id, 77]).await.unwrap(), [77]);
@@ -149,7 +153,7 @@ async fn a_parked_job_is_listed_retried_and_dropped() {
             .unwrap(),
         1
     );
-    assert_eq!(store.parked(0).await.unwrap(), []);
+    assert_eq!(store.list_parked(0).await.unwrap(), []);
 }
 
 #[tokio::test]
@@ -157,7 +161,7 @@ async fn a_job_that_is_unparked_wakes_an_idle_scheduler() {
     let (_folder, store) = open().await;
     let jobs = add(&store, &[job("a", 0, "hopeless")]).await;
     drain(&store, &jobs, 1).await;
-    let mut scheduler = Scheduler::new(jobs.clone(), vec![Lane::new("lane", 1)], |_| {
+    let mut scheduler = JobScheduler::new(jobs.clone(), vec![JobLane::new("lane", 1)], |_| {
         std::future::ready(Ok(()))
     });
     scheduler.start_due().await.unwrap();

@@ -26,7 +26,7 @@ impl Backoff {
     }
 
     /// Counts a failure, and returns how long to wait before the next try.
-    pub fn pause(&mut self) -> Duration {
+    pub fn next_delay(&mut self) -> Duration {
         let pause = self.next;
         self.next = pause.saturating_mul(2).min(self.max_delay);
         jitter(pause)
@@ -49,7 +49,7 @@ mod tests {
         let seconds = Duration::from_secs;
         let mut nodes = vec![Backoff::new(seconds(3), seconds(15)); 100];
         for max_delay in [3, 6, 12, 15, 15].map(seconds) {
-            let pauses: HashSet<Duration> = nodes.iter_mut().map(Backoff::pause).collect();
+            let pauses: HashSet<Duration> = nodes.iter_mut().map(Backoff::next_delay).collect();
             assert!(
                 pauses
                     .iter()
@@ -59,6 +59,6 @@ mod tests {
             assert!(pauses.len() > 90, "{pauses:?}");
         }
         nodes[0].reset();
-        assert!(nodes[0].pause() <= seconds(3));
+        assert!(nodes[0].next_delay() <= seconds(3));
     }
 }

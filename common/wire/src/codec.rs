@@ -11,26 +11,26 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::{
-    Body, Extract, Frame, Invalid, MAX_MESSAGE, Message, Name, Rows, cause, cause::beside,
-    frame::PAYLOAD_AT_HEADER, mail::Letters, message::VERSION, routing::route::MessageRoute,
-    size_limit::check_message_size,
+    Body, Frame, InvalidValue, MAX_MESSAGE_BYTES, Message, Name, RowNotice, RowResult, cause,
+    cause::beside, frame::PAYLOAD_AT_HEADER, mail::LetterBatch, message::VERSION,
+    routing::route::MessageRoute, size_limit::check_message_size,
 };
 
 /// A response repeats its request's id, and a response with a full packet has little room to spare.
 const MAX_ID_BYTES: usize = 255;
 /// A larger message is sent without the codes of its causes, so that codes never take a message
 /// past the size limit.
-const MAX_BYTES_WITH_CODES: usize = MAX_MESSAGE - (64 << 10);
+const MAX_BYTES_WITH_CODES: usize = MAX_MESSAGE_BYTES - (64 << 10);
 /// The first bytes of every zstd frame.
 const ZSTD_MAGIC: [u8; 4] = 0xFD2F_B528_u32.to_le_bytes();
 
 /// Makes the frame for a message, not yet sealed or signed. Fails if it would be too large.
-pub fn encode(message: &Message) -> Result<Frame, Invalid> {
+pub fn encode(message: &Message) -> Result<Frame, InvalidValue> {
     let route = MessageRoute::of(message);
     let mut body = to_json(message)?;
     let mut headers = BTreeMap::new();
     if let Body::Packet(packet)
-    | Body::Letters(Letters {
+    | Body::Letters(LetterBatch {
         packet: Some(packet),
         ..
     }) = &message.body
@@ -41,16 +41,16 @@ pub fn encode(message: &Message) -> Result<Frame, Invalid> {
     check_message_size(&body)?;
     Ok(Frame {
         exchange: route.exchange,
-        key: route.routing_key,
+        routing_key: route.routing_key,
         headers,
         body: body.into(),
-        expires: route.expires_after,
+        expires_after: route.expires_after,
     })
 }
 
 /// Returns the message's JSON without a packet's payload, and without checking its size.
-pub fn to_json(message: &Message) -> Result<Vec<u8>, Invalid> {
-    let unwritable = |error: serde_json::Error| Invalid(error.to_string().into());
+pub fn to_json(message: &Message) -> Result<Vec<u8>, InvalidValue> {
+    let unwritable = |error: serde_json::Error| InvalidValue(error.to_string().into());
     let mut json = serde_json::to_vec(message).map_err(unwritable)?;
     if json.len() > MAX_BYTES_WITH_CODES && memchr::memmem::find(&json, br#"_coded":"#).is_some() {
         let mut fields = serde_json::to_value(message).map_err(unwritable)?;
@@ -58,7 +58,9 @@ pub fn to_json(message: &Message) -> Result<Vec<u8>, Invalid> {
         json = serde_json::to_vec(&fields).map_err(unwritable)?;
     }
     let tables = match &message.body {
-        Body::Rows(Rows { tables, .. }) | Body::Extract(Extract { tables, .. }) => tables.as_ref(),
+        Body::Rows(RowNotice { tables, .. }) | Body::RowResult(RowResult { tables, .. }) => {
+            tables.as_ref()
+        }
         _ => None,
     };
     let Some(tables) = tables else {
@@ -71,10 +73,10 @@ pub fn to_json(message: &Message) -> Result<Vec<u8>, Invalid> {
 
 /// Parses and checks a frame that is not sealed, or has been unsealed. It does not check the
 /// signature.
-pub fn decode(frame: &Frame) -> Result<Message, Invalid> {
+pub fn decode(frame: &Frame) -> Result<Message, InvalidValue> {
     check_message_size(&frame.body)?;
     if frame.body.starts_with(&ZSTD_MAGIC) {
-        return Err(Invalid(cause!(
+        return Err(InvalidValue(cause!(
             "message-compressed",
             "the message is compressed, and is damaged or would be over 1 MiB"
         )));
@@ -92,12 +94,12 @@ pub fn decode(frame: &Frame) -> Result<Message, Invalid> {
     check_envelope(&message, frame)?;
     match &mut message.body {
         Body::Packet(packet)
-        | Body::Letters(Letters {
+        | Body::Letters(LetterBatch {
             packet: Some(packet),
             ..
         }) => packet.payload = payload,
         Body::Rows(rows) => rows.tables = tables,
-        Body::Extract(result) => result.tables = tables,
+        Body::RowResult(result) => result.tables = tables,
         _ => {}
     }
     Ok(message)
@@ -105,7 +107,7 @@ pub fn decode(frame: &Frame) -> Result<Message, Invalid> {
 
 /// Says why `json` is not a message. Another format version explains any other error, so it is
 /// looked for first.
-fn explain_parse_error(json: &[u8], error: &serde_json::Error) -> Invalid {
+fn explain_parse_error(json: &[u8], error: &serde_json::Error) -> InvalidValue {
     #[derive(Deserialize)]
     struct WithVersion {
         v: u32,
@@ -116,13 +118,13 @@ fn explain_parse_error(json: &[u8], error: &serde_json::Error) -> Invalid {
         return unsupported_version(v);
     }
     if error.is_data() {
-        Invalid(cause!(
+        InvalidValue(cause!(
             "message-breaks-format",
             "the message breaks the format: {why}",
             why = format!("{:.200}", error.to_string())
         ))
     } else {
-        Invalid(cause!(
+        InvalidValue(cause!(
             "message-not-json",
             "the message is not JSON: {why}",
             why = error
@@ -131,19 +133,19 @@ fn explain_parse_error(json: &[u8], error: &serde_json::Error) -> Invalid {
 }
 
 /// Checks the fields that every message has.
-fn check_envelope(message: &Message, frame: &Frame) -> Result<(), Invalid> {
+fn check_envelope(message: &Message, frame: &Frame) -> Result<(), InvalidValue> {
     if message.v != VERSION {
         return Err(unsupported_version(message.v));
     }
     if message.id.len() > MAX_ID_BYTES {
-        return Err(Invalid(cause!(
+        return Err(InvalidValue(cause!(
             "message-id-too-long",
             "the message's `id` is longer than {limit} bytes",
             limit = MAX_ID_BYTES
         )));
     }
     if !is_routed_from(frame, &message.source) {
-        return Err(Invalid(cause!(
+        return Err(InvalidValue(cause!(
             "message-wrong-source",
             "the message claims to be from {node}, but its routing key is not",
             node = message.source
@@ -155,7 +157,7 @@ fn check_envelope(message: &Message, frame: &Frame) -> Result<(), Invalid> {
 /// Whether the frame's routing key starts with `source`. The broker can restrict a login to its
 /// own routing keys, but cannot check the source that a body names.
 fn is_routed_from(frame: &Frame, source: &Name) -> bool {
-    frame.key.split('.').next() == Some(source.as_str())
+    frame.routing_key.split('.').next() == Some(source.as_str())
 }
 
 /// Cuts the value of `tables` out of `json`, and leaves `null` in its place. So the rows are parsed
@@ -179,7 +181,7 @@ fn take_tables(json: &mut Bytes) -> Option<Bytes> {
 
 /// Reads only the `id` and `source` of a message that [`decode`] rejects, so that its sender can be
 /// answered. Returns `None` if they are unreadable, or the routing key names another sender.
-pub fn envelope(frame: &Frame) -> Option<Message> {
+pub fn decode_envelope(frame: &Frame) -> Option<Message> {
     #[derive(Deserialize)]
     struct IdAndSource {
         id: String,
@@ -196,7 +198,7 @@ pub fn envelope(frame: &Frame) -> Option<Message> {
 }
 
 /// Reads only the `sent_at` of a message, even if the rest of it is invalid.
-pub fn sent_at(frame: &Frame) -> Option<DateTime<Utc>> {
+pub fn decode_sent_at(frame: &Frame) -> Option<DateTime<Utc>> {
     #[derive(Deserialize)]
     struct WithSentAt {
         sent_at: DateTime<Utc>,
@@ -206,8 +208,8 @@ pub fn sent_at(frame: &Frame) -> Option<DateTime<Utc>> {
     Some(WithSentAt::deserialize(&mut json).ok()?.sent_at)
 }
 
-fn unsupported_version(v: u32) -> Invalid {
-    Invalid(cause!(
+fn unsupported_version(v: u32) -> InvalidValue {
+    InvalidValue(cause!(
         "message-other-version",
         "the message has format version {version}, and this release reads {known}: upgrade Towpath",
         version = v,
@@ -220,7 +222,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::{Exchange, Hash, MAX_PACKET, Notice, Packet};
+    use crate::{Exchange, Hash, MAX_PACKET_BYTES, Notice, Packet};
 
     fn put(path: &str) -> Value {
         json!({"seq": 1, "op": "put", "path": path, "size": 2, "mtime": "2026-01-01T00:00:00Z",
@@ -231,13 +233,13 @@ mod tests {
         json!({"v": 1, "kind": "files", "source": "jx", "share": "grid", "epoch": "e", "items": items})
     }
 
-    fn read(key: &str, body: impl ToString) -> Result<Message, Invalid> {
+    fn read(key: &str, body: impl ToString) -> Result<Message, InvalidValue> {
         decode(&Frame {
             exchange: Exchange::Data,
-            key: key.into(),
+            routing_key: key.into(),
             headers: BTreeMap::new(),
             body: body.to_string().into(),
-            expires: None,
+            expires_after: None,
         })
     }
 
@@ -253,9 +255,9 @@ mod tests {
         let message = read("jx.grid", notice(json!([put("temp/a.b/c")]))).unwrap();
         let frame = encode(&message).unwrap();
         assert_eq!(frame.exchange, Exchange::Data);
-        assert_eq!(frame.key, "jx.grid.temp.a%2Eb");
+        assert_eq!(frame.routing_key, "jx.grid.temp.a%2Eb");
         assert_eq!(decode(&frame).unwrap(), message);
-        assert_eq!(files(message).items.good[0].version().unwrap().mode, 0o755);
+        assert_eq!(files(message).items.valid[0].version().unwrap().mode, 0o755);
     }
 
     #[test]
@@ -272,14 +274,14 @@ mod tests {
             serde_json::from_slice::<Value>(&frame.body).unwrap()["tables"][0]["table"],
             "t"
         );
-        assert_eq!(frame.key, "jx.rain");
+        assert_eq!(frame.routing_key, "jx.rain");
         assert_eq!(decode(&frame).unwrap(), message);
     }
 
     #[test]
     fn the_largest_packet_fits_a_message_and_travels_raw() {
         let name = || "n".repeat(60).parse().unwrap();
-        let packet = Packet::new(vec![0xff; MAX_PACKET as usize].into(), false);
+        let packet = Packet::new(vec![0xff; MAX_PACKET_BYTES as usize].into(), false);
         let message = Message {
             reply_to: Some("f".repeat(32)),
             ..Message::new(name(), Some(name()), Body::Packet(packet))
@@ -294,7 +296,7 @@ mod tests {
         let bare = json!({"seq": 3, "op": "put", "path": "bare"});
         let json = notice(json!([put("../x"), forged, bare, put("good")]));
         let items = files(read("jx.grid", json).unwrap()).items;
-        assert_eq!(items.good.len(), 1);
+        assert_eq!(items.valid.len(), 1);
         let reasons: Vec<_> = items
             .rejected
             .iter()
@@ -325,7 +327,11 @@ mod tests {
                 notice(json!([])).to_string(),
                 "claims to be from jx",
             ),
-            ("jx.grid", " ".repeat(MAX_MESSAGE + 1), "limit is 1 MiB"),
+            (
+                "jx.grid",
+                " ".repeat(MAX_MESSAGE_BYTES + 1),
+                "limit is 1 MiB",
+            ),
             (
                 "jx.grid",
                 format!("{{\"x\":{}", "[".repeat(100_000)),
@@ -353,9 +359,9 @@ mod tests {
         for path in ["a", &"\u{1}".repeat(900), &"温".repeat(80)] {
             let item = files(read("jx.grid", notice(json!([put(path)]))).unwrap())
                 .items
-                .good
+                .valid
                 .remove(0);
-            assert!(item.weight() >= serde_json::to_vec(&item).unwrap().len());
+            assert!(item.max_encoded_size() >= serde_json::to_vec(&item).unwrap().len());
         }
     }
 }

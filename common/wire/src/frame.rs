@@ -8,10 +8,10 @@ use std::{collections::BTreeMap, time::Duration};
 use bytes::Bytes;
 
 use crate::{
-    Exchange, Invalid, MAX_MESSAGE, Name, compress,
+    Exchange, InvalidValue, MAX_MESSAGE_BYTES, Name, compress,
     routing::queue::SEALED_WORD,
     size_limit::check_message_size,
-    trust::{KeyId, Keys, PublicKeys, Secret, ShareKey},
+    trust::{KeyId, NodeKeys, PublicKeys, RandomSecret, ShareKey},
 };
 
 /// In a body that has raw bytes after its JSON, the offset at which they start.
@@ -30,11 +30,11 @@ const SIGNATURE_HEADER: &str = "signature";
 pub struct Frame {
     pub exchange: Exchange,
     /// The routing key. Its first word is the sender's name.
-    pub key: String,
+    pub routing_key: String,
     pub headers: BTreeMap<String, String>,
     pub body: Bytes,
     /// The bus may drop the message when it has waited this long.
-    pub expires: Option<Duration>,
+    pub expires_after: Option<Duration>,
 }
 
 impl Frame {
@@ -49,7 +49,7 @@ impl Frame {
 
     /// The sender that the routing key names. Only a signature proves that this is true.
     pub fn sender(&self) -> Option<Name> {
-        self.key.split('.').next()?.parse().ok()
+        self.routing_key.split('.').next()?.parse().ok()
     }
 
     /// Whether raw bytes follow the JSON in the body.
@@ -59,16 +59,16 @@ impl Frame {
 
     /// Compresses and encrypts the body, so that only `readers` can read it. Call this before
     /// [`Self::sign`].
-    pub fn seal(&mut self, readers: Lock) -> Result<(), Invalid> {
+    pub fn seal(&mut self, readers: SealFor) -> Result<(), InvalidValue> {
         let key = match readers {
-            Lock::Share(share_key) => {
+            SealFor::Share(share_key) => {
                 self.hide_folders();
                 self.headers
                     .insert(KEY_ID_HEADER.into(), share_key.key_id.to_string());
                 share_key.key.clone()
             }
-            Lock::Nodes(nodes) => {
-                let key = Secret::random();
+            SealFor::Nodes(nodes) => {
+                let key = RandomSecret::random();
                 for (name, keys) in nodes {
                     let wrapped = keys.wrap_key(&key, &self.context())?;
                     self.headers
@@ -89,8 +89,8 @@ impl Frame {
     /// Cuts a notice's routing key down to its source and share, since folder names are data too.
     fn hide_folders(&mut self) {
         if self.exchange == Exchange::Data {
-            let words = self.key.split('.').take(2).chain([SEALED_WORD]);
-            self.key = Vec::from_iter(words).join(".");
+            let words = self.routing_key.split('.').take(2).chain([SEALED_WORD]);
+            self.routing_key = Vec::from_iter(words).join(".");
         }
     }
 
@@ -119,7 +119,7 @@ impl Frame {
 
     /// Decrypts a frame that is sealed for `node`, whose keys these are. Returns `None` if that
     /// fails.
-    pub fn unsealed_for(&self, node: &Name, keys: &Keys) -> Option<Self> {
+    pub fn unsealed_for(&self, node: &Name, keys: &NodeKeys) -> Option<Self> {
         let wrapped = self
             .headers
             .get(&format!("{READER_KEY_HEADER_PREFIX}{node}"))?;
@@ -127,33 +127,36 @@ impl Frame {
         self.unsealed(&key)
     }
 
-    fn unsealed(&self, key: &Secret) -> Option<Self> {
+    fn unsealed(&self, key: &RandomSecret) -> Option<Self> {
         check_message_size(&self.body).ok()?;
         let mut body = key.decrypt(&self.context(), &self.body)?;
         let mut headers = self.headers.clone();
         if headers.remove(SEALED_HEADER)? == "zstd" {
             // A body that is damaged or too large stays compressed. `decode` then says what is
             // wrong.
-            body = zstd::bulk::decompress(&body, MAX_MESSAGE).unwrap_or(body);
+            body = zstd::bulk::decompress(&body, MAX_MESSAGE_BYTES).unwrap_or(body);
         }
         Some(Self {
             exchange: self.exchange,
-            key: self.key.clone(),
+            routing_key: self.routing_key.clone(),
             headers,
             body: body.into(),
-            expires: None,
+            expires_after: None,
         })
     }
 
     /// The data that encryption authenticates besides the body. It names the sender, so no other
     /// node can pass a sealed body off as its own.
     fn context(&self) -> Vec<u8> {
-        format!("{} {}", self.exchange.name(), self.key).into()
+        format!("{} {}", self.exchange.name(), self.routing_key).into()
     }
 
     /// Adds the serial, and signs the route, the body and the headers.
-    pub fn sign(&mut self, keys: &Keys, serial: Serial) {
-        let serial = format!("{} {} {}", serial.run, serial.number, serial.directory);
+    pub fn sign(&mut self, keys: &NodeKeys, serial: FrameSerial) {
+        let serial = format!(
+            "{} {} {}",
+            serial.run, serial.number, serial.directory_version
+        );
         self.headers.insert(SERIAL_HEADER.into(), serial);
         let signature = keys.sign("message", &self.signed_parts());
         self.headers.insert(SIGNATURE_HEADER.into(), signature);
@@ -161,20 +164,20 @@ impl Frame {
 
     pub fn is_signed_by(&self, keys: &PublicKeys) -> bool {
         let signature = self.headers.get(SIGNATURE_HEADER);
-        signature.is_some_and(|signature| keys.signed("message", &self.signed_parts(), signature))
+        signature.is_some_and(|signature| keys.verify("message", &self.signed_parts(), signature))
     }
 
     /// The serial that the frame claims. Trust it only after checking the signature.
-    pub fn serial(&self) -> Option<Serial> {
+    pub fn serial(&self) -> Option<FrameSerial> {
         let mut numbers = self
             .headers
             .get(SERIAL_HEADER)?
             .split(' ')
             .map(|word| word.parse().ok());
-        Some(Serial {
+        Some(FrameSerial {
             run: numbers.next()??,
             number: numbers.next()??,
-            directory: numbers.next()??,
+            directory_version: numbers.next()??,
         })
     }
 
@@ -183,7 +186,7 @@ impl Frame {
     fn signed_parts(&self) -> Vec<&[u8]> {
         let mut parts = vec![
             self.exchange.name().as_bytes(),
-            self.key.as_bytes(),
+            self.routing_key.as_bytes(),
             &self.body,
         ];
         for (name, value) in &self.headers {
@@ -196,7 +199,7 @@ impl Frame {
 }
 
 /// Who may read a sealed frame.
-pub enum Lock<'a> {
+pub enum SealFor<'a> {
     /// Every node that has been given this key.
     Share(&'a ShareKey),
     /// Exactly these nodes.
@@ -205,14 +208,14 @@ pub enum Lock<'a> {
 
 /// Identifies one signed frame among all of its sender's, so that a replay can be detected.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Serial {
+pub struct FrameSerial {
     /// Numbers the sender's session. It is higher each time that the sender starts.
     pub run: i64,
     /// Counts the frames within a run.
     pub number: i64,
     /// The version of the sender's directory. A reader that has an older one should wait for this
     /// version.
-    pub directory: i64,
+    pub directory_version: i64,
 }
 
 #[cfg(test)]
@@ -222,20 +225,20 @@ mod tests {
     fn frame() -> Frame {
         Frame {
             exchange: Exchange::Data,
-            key: "jx.grid.secret-folder".into(),
+            routing_key: "jx.grid.secret-folder".into(),
             headers: Default::default(),
             body: "secret ".repeat(100).into(),
-            expires: None,
+            expires_after: None,
         }
     }
 
     #[test]
     fn only_its_readers_can_unseal_a_frame_and_only_in_its_own_place() {
         let [a, b, c] = ["a", "b", "c"].map(|name| name.parse().unwrap());
-        let keys = [(); 3].map(|()| Keys::generate());
+        let keys = [(); 3].map(|()| NodeKeys::generate());
         let mut sealed = frame();
         sealed
-            .seal(Lock::Nodes(&[
+            .seal(SealFor::Nodes(&[
                 (&a, keys[0].public()),
                 (&b, keys[1].public()),
             ]))
@@ -248,15 +251,15 @@ mod tests {
         assert_eq!(sealed.unsealed_for(&c, &keys[2]), None);
         assert_eq!(sealed.unsealed_for(&a, &keys[2]), None);
         let rerouted = Frame {
-            key: "c.grid".into(),
+            routing_key: "c.grid".into(),
             ..sealed
         };
         assert_eq!(rerouted.unsealed_for(&a, &keys[0]), None);
 
         let key = ShareKey::random(a.clone());
         let mut sealed = frame();
-        sealed.seal(Lock::Share(&key)).unwrap();
-        assert_eq!(sealed.key, "jx.grid.%sealed");
+        sealed.seal(SealFor::Share(&key)).unwrap();
+        assert_eq!(sealed.routing_key, "jx.grid.%sealed");
         assert_eq!(sealed.key_id(), Some(key.key_id.clone()));
         assert_eq!(sealed.unsealed_with(&key).unwrap().body, frame().body);
         assert_eq!(sealed.unsealed_with(&ShareKey::random(a)), None);
@@ -271,12 +274,12 @@ mod tests {
 
     #[test]
     fn any_change_breaks_a_signature_but_a_broker_s_own_header() {
-        let stored_keys = serde_json::to_string(&Keys::generate()).unwrap();
-        let keys: Keys = serde_json::from_str(&stored_keys).unwrap();
-        let serial = Serial {
+        let stored_keys = serde_json::to_string(&NodeKeys::generate()).unwrap();
+        let keys: NodeKeys = serde_json::from_str(&stored_keys).unwrap();
+        let serial = FrameSerial {
             run: 1,
             number: 2,
-            directory: 3,
+            directory_version: 3,
         };
         let mut signed = frame();
         signed.sign(&keys, serial);
@@ -287,13 +290,13 @@ mod tests {
         };
         assert!(with("x-shovelled").is_signed_by(&keys.public()));
         assert_eq!(signed.serial(), Some(serial));
-        assert!(!signed.is_signed_by(&Keys::generate().public()));
+        assert!(!signed.is_signed_by(&NodeKeys::generate().public()));
         assert!(!frame().is_signed_by(&keys.public()));
         for changed in [
             with(SERIAL_HEADER),
             with("payload-at"),
             Frame {
-                key: "jx.grid".into(),
+                routing_key: "jx.grid".into(),
                 ..signed.clone()
             },
             Frame {
@@ -307,7 +310,7 @@ mod tests {
         ] {
             assert!(!changed.is_signed_by(&keys.public()));
         }
-        assert!(keys.public().are_sound());
-        assert!(!"A".repeat(86).parse::<PublicKeys>().unwrap().are_sound());
+        assert!(keys.public().are_valid());
+        assert!(!"A".repeat(86).parse::<PublicKeys>().unwrap().are_valid());
     }
 }

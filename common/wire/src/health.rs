@@ -5,19 +5,19 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Cause, Filter, Kind, Name,
+    Cause, Filter, Name, ShareKind,
     cause::beside,
     command::Verification,
-    status::{Forgeries, MailboxStatus},
+    status::{ForgerySummary, MailboxStatus},
 };
 
 /// A heartbeat. It tests the node's way to the broker, and shows the monitor that the node is
 /// alive.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Pulse {
+pub struct Heartbeat {
     /// The time until the next heartbeat. A monitor leaves it out of those that it sends to itself.
     #[serde(rename = "every_ms", default, skip_serializing_if = "Option::is_none")]
-    pub every_ms: Option<u64>,
+    pub interval_ms: Option<u64>,
     /// The node's latest health report was sent at this time or later. A monitor that has an older
     /// report has missed one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -27,7 +27,7 @@ pub struct Pulse {
 /// The whole state of a node. Each report replaces the one before.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Health {
+pub struct HealthReport {
     /// The release of Towpath.
     pub version: String,
     #[serde(deserialize_with = "crate::time::required")]
@@ -36,13 +36,13 @@ pub struct Health {
     #[serde(flatten, with = "beside::Problems")]
     pub problems: Vec<Cause>,
     /// The latest sample of the machine, which may be older than this report.
-    pub host: Option<Host>,
+    pub host: Option<HostSample>,
     pub shares: Vec<ShareHealth>,
     pub subscriptions: Vec<SubscriptionHealth>,
     pub mailboxes: Vec<MailboxStatus>,
-    pub forgeries: Option<Forgeries>,
+    pub forgeries: Option<ForgerySummary>,
     /// The latest broker outages that have ended.
-    pub outages: Vec<Outage>,
+    pub outages: Vec<ReportedOutage>,
     /// The node keeps its summaries and receipts, and can send them again.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_outbox: bool,
@@ -52,7 +52,7 @@ pub struct Health {
 /// sample.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Host {
+pub struct HostSample {
     #[serde(deserialize_with = "crate::time::required")]
     pub at: DateTime<Utc>,
     pub name: String,
@@ -63,19 +63,19 @@ pub struct Host {
     pub load: [f64; 3],
     pub memory_used: u64,
     pub memory_total: u64,
-    pub disks: Vec<Disk>,
+    pub disks: Vec<DiskSample>,
     pub network_in: u64,
     pub network_out: u64,
     /// How far this machine's clock is ahead of the monitor's. Absent if no monitor answered.
     pub clock_offset_ms: Option<i64>,
-    pub processes: Vec<Process>,
+    pub processes: Vec<ProcessSample>,
 }
 
 /// A sample of one mounted disk. `total` and `free` are bytes, and `read` and `written` bytes a
 /// second.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Disk {
+pub struct DiskSample {
     pub mount: String,
     pub total: u64,
     pub free: u64,
@@ -86,7 +86,7 @@ pub struct Disk {
 /// A sample of all the processes that one name in the node's config stands for.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Process {
+pub struct ProcessSample {
     pub name: String,
     pub running: u32,
     pub zombies: u32,
@@ -100,7 +100,7 @@ pub struct Process {
 pub struct ShareHealth {
     pub share: Name,
     #[serde(rename = "of")]
-    pub of: Kind,
+    pub kind: ShareKind,
     pub path: String,
     /// The state as `towpath status` shows it.
     pub state: String,
@@ -119,21 +119,21 @@ pub struct SubscriptionHealth {
     pub name: String,
     pub from: String,
     #[serde(rename = "of")]
-    pub of: Kind,
+    pub kind: ShareKind,
     /// The state as `towpath status` shows it.
     pub state: String,
     #[serde(flatten, with = "beside::Problems")]
     pub problems: Vec<Cause>,
     /// The `seq` up to which the subscription knows of every change.
     #[serde(rename = "position")]
-    pub position: u64,
+    pub checkpoint: u64,
     pub backlog: u64,
     pub lag_seconds: u64,
     pub retrying: u64,
     pub parked: u64,
     /// How many differences the last verification has left.
     #[serde(rename = "different")]
-    pub different: u64,
+    pub differences: u64,
     pub filter: Filter,
     pub group: Option<Name>,
     /// The last verification, with at most a few of its differences.
@@ -142,7 +142,7 @@ pub struct SubscriptionHealth {
 
 /// A period in which the node could not use the broker.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Outage {
+pub struct ReportedOutage {
     #[serde(deserialize_with = "crate::time::required")]
     pub from: DateTime<Utc>,
     #[serde(deserialize_with = "crate::time::required")]

@@ -5,10 +5,10 @@ use crate::Cause;
 /// Why a value from outside was rejected, in words for the person who must fix it.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct Invalid(pub Cause);
+pub struct InvalidValue(pub Cause);
 
-impl From<Invalid> for Cause {
-    fn from(invalid: Invalid) -> Self {
+impl From<InvalidValue> for Cause {
+    fn from(invalid: InvalidValue) -> Self {
         invalid.0
     }
 }

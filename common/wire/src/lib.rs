@@ -54,35 +54,42 @@ mod value;
 
 pub use backoff::{Backoff, jitter};
 pub use cause::Cause;
-pub use codec::{decode, encode, envelope, sent_at, to_json};
+pub use codec::{decode, decode_envelope, decode_sent_at, encode, to_json};
 pub use files::{
-    catch_up::{Head, List, Overdue, Page, Position},
-    chunk::{CHUNKS_TYPE, Chunk, ZSTD_TYPE},
-    digest::{Buckets, Digest, Digests, Inspect, Inspection},
-    group::{Attendance, Offer},
-    notice::{Change, INLINE_LIMIT, Item, Items, LONGEST_TRAIL, Notice, Put, Rejected, Version},
+    catch_up::{JournalOffset, JournalPage, ListRequest, OverdueItem, ShareHead},
+    chunk::{CHUNK_LIST_MEDIA_TYPE, Chunk, ZSTD_MEDIA_TYPE},
+    digest::{DigestBuckets, DigestRequest, DigestResponse, InspectionRequest, InspectionResult},
+    group::{GroupOffer, LeaseRenewal},
+    notice::{
+        Change, Item, ItemList, MAX_INLINE_BYTES, MAX_RELAY_HOPS, Notice, Put, RejectedItem,
+        Version,
+    },
 };
 pub use frame::Frame;
-pub use invalid::Invalid;
-pub use message::{Body, Clock, Message, Refusal};
-pub use packet::{MAX_PACKET, Packet, Read, compress, compresses};
-pub use receipt::{Collected, Outcome, Progress, Receipt, Receipts, RefusedRow, RowSource};
+pub use invalid::InvalidValue;
+pub use message::{Body, ClockReading, Message, RequestRefusal};
+pub use packet::{MAX_PACKET_BYTES, Packet, PacketRequest, compress, is_compressible};
+pub use receipt::{
+    CollectedChanges, Receipt, ReceiptOutcome, Receipts, RefusedRow, RowSource, SubscriberProgress,
+};
 pub use routing::{
     exchange::Exchange,
     queue::{Binding, Queue},
 };
-pub use rows::{Extract, MAX_PARCEL, Parcel, Rows, Select, Touched, Want};
-pub use size_limit::MAX_MESSAGE;
-pub use split::grouped;
+pub use rows::{
+    BlobRef, MAX_BLOB_BYTES, RowNotice, RowQuery, RowRequest, RowResult, TableChangeCount,
+};
+pub use size_limit::MAX_MESSAGE_BYTES;
+pub use split::split_by_weight;
 pub use summary::{BatchSummary, FileSummary, Summary, Upstream};
 pub use value::{
     address::Address,
     filter::{Filter, Selector},
     hash::Hash,
     name::Name,
-    offset::{Epoch, Mark},
-    path::{RelPath, WORK_PREFIX},
+    offset::{Epoch, StreamOffset},
+    path::{RelPath, WORK_FILE_PREFIX},
     priority::Priority,
-    share::{Kind, ShareId, SharePattern},
+    share::{ShareId, ShareKind, SharePattern},
     text_pattern::TextPattern,
 };

@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Invalid, Name, TextPattern, cause, value::as_text::serde_as_text};
+use crate::{InvalidValue, Name, TextPattern, cause, value::as_text::serde_as_text};
 
 /// The level of a log line, from the least severe to the most.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,13 +39,13 @@ impl Severity {
 }
 
 impl FromStr for Severity {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         let word = text.trim().to_lowercase().replace("warning", "warn");
         let found = Self::ALL.into_iter().find(|level| level.as_str() == word);
         found.ok_or_else(|| {
-            Invalid(cause!(
+            InvalidValue(cause!(
                 "not-a-log-level",
                 "choose one of error, warn, info, debug, trace"
             ))
@@ -75,7 +75,7 @@ pub struct LogLine {
 
 /// A node's warnings and errors, on their way to the monitor.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Log {
+pub struct LogBatch {
     pub lines: Vec<LogLine>,
 }
 

@@ -5,15 +5,19 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Cause, Digest, Digests, Extract, Head, List, Mark, Name, Notice, Packet, Page, Progress, Read,
-    Receipts, Rows, Select, Summary,
+    Cause, DigestRequest, DigestResponse, JournalPage, ListRequest, Name, Notice, Packet,
+    PacketRequest, Receipts, RowNotice, RowRequest, RowResult, ShareHead, StreamOffset,
+    SubscriberProgress, Summary,
     cause::beside,
-    command::{Order, Report},
-    health::{Health, Pulse},
-    log::Log,
-    mail::{LetterReceipts, Letters, Roll, Trails},
-    outbox::{Numbering, Resend, Resent, Started},
-    trust::{Catalogue, Join, KeyId, Registered, Registration, Search, ShareKey, SignedDirectory},
+    command::{CommandReport, RemoteCommand},
+    health::{HealthReport, Heartbeat},
+    log::LogBatch,
+    mail::{DeliveryProbe, LetterBatch, LetterReceipts, TrailBatch},
+    outbox::{OutboxHeader, OutboxStart, ResendRequest, ResendResponse},
+    trust::{
+        CatalogueResults, CatalogueSearch, JoinRequest, KeyId, NodeRegistration,
+        RegistrationResponse, ShareKey, SignedDirectory,
+    },
 };
 
 /// The format's version. It rises only for a change that an older reader would misread, and not for
@@ -42,7 +46,7 @@ pub struct Message {
     pub reply_to: Option<String>,
     /// The message's place in its sender's outbox, if it is kept there.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub outbox: Option<Numbering>,
+    pub outbox: Option<OutboxHeader>,
     /// Whether the sender is in the directory and has signed this message. The receiving node sets
     /// this; it is not sent.
     #[serde(skip)]
@@ -58,110 +62,110 @@ pub enum Body {
     /// A producer announces changed files.
     Files(Notice),
     /// A producer announces a batch of changed rows.
-    Rows(Rows),
+    Rows(RowNotice),
     /// A producer says how far it has announced.
-    Head(Head),
+    Head(ShareHead),
     /// A subscriber reports what it did with some changes.
     Receipts(Receipts),
     /// A subscriber reports its checkpoint and backlog.
-    Progress(Progress),
+    Progress(SubscriberProgress),
     /// A subscriber requests a page of the journal.
     #[serde(rename = "list")]
-    List(List),
+    ListRequest(ListRequest),
     /// The response to `list`.
     #[serde(rename = "page")]
-    Page(Page),
+    JournalPage(JournalPage),
     /// A subscriber requests digests, for a verification.
     #[serde(rename = "digest")]
-    Digest(Digest),
+    DigestRequest(DigestRequest),
     /// The response to `digest`.
     #[serde(rename = "digests")]
-    Digests(Digests),
+    DigestResponse(DigestResponse),
     /// A subscriber queries a share of rows.
     #[serde(rename = "select")]
-    Select(Select),
+    RowRequest(RowRequest),
     /// The response to `select`.
     #[serde(rename = "extract")]
-    Extract(Extract),
+    RowResult(RowResult),
     /// A subscriber requests content over the broker.
     #[serde(rename = "read")]
-    Read(Read),
+    PacketRequest(PacketRequest),
     /// The response to `read`.
     Packet(Packet),
     /// A mailbox sends letters.
-    Letters(Letters),
+    Letters(LetterBatch),
     /// A sender probes which of its letters have arrived.
     #[serde(rename = "roll")]
-    Roll(Roll),
+    DeliveryProbe(DeliveryProbe),
     /// A mailbox answers letters, or a probe.
     LetterReceipts(LetterReceipts),
     /// A sender reports the progress of its letters to the monitor.
-    Trails(Trails),
+    Trails(TrailBatch),
     /// A producer reports its changes to the monitor.
     Summary(Summary),
     /// A node starts a new epoch of its outbox.
     #[serde(rename = "started")]
-    Started(Started),
+    OutboxStart(OutboxStart),
     /// The offset of the last outbox message that the node has published.
-    OutboxHead(Mark),
+    OutboxHead(StreamOffset),
     /// A monitor requests the outbox messages that it lacks.
     #[serde(rename = "resend")]
-    Resend(Resend),
+    ResendRequest(ResendRequest),
     /// The response to `resend`.
     #[serde(rename = "resent")]
-    Resent(Resent),
+    ResendResponse(ResendResponse),
     /// A node's heartbeat.
     #[serde(rename = "pulse")]
-    Pulse(Pulse),
+    Heartbeat(Heartbeat),
     /// A node reports its whole state to the monitor.
-    Health(Box<Health>),
+    Health(Box<HealthReport>),
     /// Requests a node's health report even though it has not changed. The response has the same
     /// kind.
     #[serde(rename = "refresh")]
-    Refresh,
+    HealthRequest,
     /// A node sends its warnings and errors to the monitor.
-    Log(Log),
+    Log(LogBatch),
     /// Requests the monitor's time. The response has the same kind.
-    Clock(Clock),
+    Clock(ClockReading),
     /// A monitor gives a node a command.
     #[serde(rename = "order")]
-    Order(Order),
+    RemoteCommand(RemoteCommand),
     /// The replies to an `order`.
     #[serde(rename = "report")]
-    Report(Report),
+    CommandReport(CommandReport),
     /// A node asks to join a monitor.
-    Join(Join),
+    Join(JoinRequest),
     /// A monitor publishes its signed directory.
     Directory(SignedDirectory),
     /// Travels through a node's directory queue. From the monitor, it makes the node register
     /// again. From the node itself, it is a barrier: when it returns, the node has read all
     /// directories that were waiting.
     #[serde(rename = "nudge")]
-    Nudge,
+    Barrier,
     /// Informs a node that its messages are being dropped, because the sender has already seen
     /// messages of a later run of that node. This happens after a restore with a clock that is
     /// behind.
     #[serde(rename = "outrun")]
-    Outrun {
+    StaleSession {
         /// The run that the node must pass.
         run: i64,
     },
     /// A node registers its shares, subscriptions and addresses.
-    Register(Registration),
+    Register(NodeRegistration),
     /// The response to `register`.
-    Registered(Registered),
+    Registered(RegistrationResponse),
     /// A node searches the monitor's catalogue.
     #[serde(rename = "search")]
-    Search(Search),
+    CatalogueSearch(CatalogueSearch),
     /// The response to `search`.
-    Catalogue(Catalogue),
+    Catalogue(CatalogueResults),
     /// A subscriber requests one of a share's keys from its producer.
     #[serde(rename = "key")]
-    Key { key_id: KeyId },
+    ShareKeyRequest { key_id: KeyId },
     /// The response to `key`.
     ShareKey(ShareKey),
     /// The response to any request that cannot be fulfilled.
-    Refusal(Refusal),
+    Refusal(RequestRefusal),
     /// A kind that only a later release knows.
     #[serde(other)]
     #[schemars(skip)]
@@ -170,14 +174,14 @@ pub enum Body {
 
 /// The sender's current time. Any monitor answers it with its own.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Clock {
+pub struct ClockReading {
     #[serde(deserialize_with = "crate::time::required")]
     pub now: DateTime<Utc>,
 }
 
 /// Says why a request cannot be fulfilled.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Refusal {
+pub struct RequestRefusal {
     #[serde(flatten, with = "beside::Reason")]
     pub reason: Cause,
     /// The thing that was requested no longer exists.

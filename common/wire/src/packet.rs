@@ -6,16 +6,16 @@ use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Hash, Invalid, MAX_MESSAGE, Name, cause};
+use crate::{Hash, InvalidValue, MAX_MESSAGE_BYTES, Name, cause};
 
 /// The most content that one packet carries. The rest of a message is left for its envelope.
-pub const MAX_PACKET: u32 = MAX_MESSAGE as u32 - 4096;
+pub const MAX_PACKET_BYTES: u32 = MAX_MESSAGE_BYTES as u32 - 4096;
 
 const ZSTD_LEVEL: i32 = 1;
 
 /// Requests one packet of a file's content, or of the list of its chunks.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Read {
+pub struct PacketRequest {
     pub share: Name,
     /// The hash of the whole content.
     pub blake3: Hash,
@@ -46,7 +46,7 @@ pub struct Packet {
 impl Packet {
     /// Makes a packet, and compresses the bytes if that is allowed and makes them smaller.
     pub fn new(bytes: Bytes, allow_zstd: bool) -> Self {
-        if allow_zstd && compresses(&bytes) {
+        if allow_zstd && is_compressible(&bytes) {
             let compressed = compress(&bytes);
             if compressed.len() < bytes.len() {
                 return Self::with_payload(compressed, true);
@@ -64,20 +64,24 @@ impl Packet {
     }
 
     /// The size of the payload as it travels.
-    pub fn weight(&self) -> usize {
+    pub fn payload_size(&self) -> usize {
         self.payload.len()
     }
 
     /// Returns the content. Fails if the packet is damaged, or holds more than `limit` bytes.
-    pub fn open(self, limit: u32) -> Result<Bytes, Invalid> {
-        self.unpack_if_intact(limit)
-            .unwrap_or_else(|| Err(Invalid(cause!("packet-damaged", "a packet is damaged"))))
+    pub fn unpack(self, limit: u32) -> Result<Bytes, InvalidValue> {
+        self.unpack_if_intact(limit).unwrap_or_else(|| {
+            Err(InvalidValue(cause!(
+                "packet-damaged",
+                "a packet is damaged"
+            )))
+        })
     }
 
     /// Returns `None` if the packet was damaged on the way, so that a retry can help. An error
     /// means that the sender made a mistake.
-    pub(crate) fn unpack_if_intact(self, limit: u32) -> Option<Result<Bytes, Invalid>> {
-        let limit = limit.min(MAX_PACKET) as usize;
+    pub(crate) fn unpack_if_intact(self, limit: u32) -> Option<Result<Bytes, InvalidValue>> {
+        let limit = limit.min(MAX_PACKET_BYTES) as usize;
         if Hash::of(&self.payload) != self.blake3 {
             return None;
         }
@@ -89,7 +93,7 @@ impl Packet {
             Some(self.payload).filter(|payload| payload.len() <= limit)
         };
         Some(bytes.ok_or_else(|| {
-            Invalid(cause!(
+            InvalidValue(cause!(
                 "packet-too-large",
                 "a packet holds more than {limit} bytes, or is not sound zstd",
                 limit
@@ -100,7 +104,7 @@ impl Packet {
 
 /// Estimates whether compression is worth its time: whether zstd saves a tenth of a sample from the
 /// middle of `bytes`.
-pub fn compresses(bytes: &[u8]) -> bool {
+pub fn is_compressible(bytes: &[u8]) -> bool {
     let margin = bytes.len().saturating_sub(32 << 10) / 2;
     let sample = &bytes[margin..bytes.len() - margin];
     compress(sample).len() * 10 < sample.len() * 9
@@ -127,14 +131,14 @@ mod tests {
             (vec![7; 100_000], false, false),
         ] {
             let packet = Packet::new(bytes.clone().into(), allowed);
-            assert_eq!(packet.weight() < bytes.len(), shrinks);
-            assert!(packet.clone().open(99_999).is_err());
+            assert_eq!(packet.payload_size() < bytes.len(), shrinks);
+            assert!(packet.clone().unpack(99_999).is_err());
             let damaged = Packet {
                 payload: packet.payload.slice(1..),
                 ..packet.clone()
             };
-            assert!(damaged.open(100_000).is_err());
-            assert_eq!(packet.open(100_000).unwrap(), bytes);
+            assert!(damaged.unpack(100_000).is_err());
+            assert_eq!(packet.unpack(100_000).unwrap(), bytes);
         }
     }
 }

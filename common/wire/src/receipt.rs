@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cause, Epoch, Hash, Item, Name, Position, RelPath, cause, cause::beside};
+use crate::{Cause, Epoch, Hash, Item, JournalOffset, Name, RelPath, cause, cause::beside};
 
 /// One subscription's receipts for one share.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -42,7 +42,7 @@ impl Receipts {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Receipt {
     pub seq: u64,
-    pub outcome: Outcome,
+    pub outcome: ReceiptOutcome,
     #[serde(flatten)]
     pub path: Option<RelPath>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -71,7 +71,7 @@ pub struct Receipt {
         default,
         skip_serializing_if = "std::ops::Not::not"
     )]
-    pub left_out: bool,
+    pub skipped: bool,
     /// A group's member declines a file that it was offered again after failing with it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub declined: bool,
@@ -107,27 +107,33 @@ pub struct RefusedRow {
 
 impl Receipt {
     /// Makes the receipt for a change of a file.
-    pub fn new(item: &Item, outcome: Outcome) -> Self {
+    pub fn new(item: &Item, outcome: ReceiptOutcome) -> Self {
         Self {
             path: Some(item.path.clone()),
             size: item.version().map(|version| version.size),
             blake3: item.version().map(|version| version.hash),
-            ..Self::bare(item.seq, outcome, None)
+            ..Self::without_subject(item.seq, outcome, None)
         }
     }
 
     /// Makes the receipt for some rows of one table.
-    pub fn of_rows(seq: u64, table: &str, from: RowSource, outcome: Outcome, rows: u64) -> Self {
+    pub fn of_rows(
+        seq: u64,
+        table: &str,
+        from: RowSource,
+        outcome: ReceiptOutcome,
+        rows: u64,
+    ) -> Self {
         Self {
             table: Some(table.to_owned()),
             from: Some(from),
             rows: Some(rows),
-            ..Self::bare(seq, outcome, None)
+            ..Self::without_subject(seq, outcome, None)
         }
     }
 
     /// Makes a receipt that names no file and no table.
-    pub fn bare(seq: u64, outcome: Outcome, reason: Option<Cause>) -> Self {
+    pub fn without_subject(seq: u64, outcome: ReceiptOutcome, reason: Option<Cause>) -> Self {
         Self {
             seq,
             outcome,
@@ -139,7 +145,7 @@ impl Receipt {
             from: None,
             row: None,
             reason,
-            left_out: false,
+            skipped: false,
             declined: false,
         }
     }
@@ -148,7 +154,7 @@ impl Receipt {
 /// What became of a change at the subscriber.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Outcome {
+pub enum ReceiptOutcome {
     /// The folder or table now shows the change, and has been flushed.
     Saved,
     /// Nothing had to be written.
@@ -166,14 +172,14 @@ pub enum Outcome {
     Unknown,
 }
 
-impl Outcome {
+impl ReceiptOutcome {
     /// Whether the change is still being retried, or waits for an operator.
     pub fn is_failure(self) -> bool {
         matches!(self, Self::Retrying | Self::Parked)
     }
 }
 
-impl fmt::Display for Outcome {
+impl fmt::Display for ReceiptOutcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&format!("{self:?}").to_lowercase())
     }
@@ -182,18 +188,18 @@ impl fmt::Display for Outcome {
 /// How far a subscription has come with a share. It is sent periodically, so a lost receipt
 /// misleads nobody for long.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Progress {
+pub struct SubscriberProgress {
     pub share: Name,
     pub subscription: String,
     /// The offset up to which the subscription knows of every change.
     #[serde(rename = "position")]
-    pub position: Option<Position>,
+    pub checkpoint: Option<JournalOffset>,
     /// The number of files, or batches of rows, that are known and not yet saved.
     pub backlog: u64,
     pub parked: u64,
     /// Sent by a `collect` subscription that is in no group.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub collected: Option<Collected>,
+    pub collected: Option<CollectedChanges>,
     /// The subscription has been removed from its node's config.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ended: bool,
@@ -202,19 +208,19 @@ pub struct Progress {
 /// The changes that a `collect` subscription no longer needs held. The numbers belong to the epoch
 /// of its checkpoint.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Collected {
+pub struct CollectedChanges {
     /// The subscription has all changes up to this `seq`, apart from the exceptions.
     #[serde(rename = "upto")]
-    pub upto: u64,
+    pub max_seq: u64,
     /// The exceptions. Listing them means that a few failing files do not keep all later versions
     /// held.
     #[serde(rename = "lacking", default)]
-    pub lacking: BTreeSet<u64>,
+    pub missing: BTreeSet<u64>,
 }
 
-impl Collected {
+impl CollectedChanges {
     /// Whether the change with this `seq` is no longer needed.
-    pub fn has(&self, seq: u64) -> bool {
-        seq <= self.upto && !self.lacking.contains(&seq)
+    pub fn contains(&self, seq: u64) -> bool {
+        seq <= self.max_seq && !self.missing.contains(&seq)
     }
 }

@@ -2,7 +2,7 @@
 
 /// Splits `items` into groups, and keeps their order. A group weighs at most `max_weight`, unless
 /// it has only one item.
-pub fn grouped<T>(
+pub fn split_by_weight<T>(
     items: impl IntoIterator<Item = T>,
     max_weight: usize,
     weigh: impl Fn(&T) -> usize,

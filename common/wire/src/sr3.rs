@@ -14,7 +14,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use sha2::{Sha512, digest::DynDigest};
 
-use crate::{Hash, Invalid, RelPath, Version, cause, size_limit::check_message_size, time, topic};
+use crate::{
+    Hash, InvalidValue, RelPath, Version, cause, size_limit::check_message_size, time, topic,
+};
 
 const TIME_FORMAT: &str = "%Y%m%dT%H%M%S%.f";
 /// The bytes that are percent-escaped in the path of a URL.
@@ -27,19 +29,19 @@ const ESCAPED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC
 
 /// A checked notice of Sarracenia's. It is about one file or folder.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Notice {
+pub struct Sr3Notice {
     pub path: RelPath,
     /// The notice's `pubTime`, by its producer's clock.
     pub published: DateTime<Utc>,
-    pub event: Event,
+    pub event: Sr3Event,
     /// After a rename: the old path of the file or folder, as the producer's machine knows it.
     pub renamed_from: Option<String>,
 }
 
-impl Notice {
+impl Sr3Notice {
     /// Returns the path before a rename, if that was inside the feed. `base_dir` is the feed's
     /// folder on the producer's machine.
-    pub fn former(&self, base_dir: &str) -> Option<RelPath> {
+    pub fn previous_path(&self, base_dir: &str) -> Option<RelPath> {
         let old_path = self.renamed_from.as_ref()?;
         // An absolute path starts with a slash, or with a drive letter on Windows.
         let is_absolute = matches!(old_path.as_bytes(), [b'/', ..] | [_, b':', b'/', ..]);
@@ -55,8 +57,8 @@ impl Notice {
 
 /// What has happened to the notice's path.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Event {
-    File(File),
+pub enum Sr3Event {
+    File(Sr3File),
     Remove,
     /// A folder was made, or renamed to this path. Its files are found below `url`.
     MakeFolder {
@@ -68,13 +70,13 @@ pub enum Event {
 
 /// A new or changed file.
 #[derive(Debug, Clone, PartialEq)]
-pub struct File {
+pub struct Sr3File {
     /// Without `content`, the hash is not that of the file, and only distinguishes this
     /// announcement from others. The size is 0 if the notice gives none.
     pub version: Version,
     /// Whether the size in `version` is known.
-    pub is_sized: bool,
-    pub identity: Option<Identity>,
+    pub has_size: bool,
+    pub checksum: Option<Sr3Checksum>,
     pub url: String,
     /// The whole file, if it came in the notice and matches the announced size and checksum.
     pub content: Option<Bytes>,
@@ -92,19 +94,19 @@ pub fn url_below(folder_url: &str, inside: &RelPath) -> String {
 /// The checksum of a file, in base64. Sarracenia calls it `identity`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "method", content = "value", rename_all = "lowercase")]
-pub enum Identity {
+pub enum Sr3Checksum {
     Sha512(String),
     Md5(String),
 }
 
-impl Identity {
+impl Sr3Checksum {
     /// Computes the SHA-512 checksum of `content`.
     pub fn of(content: impl Read) -> io::Result<Self> {
         digest(&mut Sha512::default(), content).map(Self::Sha512)
     }
 
     /// Whether `content` has this checksum.
-    pub fn is_of(&self, content: impl Read) -> io::Result<bool> {
+    pub fn matches(&self, content: impl Read) -> io::Result<bool> {
         Ok(match self {
             Self::Sha512(value) => digest(&mut Sha512::default(), content)? == *value,
             Self::Md5(value) => digest(&mut Md5::default(), content)? == *value,
@@ -150,10 +152,10 @@ struct RawSr3Content {
 }
 
 /// Parses and checks the body of a notice.
-pub fn decode(body: &[u8]) -> Result<Notice, Invalid> {
+pub fn decode(body: &[u8]) -> Result<Sr3Notice, InvalidValue> {
     check_message_size(body)?;
     let raw: RawSr3Notice = serde_json::from_slice(body).map_err(|error| {
-        Invalid(cause!(
+        InvalidValue(cause!(
             "not-sr3-notice",
             "it is not a v03 notice: {why}; bind only v03 topics",
             why = format!("{:.200}", error.to_string())
@@ -161,7 +163,7 @@ pub fn decode(body: &[u8]) -> Result<Notice, Invalid> {
     })?;
     raw.notice().map_err(|why| {
         let path = raw.rel_path.escape_debug().to_string();
-        Invalid(why.0.about(format!("{path:.200}")))
+        InvalidValue(why.0.with_subject(format!("{path:.200}")))
     })
 }
 
@@ -172,11 +174,11 @@ fn split_path(path: &str) -> Vec<&str> {
         .collect()
 }
 
-fn join_path(names: &[&str]) -> Result<RelPath, Invalid> {
+fn join_path(names: &[&str]) -> Result<RelPath, InvalidValue> {
     RelPath::new(names.join("/"))
 }
 
-fn parse_time(text: &str) -> Result<DateTime<Utc>, Invalid> {
+fn parse_time(text: &str) -> Result<DateTime<Utc>, InvalidValue> {
     // sr3 prints the fraction with `%g` and drops the first character. Below 0.0001 that leaves
     // `.00679016e-05` of `6.00679016e-05`, or `e-05` of `6e-05`. The leading digit is lost, so only
     // the whole second is known.
@@ -186,7 +188,7 @@ fn parse_time(text: &str) -> Result<DateTime<Utc>, Invalid> {
         _ => text,
     };
     let parsed = NaiveDateTime::parse_from_str(known, TIME_FORMAT).map_err(|_| {
-        Invalid(cause!(
+        InvalidValue(cause!(
             "not-sr3-time",
             "{text} is not a time such as 20260101T060000.5",
             text = format!("{text:.40}")
@@ -196,7 +198,7 @@ fn parse_time(text: &str) -> Result<DateTime<Utc>, Invalid> {
 }
 
 /// Parses a field that is a JSON number, or a number in a string.
-fn parse_number(value: &Value, radix: u32, field: &str) -> Result<u64, Invalid> {
+fn parse_number(value: &Value, radix: u32, field: &str) -> Result<u64, InvalidValue> {
     let text = value
         .as_str()
         .map_or_else(|| value.to_string(), str::to_owned);
@@ -204,7 +206,7 @@ fn parse_number(value: &Value, radix: u32, field: &str) -> Result<u64, Invalid> 
         .ok()
         .and_then(|number| number.try_into().ok());
     read.ok_or_else(|| {
-        Invalid(cause!(
+        InvalidValue(cause!(
             "field-not-number",
             "its `{field}` is not a number",
             field
@@ -213,7 +215,7 @@ fn parse_number(value: &Value, radix: u32, field: &str) -> Result<u64, Invalid> 
 }
 
 impl RawSr3Notice {
-    fn notice(&self) -> Result<Notice, Invalid> {
+    fn notice(&self) -> Result<Sr3Notice, InvalidValue> {
         let method = self
             .identity
             .as_ref()
@@ -221,22 +223,22 @@ impl RawSr3Notice {
         // An operation is a key of `fileOp`, or else takes the place of the checksum's method.
         let has_operation = |name| self.file_op.contains_key(name) || method == Some(name);
         let event = if has_operation("remove") && has_operation("directory") {
-            Event::RemoveFolder
+            Sr3Event::RemoveFolder
         } else if has_operation("remove") {
-            Event::Remove
+            Sr3Event::Remove
         } else if has_operation("directory") {
-            Event::MakeFolder { url: self.url() }
+            Sr3Event::MakeFolder { url: self.url() }
         } else if has_operation("link") {
-            Event::Symlink
+            Sr3Event::Symlink
         } else if self.blocks.is_some() {
-            return Err(Invalid(cause!(
+            return Err(InvalidValue(cause!(
                 "sr3-block",
                 "it is one block of a file; have its producer post whole files"
             )));
         } else {
-            Event::File(self.file(method)?)
+            Sr3Event::File(self.file(method)?)
         };
-        Ok(Notice {
+        Ok(Sr3Notice {
             path: join_path(&split_path(self.rename.as_ref().unwrap_or(&self.rel_path)))?,
             published: parse_time(&self.pub_time)?,
             event,
@@ -250,24 +252,24 @@ impl RawSr3Notice {
 
     /// Returns the checksum if its method is SHA-512 or MD5. The other methods give nothing to
     /// check.
-    fn checksum(&self, method: Option<&str>) -> Result<Option<Identity>, Invalid> {
+    fn checksum(&self, method: Option<&str>) -> Result<Option<Sr3Checksum>, InvalidValue> {
         if !matches!(method, Some("sha512" | "md5")) {
             return Ok(None);
         }
         let parsed = self
             .identity
             .as_ref()
-            .map(Identity::deserialize)
+            .map(Sr3Checksum::deserialize)
             .transpose();
         parsed.map_err(|_| {
-            Invalid(cause!(
+            InvalidValue(cause!(
                 "sr3-identity-without-value",
                 "its `identity` has no `value`"
             ))
         })
     }
 
-    fn file(&self, method: Option<&str>) -> Result<File, Invalid> {
+    fn file(&self, method: Option<&str>) -> Result<Sr3File, InvalidValue> {
         let identity = self.checksum(method)?;
         let size = self
             .size
@@ -283,7 +285,8 @@ impl RawSr3Notice {
         // Inline content can be wrong, for example when its line ends were changed. Then it is
         // ignored, and the file is downloaded.
         let is_as_announced = |bytes: &Bytes| {
-            let matches_bytes = |checksum: &Identity| checksum.is_of(&bytes[..]).unwrap_or(false);
+            let matches_bytes =
+                |checksum: &Sr3Checksum| checksum.matches(&bytes[..]).unwrap_or(false);
             size.is_none_or(|size| size == bytes.len() as u64)
                 && identity.as_ref().is_none_or(matches_bytes)
         };
@@ -299,15 +302,15 @@ impl RawSr3Notice {
                 size,
             ),
         };
-        Ok(File {
+        Ok(Sr3File {
             version: Version {
                 hash,
                 size: size.unwrap_or(0),
                 mtime,
                 mode: mode.unwrap_or(0o644) as u32 & 0o777,
             },
-            is_sized: size.is_some(),
-            identity,
+            has_size: size.is_some(),
+            checksum: identity,
             url: self.url(),
             content,
         })
@@ -338,18 +341,22 @@ impl RawSr3Content {
 }
 
 /// A file that a Towpath producer announces to Sarracenia.
-pub struct Offered {
+pub struct Sr3OfferedFile {
     pub version: Version,
     /// What follows the base URL in the file's URL.
-    pub ticket: String,
+    pub retrieve_path: String,
     /// With `None`, the subscriber computes the checksum while it downloads.
-    pub identity: Option<Identity>,
+    pub checksum: Option<Sr3Checksum>,
     pub content: Option<Bytes>,
 }
 
 /// Returns the routing key and the body that announce `file`, or without a file the removal of
 /// `path`. Returns `None` if the path is not UTF-8.
-pub fn encode(base_url: &str, path: &RelPath, file: Option<Offered>) -> Option<(String, Vec<u8>)> {
+pub fn encode(
+    base_url: &str,
+    path: &RelPath,
+    file: Option<Sr3OfferedFile>,
+) -> Option<(String, Vec<u8>)> {
     let rel_path = str::from_utf8(path.as_bytes()).ok()?;
     let mut notice = match file {
         Some(file) => file_fields(file),
@@ -364,14 +371,14 @@ pub fn encode(base_url: &str, path: &RelPath, file: Option<Offered>) -> Option<(
 }
 
 /// Returns the fields of a notice that describe the file.
-fn file_fields(file: Offered) -> Value {
-    let identity = match file.identity {
+fn file_fields(file: Sr3OfferedFile) -> Value {
+    let identity = match file.checksum {
         Some(checksum) => json!(checksum),
         // `cod` means "calculate on download".
         None => json!({ "method": "cod", "value": "sha512" }),
     };
     let mut fields = json!({
-        "retrievePath": file.ticket,
+        "retrievePath": file.retrieve_path,
         "size": file.version.size,
         "mtime": format_time(file.version.mtime),
         "atime": format_time(file.version.mtime),
@@ -395,7 +402,7 @@ mod tests {
 
     const MD5_OF_HI: &str = "SfaKXIST7CwL9ImCHCH8Ow==";
 
-    fn notice(overrides: Value) -> Result<Notice, String> {
+    fn notice(overrides: Value) -> Result<Sr3Notice, String> {
         let mut notice = json!({"pubTime": "20260101T060000.1234567891", "baseUrl": "http://h/d/", "relPath": "/a//b c#"});
         notice
             .as_object_mut()
@@ -404,13 +411,13 @@ mod tests {
         decode(notice.to_string().as_bytes()).map_err(|why| why.to_string())
     }
 
-    fn read(overrides: Value) -> Result<(String, Event), String> {
+    fn read(overrides: Value) -> Result<(String, Sr3Event), String> {
         notice(overrides).map(|notice| (notice.path.to_string(), notice.event))
     }
 
-    fn file(overrides: Value) -> File {
+    fn file(overrides: Value) -> Sr3File {
         match read(overrides).unwrap() {
-            (_, Event::File(file)) => file,
+            (_, Sr3Event::File(file)) => file,
             other => panic!("{other:?}"),
         }
     }
@@ -418,22 +425,22 @@ mod tests {
     #[test]
     fn each_operation_is_told_apart() {
         for (overrides, event) in [
-            (json!({"fileOp": {"remove": ""}}), Event::Remove),
+            (json!({"fileOp": {"remove": ""}}), Sr3Event::Remove),
             (
                 json!({"integrity": {"method": "remove", "value": "x"}}),
-                Event::Remove,
+                Sr3Event::Remove,
             ),
             (
                 json!({"fileOp": {"directory": ""}}),
-                Event::MakeFolder {
+                Sr3Event::MakeFolder {
                     url: "http://h/d/a//b%20c%23".into(),
                 },
             ),
             (
                 json!({"fileOp": {"remove": "", "directory": ""}}),
-                Event::RemoveFolder,
+                Sr3Event::RemoveFolder,
             ),
-            (json!({"fileOp": {"link": "/etc"}}), Event::Symlink),
+            (json!({"fileOp": {"link": "/etc"}}), Sr3Event::Symlink),
         ] {
             assert_eq!(read(overrides), Ok(("a/b c#".into(), event)));
         }
@@ -446,7 +453,7 @@ mod tests {
         );
         assert_eq!(plain.version.size, 2);
         assert_eq!(plain.version.mode, 0o755);
-        assert_eq!(plain.identity, None);
+        assert_eq!(plain.checksum, None);
         assert_eq!(
             plain.version.mtime.to_rfc3339(),
             "2026-01-01T06:00:00.123456789+00:00"
@@ -491,7 +498,7 @@ mod tests {
         ] {
             let found = notice(json!({"fileOp": {"rename": old_name}}))
                 .unwrap()
-                .former(base_dir);
+                .previous_path(base_dir);
             assert_eq!(
                 found.map(|path| path.to_string()).as_deref(),
                 former,
@@ -537,16 +544,16 @@ mod tests {
             mtime: parse_time("20260101T060000.5").unwrap(),
             mode: 0o640,
         };
-        let offered = Offered {
+        let offered = Sr3OfferedFile {
             version,
-            ticket: "t".into(),
-            identity: Identity::of(&b"hi"[..]).ok(),
+            retrieve_path: "t".into(),
+            checksum: Sr3Checksum::of(&b"hi"[..]).ok(),
             content: Some("hi".into()),
         };
         let (key, body) = encode("http://h/", &path, Some(offered)).unwrap();
         assert_eq!(key, "v03.v1.2.%23");
         let notice = decode(&body).unwrap();
         assert_eq!(notice.path, path);
-        assert!(matches!(notice.event, Event::File(file) if file.version == version));
+        assert!(matches!(notice.event, Sr3Event::File(file) if file.version == version));
     }
 }

@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Address, Cause, Kind, Name, Overdue, ShareId, cause, cause::beside, command::Verification,
-    mail::LetterId,
+    Address, Cause, Name, OverdueItem, ShareId, ShareKind, cause, cause::beside,
+    command::Verification, mail::LetterId,
 };
 
 /// The state of a node and of all that it runs.
@@ -34,7 +34,7 @@ pub struct Status {
 
 impl Status {
     /// Computes `ok` from the other fields.
-    pub fn judged(self) -> Self {
+    pub fn with_ok_computed(self) -> Self {
         let has_forgeries = self
             .directory
             .as_ref()
@@ -68,13 +68,13 @@ pub struct DirectoryStatus {
     pub monitor: Name,
     pub version: i64,
     pub organisation: String,
-    pub forgeries: Option<Forgeries>,
+    pub forgeries: Option<ForgerySummary>,
 }
 
 /// Recent messages that were rejected as forged. The count goes on for as long as they come less
 /// than ten minutes apart.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Forgeries {
+pub struct ForgerySummary {
     pub count: u64,
     /// What was wrong with the last such message.
     #[serde(flatten, with = "beside::Last")]
@@ -96,20 +96,20 @@ pub struct ShareStatus {
     pub backlog: u64,
     pub subscribers: Vec<SubscriberStatus>,
     #[serde(flatten)]
-    pub of: Shared,
+    pub details: ShareDetails,
 }
 
 /// The part of a share's status that depends on its kind.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "of", rename_all = "lowercase")]
-pub enum Shared {
-    Files(SharedFiles),
-    Rows(SharedRows),
+pub enum ShareDetails {
+    Files(FolderShareDetails),
+    Rows(TableShareDetails),
 }
 
 /// The status of a share of a folder.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct SharedFiles {
+pub struct FolderShareDetails {
     /// Why the folder is polled, if it is.
     pub polling: Option<String>,
     pub files: u64,
@@ -117,7 +117,7 @@ pub struct SharedFiles {
     /// The number of files that are being written, are settling, or are being read.
     pub pending: u64,
     /// How many entries of the folder are not shared, by reason.
-    pub skipped: BTreeMap<Skip, u64>,
+    pub skipped: BTreeMap<NotSharedReason, u64>,
     /// Names files that have been pending for a minute, and some that are skipped although no
     /// setting asks for that.
     #[serde(flatten, with = "beside::Notes")]
@@ -135,7 +135,7 @@ pub struct SharedFiles {
 
 /// The status of a share of tables.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct SharedRows {
+pub struct TableShareDetails {
     /// Each table's name, with its `capture`.
     pub tables: BTreeMap<String, String>,
     /// The number of rows that entered the journal since the share started.
@@ -171,7 +171,7 @@ pub enum ShareState {
     Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(rename_all = "snake_case")]
-pub enum Skip {
+pub enum NotSharedReason {
     Excluded,
     Temporary,
     Symlink,
@@ -180,7 +180,7 @@ pub enum Skip {
     Unreadable,
 }
 
-impl Skip {
+impl NotSharedReason {
     /// Explains a skip that the user did not ask for. The text continues a sentence that starts
     /// with the path.
     pub fn explanation(self) -> Option<Cause> {
@@ -221,7 +221,7 @@ pub struct SubscriptionStatus {
     pub name: String,
     pub from: String,
     #[serde(rename = "of")]
-    pub of: Kind,
+    pub kind: ShareKind,
     /// The destination folder, or the database without the password.
     pub path: String,
     pub state: SubscriptionState,
@@ -232,7 +232,7 @@ pub struct SubscriptionStatus {
     pub notes: Vec<Cause>,
     /// The `seq` up to which the subscription knows of every change.
     #[serde(rename = "position")]
-    pub position: u64,
+    pub checkpoint: u64,
     /// The highest `seq` that the subscription has seen.
     pub head: u64,
     pub backlog: u64,
@@ -244,7 +244,7 @@ pub struct SubscriptionStatus {
     pub parked: u64,
     /// How many differences the last verification has left.
     #[serde(rename = "different")]
-    pub different: u64,
+    pub differences: u64,
     /// The number of files or rows saved since the subscription started.
     pub saved: u64,
     /// Bytes of content that came over the network since the subscription started.
@@ -311,7 +311,7 @@ impl MailboxStatus {
 
     /// Whether one of the mailbox's letters has had no receipt for a minute.
     pub fn is_overdue(&self) -> bool {
-        self.lag_seconds >= Overdue::LONG.as_secs()
+        self.lag_seconds >= OverdueItem::REPORT_DELAY.as_secs()
     }
 
     fn is_ok(&self) -> bool {

@@ -6,7 +6,9 @@ use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Epoch, Hash, Name, RelPath, ShareId, Touched, Version, outbox::in_messages};
+use crate::{
+    Epoch, Hash, Name, RelPath, ShareId, TableChangeCount, Version, outbox::split_into_messages,
+};
 
 /// Some changes of one share, for the monitor's ledger.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -59,10 +61,10 @@ pub struct BatchSummary {
     pub rows: u64,
     /// How many of `rows` were deleted.
     #[serde(rename = "gone", default, skip_serializing_if = "is_zero")]
-    pub gone: u64,
+    pub deleted: u64,
     /// On a relay: the shares through which some of these rows came.
     #[serde(rename = "passed", default, skip_serializing_if = "BTreeSet::is_empty")]
-    pub passed: BTreeSet<ShareId>,
+    pub relayed_through: BTreeSet<ShareId>,
 }
 
 fn is_zero(count: &u64) -> bool {
@@ -86,10 +88,10 @@ impl FileSummary {
 impl BatchSummary {
     /// Returns one summary for each table that has rows in the batch, however many sections it has
     /// there.
-    pub fn of_batch(seq: u64, sections: &[Touched]) -> Vec<Self> {
+    pub fn of_batch(seq: u64, sections: &[TableChangeCount]) -> Vec<Self> {
         let mut tables = Vec::<Self>::new();
         for section in sections {
-            let rows = section.rows + section.gone;
+            let rows = section.rows + section.deleted;
             if rows == 0 {
                 continue;
             }
@@ -102,14 +104,16 @@ impl BatchSummary {
                     seq,
                     table: section.table.clone(),
                     rows: 0,
-                    gone: 0,
-                    passed: BTreeSet::new(),
+                    deleted: 0,
+                    relayed_through: BTreeSet::new(),
                 });
             }
             let summary = &mut tables[index];
             summary.rows += rows;
-            summary.gone += section.gone;
-            summary.passed.extend(section.trail.iter().cloned());
+            summary.deleted += section.deleted;
+            summary
+                .relayed_through
+                .extend(section.relay_path.iter().cloned());
         }
         tables
     }
@@ -121,7 +125,7 @@ impl Summary {
         share: &Name,
         files: impl IntoIterator<Item = FileSummary>,
     ) -> impl Iterator<Item = Self> {
-        in_messages(files).into_iter().map(|files| Self {
+        split_into_messages(files).into_iter().map(|files| Self {
             share: share.clone(),
             files,
             batches: Vec::new(),
@@ -135,11 +139,13 @@ impl Summary {
         epoch: &Epoch,
         batches: Vec<BatchSummary>,
     ) -> impl Iterator<Item = Self> {
-        in_messages(batches).into_iter().map(|batches| Self {
-            share: share.clone(),
-            files: Vec::new(),
-            batches,
-            epoch: Some(epoch.clone()),
-        })
+        split_into_messages(batches)
+            .into_iter()
+            .map(|batches| Self {
+                share: share.clone(),
+                files: Vec::new(),
+                batches,
+                epoch: Some(epoch.clone()),
+            })
     }
 }

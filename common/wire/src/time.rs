@@ -5,16 +5,16 @@
 use chrono::{DateTime, Datelike, Utc};
 use serde::{Deserialize, Deserializer, de::Error};
 
-use crate::{Invalid, cause};
+use crate::{InvalidValue, cause};
 
 /// RFC 3339 ends with the year 9999, and in UTC such a time can be a few hours into the next year.
 const MAX_YEAR: i32 = 10_000;
 
 /// Rejects a time before the year 0 or after [`MAX_YEAR`].
-pub(crate) fn check(time: DateTime<Utc>) -> Result<DateTime<Utc>, Invalid> {
+pub(crate) fn check(time: DateTime<Utc>) -> Result<DateTime<Utc>, InvalidValue> {
     match time.year() {
         0..=MAX_YEAR => Ok(time),
-        year => Err(Invalid(cause!(
+        year => Err(InvalidValue(cause!(
             "year-out-of-range",
             "a time is in the year {year}, and the limits are 0 and {limit}",
             year,

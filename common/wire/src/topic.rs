@@ -1,6 +1,6 @@
 //! AMQP's rules for matching topics, and how a file's folders become the words of a routing key.
 
-use crate::{Cause, Invalid, RelPath, cause, value::path::percent_escape};
+use crate::{Cause, InvalidValue, RelPath, cause, value::path::percent_escape};
 
 /// The longest routing key, binding or queue name that AMQP carries.
 const MAX_KEY_BYTES: usize = 255;
@@ -34,7 +34,7 @@ pub(crate) fn matches_words(pattern: &str, words: &[impl AsRef<str>]) -> bool {
 /// percent-escaped.
 pub(crate) fn words(file: &RelPath) -> Vec<String> {
     let special = |c: char| matches!(c, '.' | '*' | '#' | '%') || c.is_control();
-    file.folder()
+    file.parent()
         .names()
         .map(|name| percent_escape(name, special))
         .collect()
@@ -60,11 +60,11 @@ pub(crate) fn joined(start: &str, words: impl IntoIterator<Item = String>) -> St
 }
 
 /// Rejects a subscription's topic that could never match, or that no broker would accept.
-pub fn check(topic: &str) -> Result<(), Invalid> {
+pub fn check(topic: &str) -> Result<(), InvalidValue> {
     // A binding puts two names of up to 60 bytes and their dots in front.
     const MAX_TOPIC_BYTES: usize = MAX_KEY_BYTES - 122;
     let reject = |why: Cause| {
-        Err(Invalid(cause!(
+        Err(InvalidValue(cause!(
             "topic-invalid",
             "topic {topic} {why}",
             topic = format!("{topic:?}"),
@@ -72,7 +72,7 @@ pub fn check(topic: &str) -> Result<(), Invalid> {
         )))
     };
     if topic.len() > MAX_TOPIC_BYTES {
-        return Err(Invalid(cause!(
+        return Err(InvalidValue(cause!(
             "topic-too-long",
             "a topic has at most {limit} bytes; end it earlier with \".#\"",
             limit = MAX_TOPIC_BYTES

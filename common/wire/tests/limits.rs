@@ -5,9 +5,9 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 use towpath_wire::{
-    Body, Exchange, Frame, Invalid, LONGEST_TRAIL, MAX_MESSAGE, Message, Name, RelPath, decode,
-    encode, topic,
-    trust::{Lock, ShareKey},
+    Body, Exchange, Frame, InvalidValue, MAX_MESSAGE_BYTES, MAX_RELAY_HOPS, Message, Name, RelPath,
+    decode, encode, topic,
+    trust::{SealFor, ShareKey},
 };
 
 /// The one time that all examples use.
@@ -26,25 +26,25 @@ fn frame(body: String) -> Frame {
     let key = parsed["source"].as_str().unwrap_or("centre").into();
     Frame {
         exchange: Exchange::Data,
-        key,
+        routing_key: key,
         headers: Default::default(),
         body: body.into(),
-        expires: None,
+        expires_after: None,
     }
 }
 
 /// Decodes a frame. An invalid item, or an invalid message inside a resend response, is an error
 /// too.
-fn read(frame: &Frame) -> Result<Message, Invalid> {
+fn read(frame: &Frame) -> Result<Message, InvalidValue> {
     let message = decode(frame)?;
-    if let Body::Resent(resent) = &message.body {
+    if let Body::ResendResponse(resent) = &message.body {
         for inner in &resent.messages {
             decode(&self::frame(inner.to_string()))?;
         }
     }
     let rejected = match &message.body {
         Body::Files(notice) => notice.items.rejected.first(),
-        Body::Page(page) => page.items.rejected.first(),
+        Body::JournalPage(page) => page.items.rejected.first(),
         _ => None,
     };
     match rejected {
@@ -86,7 +86,7 @@ fn every_example_comes_back_as_it_was_read() {
 
 #[test]
 fn a_message_has_its_limits() {
-    assert_limit(MAX_MESSAGE, "limit is 1 MiB", padded);
+    assert_limit(MAX_MESSAGE_BYTES, "limit is 1 MiB", padded);
     assert_limit(255, "`id` is longer than 255", |length| {
         notice("/id", "i".repeat(length).into())
     });
@@ -107,7 +107,7 @@ fn an_item_has_its_limits() {
     assert_limit(4095, "longer than 4,095", |length| {
         notice("/items/0/path", "p".repeat(length).into())
     });
-    assert_limit(LONGEST_TRAIL, "64 relays", |count| {
+    assert_limit(MAX_RELAY_HOPS, "64 relays", |count| {
         notice("/items/0/trail", vec!["a.b"; count].into())
     });
     for field in ["/items/1/seq", "/items/1/size"] {
@@ -134,9 +134,9 @@ fn names_and_topics_have_their_limits() {
 #[test]
 fn a_sealed_message_is_unpacked_up_to_the_limit_of_any_other() {
     let key = ShareKey::random("grid".parse().unwrap());
-    assert_limit(MAX_MESSAGE, "would be over 1 MiB", |size| {
+    assert_limit(MAX_MESSAGE_BYTES, "would be over 1 MiB", |size| {
         let mut sealed = padded(size);
-        sealed.seal(Lock::Share(&key)).unwrap();
+        sealed.seal(SealFor::Share(&key)).unwrap();
         assert!(sealed.body.len() < 1000);
         sealed.unsealed_with(&key).unwrap()
     });

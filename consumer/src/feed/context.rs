@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use tokio::sync::Semaphore;
-use towpath_config::Subscription;
+use towpath_config::SubscriptionConfig;
 use towpath_node::{Node, Scope};
 
 use super::malformed::MalformedParking;
@@ -22,7 +22,7 @@ pub(crate) struct SubscriptionContext {
     pub(crate) node: Arc<Node>,
     /// The feeds' tasks run in this scope, and stop with it.
     pub(crate) scope: Scope,
-    pub(crate) settings: Arc<Subscription>,
+    pub(crate) settings: Arc<SubscriptionConfig>,
     /// Files from before this time are not wanted, because of `start`.
     pub(crate) since: Option<DateTime<Utc>>,
     pub(crate) limiter: Arc<RateLimiter>,
@@ -40,7 +40,7 @@ impl SubscriptionContext {
     pub(crate) fn start(
         node: &Arc<Node>,
         scope: &Scope,
-        settings: &Arc<Subscription>,
+        settings: &Arc<SubscriptionConfig>,
         since: Option<DateTime<Utc>>,
         folder_writers: &Arc<FolderWriters>,
     ) -> Self {

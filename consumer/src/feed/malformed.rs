@@ -4,11 +4,12 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use towpath_config::Subscription;
+use towpath_config::SubscriptionConfig;
 use towpath_node::Scope;
-use towpath_store::{Batch, Fault, Jobs, Lane, NewJob, Scheduler, Store};
+use towpath_store::{Batch, Failure, JobLane, JobScheduler, JobTable, NewJob, Store};
 use towpath_wire::{
-    Cause, Epoch, Frame, Invalid, Outcome, Receipt, Rejected, ShareId, cause, cause::beside,
+    Cause, Epoch, Frame, InvalidValue, Receipt, ReceiptOutcome, RejectedItem, ShareId, cause,
+    cause::beside,
 };
 
 use super::receipts::ReceiptHeader;
@@ -20,8 +21,8 @@ const MAX_PARKED: usize = 1000;
 /// The malformed messages and items of one subscription, as parked jobs.
 pub(crate) struct MalformedParking {
     store: Store,
-    subscription: Arc<Subscription>,
-    jobs: Jobs<MalformedPayload>,
+    subscription: Arc<SubscriptionConfig>,
+    jobs: JobTable<MalformedPayload>,
 }
 
 /// A job's payload, which is only the reason why it was parked.
@@ -39,12 +40,12 @@ enum MalformedPayload {
 impl MalformedParking {
     pub(crate) fn start(
         store: &Store,
-        subscription: Arc<Subscription>,
+        subscription: Arc<SubscriptionConfig>,
         scope: &Scope,
     ) -> Arc<Self> {
         let parking = Arc::new(Self {
             store: store.clone(),
-            jobs: Jobs::new(store, format!("{} (queue)", subscription.id())),
+            jobs: JobTable::new(store, format!("{} (queue)", subscription.id())),
             subscription,
         });
         let task_name = cause!(
@@ -57,10 +58,14 @@ impl MalformedParking {
     }
 
     /// Parks a message that cannot be decoded. It gets a receipt if its routing key names a share.
-    pub(crate) async fn park_message(&self, frame: &Frame, why: &Invalid) -> Result<()> {
+    pub(crate) async fn park_message(&self, frame: &Frame, why: &InvalidValue) -> Result<()> {
         let mut batch = Batch::default();
-        self.park(&mut batch, frame.key.escape_debug().to_string(), why);
-        let source_and_share: Vec<_> = frame.key.splitn(3, '.').take(2).collect();
+        self.park(
+            &mut batch,
+            frame.routing_key.escape_debug().to_string(),
+            why,
+        );
+        let source_and_share: Vec<_> = frame.routing_key.splitn(3, '.').take(2).collect();
         if let Ok(share) = source_and_share.join(".").parse() {
             let receipt = parked_receipt(0, why.0.clone());
             ReceiptHeader::new(&share, &self.subscription).add(&mut batch, vec![(None, receipt)]);
@@ -74,7 +79,7 @@ impl MalformedParking {
         &self,
         share: &ShareId,
         epoch: &Epoch,
-        items: &[Rejected],
+        items: &[RejectedItem],
     ) -> Result<()> {
         if items.is_empty() {
             return Ok(());
@@ -85,7 +90,7 @@ impl MalformedParking {
             let quoted_path = format!("{:?}", item.path);
             let label = format!("{quoted_path:.300}");
             self.park(&mut batch, label.clone(), &item.reason);
-            let receipt = parked_receipt(item.seq, item.reason.0.about(label));
+            let receipt = parked_receipt(item.seq, item.reason.0.with_subject(label));
             receipts.push((Some(epoch.clone()), receipt));
         }
         ReceiptHeader::new(share, &self.subscription).add(&mut batch, receipts);
@@ -93,7 +98,7 @@ impl MalformedParking {
         Ok(())
     }
 
-    fn park(&self, batch: &mut Batch, label: String, why: &Invalid) {
+    fn park(&self, batch: &mut Batch, label: String, why: &InvalidValue) {
         // The reason may quote the sender's bytes, so its control characters are escaped.
         let reason = why
             .0
@@ -114,11 +119,12 @@ impl MalformedParking {
 
     /// Parks again whatever `towpath parked retry` releases, since no retry can fix the format.
     async fn park_retried_again(self: Arc<Self>) -> Result<()> {
-        let mut scheduler = Scheduler::new(self.jobs.clone(), vec![Lane::new(LANE, 32)], |job| {
-            let (MalformedPayload::Coded { reason } | MalformedPayload::Text(reason)) =
-                &job.payload;
-            std::future::ready(Err::<(), _>(Fault::Park(reason.clone())))
-        });
+        let mut scheduler =
+            JobScheduler::new(self.jobs.clone(), vec![JobLane::new(LANE, 32)], |job| {
+                let (MalformedPayload::Coded { reason } | MalformedPayload::Text(reason)) =
+                    &job.payload;
+                std::future::ready(Err::<(), _>(Failure::Permanent(reason.clone())))
+            });
         loop {
             scheduler.start_due().await?;
             let mut batch = Batch::default();
@@ -149,5 +155,5 @@ impl MalformedParking {
 }
 
 fn parked_receipt(seq: u64, reason: Cause) -> Receipt {
-    Receipt::bare(seq, Outcome::Parked, Some(reason))
+    Receipt::without_subject(seq, ReceiptOutcome::Parked, Some(reason))
 }

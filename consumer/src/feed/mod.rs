@@ -15,7 +15,7 @@ pub(crate) mod session;
 use anyhow::Result;
 use async_trait::async_trait;
 use towpath_bus::Ack;
-use towpath_node::commands::Replies;
+use towpath_node::commands::ReplySender;
 use towpath_wire::{Body, command::Verification, status::SubscriptionStatus};
 
 /// A feed whose tasks have been started. They run until the subscription's scope stops.
@@ -42,7 +42,7 @@ pub(crate) trait RunningFeed: Send + Sync {
     /// Compares the destination with the source as thoroughly as possible, as `towpath verify`
     /// does. Progress goes to `replies`. A comparison that could not be made is `Ok`, with
     /// [`Verification::error`] set.
-    async fn verify_on_request(&self, repair: bool, replies: &Replies) -> Result<Verification>;
+    async fn verify_on_request(&self, repair: bool, replies: &ReplySender) -> Result<Verification>;
 
     async fn status(&self) -> Result<SubscriptionStatus>;
 }

@@ -2,13 +2,13 @@
 
 use anyhow::Result;
 use serde::{Serialize, de::DeserializeOwned};
-use towpath_store::{Backlog, Jobs};
+use towpath_store::{JobBacklog, JobTable};
 use towpath_wire::{Cause, cause, command::Verification};
 
 /// `backlog` is the sum over `job_sets`. The first set that has a failure gives the example.
 pub(crate) async fn job_problems<T: Serialize + DeserializeOwned>(
-    job_sets: &[&Jobs<T>],
-    backlog: &Backlog,
+    job_sets: &[&JobTable<T>],
+    backlog: &JobBacklog,
     last_verification: Option<&Verification>,
 ) -> Result<Vec<Cause>> {
     let mut retried = None;

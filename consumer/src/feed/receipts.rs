@@ -1,9 +1,9 @@
 //! Puts receipts into the outbox, in the same transaction as the records that they report on.
 
-use towpath_config::Subscription;
+use towpath_config::SubscriptionConfig;
 use towpath_node::Outbox;
 use towpath_store::Batch;
-use towpath_wire::{Body, Epoch, Name, Receipt, Receipts, ShareId, outbox::in_messages};
+use towpath_wire::{Body, Epoch, Name, Receipt, Receipts, ShareId, outbox::split_into_messages};
 
 /// What all receipts of one feed have in common.
 pub(crate) struct ReceiptHeader<'a> {
@@ -13,9 +13,9 @@ pub(crate) struct ReceiptHeader<'a> {
 }
 
 impl<'a> ReceiptHeader<'a> {
-    pub(crate) fn new(share: &'a ShareId, subscription: &Subscription) -> Self {
+    pub(crate) fn new(share: &'a ShareId, subscription: &SubscriptionConfig) -> Self {
         let group = subscription
-            .to_folder()
+            .folder_destination()
             .and_then(|into| into.group.as_ref());
         Self {
             share,
@@ -30,7 +30,7 @@ impl<'a> ReceiptHeader<'a> {
         let mut receipts = receipts.into_iter().peekable();
         while let Some(epoch) = receipts.peek().map(|(epoch, _)| epoch.clone()) {
             let of_epoch = std::iter::from_fn(|| receipts.next_if(|(other, _)| *other == epoch));
-            for items in in_messages(of_epoch.map(|(_, receipt)| receipt)) {
+            for items in split_into_messages(of_epoch.map(|(_, receipt)| receipt)) {
                 let message = Receipts {
                     share: self.share.share.clone(),
                     subscription: self.subscription.clone(),

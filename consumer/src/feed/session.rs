@@ -7,15 +7,17 @@ use std::{
 
 use async_trait::async_trait;
 use tokio::time::Instant;
-use towpath_config::Subscription;
-use towpath_node::{AskError, Node, lock};
+use towpath_config::SubscriptionConfig;
+use towpath_node::{Node, RequestError, lock};
 use towpath_store::Batch;
-use towpath_wire::{Body, Cause, Epoch, Head, Progress, Read, Receipt, ShareId, cause};
+use towpath_wire::{
+    Body, Cause, Epoch, PacketRequest, Receipt, ShareHead, ShareId, SubscriberProgress, cause,
+};
 
 use super::{context::SubscriptionContext, receipts::ReceiptHeader};
 use crate::{
     fetch::{
-        broker::{PacketClient, PacketRequest, PacketWindow},
+        broker::{PacketClient, PacketRange, PacketWindow},
         rate_limiter::TrafficMeter,
     },
     state::feed_record::feed_name,
@@ -36,7 +38,7 @@ pub(crate) const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(crate) struct ProducerSession {
     pub(crate) node: Arc<Node>,
-    pub(crate) subscription: Arc<Subscription>,
+    pub(crate) subscription: Arc<SubscriptionConfig>,
     pub(crate) share: ShareId,
     /// What logs call the feed.
     pub(crate) feed_name: String,
@@ -64,8 +66,15 @@ impl ProducerSession {
     }
 
     /// Sends one request to the producer, and waits for its answer.
-    pub(crate) async fn request(&self, body: Body, timeout: Duration) -> Result<Body, AskError> {
-        self.node.post.ask(&self.share.source, body, timeout).await
+    pub(crate) async fn request(
+        &self,
+        body: Body,
+        timeout: Duration,
+    ) -> Result<Body, RequestError> {
+        self.node
+            .messenger
+            .request(&self.share.source, body, timeout)
+            .await
     }
 
     /// Adds receipts to the outbox. They are sent once `batch` is committed.
@@ -77,17 +86,17 @@ impl ProducerSession {
     /// recent. Nothing is sent while the broker is not connected.
     pub(crate) fn send_progress(
         &self,
-        progress: Progress,
+        progress: SubscriberProgress,
         measured_at: Instant,
-        last_sent: &mut Option<(Instant, Progress)>,
+        last_sent: &mut Option<(Instant, SubscriberProgress)>,
     ) {
         let is_due = last_sent
             .as_ref()
             .is_none_or(|(at, sent)| *sent != progress || at.elapsed() >= PROGRESS_INTERVAL);
         if is_due && self.is_broker_connected() {
             self.node
-                .post
-                .tell(&self.share.source, Body::Progress(progress.clone()));
+                .messenger
+                .send_best_effort(&self.share.source, Body::Progress(progress.clone()));
             *last_sent = Some((measured_at, progress));
         }
     }
@@ -109,7 +118,7 @@ impl ProducerSession {
     }
 
     /// Records an interruption if the head says that the share is halted.
-    pub(crate) fn note_head(&self, head: &Head) {
+    pub(crate) fn note_head(&self, head: &ShareHead) {
         if head.halted.is_some() {
             let now = Instant::now();
             self.note_interruption(now.checked_sub(HALT_REPORT_DELAY).unwrap_or(now));
@@ -162,12 +171,12 @@ impl ProducerSession {
     }
 
     fn is_broker_connected(&self) -> bool {
-        self.node.post.bus().status().connected
+        self.node.messenger.bus().status().connected
     }
 
     /// What is wrong with the node's connection to the broker, if anything is.
     pub(crate) fn broker_problem(&self) -> Option<Cause> {
-        self.node.post.bus().status().problem
+        self.node.messenger.bus().status().problem
     }
 
     /// Why the feed cannot know whether it has everything. `None` while it is in contact.
@@ -215,7 +224,7 @@ impl ProducerSession {
             "source-halted",
             "{node} has halted the share: {why}",
             node = self.share.source,
-            why = why.shortened(500)
+            why = why.truncated(500)
         )
     }
 
@@ -231,8 +240,8 @@ impl ProducerSession {
 
 #[async_trait]
 impl PacketClient for ProducerSession {
-    async fn request_packet(&self, request: PacketRequest) -> Result<Body, AskError> {
-        let read = Read {
+    async fn request_packet(&self, request: PacketRange) -> Result<Body, RequestError> {
+        let read = PacketRequest {
             share: self.share.share.clone(),
             blake3: request.hash,
             offset: request.offset,
@@ -240,7 +249,9 @@ impl PacketClient for ProducerSession {
             chunks: request.wants_chunks,
             zstd: self.subscription.compress,
         };
-        let answer = self.request(Body::Read(read), PACKET_TIMEOUT).await?;
+        let answer = self
+            .request(Body::PacketRequest(read), PACKET_TIMEOUT)
+            .await?;
         if matches!(answer, Body::Packet(_)) {
             self.note_message();
         }

@@ -15,8 +15,8 @@ use reqwest::{
     dns::{Addrs, Name, Resolve, Resolving},
 };
 use tokio::{net::lookup_host, sync::OnceCell};
-use towpath_config::{AllowedHost, Broker};
-use towpath_node::{Clients, lock};
+use towpath_config::{AllowedHost, BrokerConfig};
+use towpath_node::{HttpClients, lock};
 use towpath_wire::{Cause, cause};
 
 /// From where an address can be reached.
@@ -93,10 +93,12 @@ pub(crate) struct AddressPolicy {
 }
 
 impl AddressPolicy {
-    pub(crate) fn new(broker: &Broker, allowed: &[AllowedHost]) -> Self {
+    pub(crate) fn new(broker: &BrokerConfig, allowed: &[AllowedHost]) -> Self {
         let broker_hosts = match broker {
-            Broker::Embedded => vec![Ipv4Addr::LOCALHOST.to_string()],
-            Broker::Rabbit { urls, .. } => urls.iter().map(|url| host_of(url).to_owned()).collect(),
+            BrokerConfig::Embedded => vec![Ipv4Addr::LOCALHOST.to_string()],
+            BrokerConfig::Rabbit { urls, .. } => {
+                urls.iter().map(|url| host_of(url).to_owned()).collect()
+            }
         };
         Self {
             broker_hosts,
@@ -197,12 +199,12 @@ pub(crate) struct GuardedClient {
 impl GuardedClients {
     pub(crate) fn get(
         &self,
-        clients: &Clients,
+        clients: &HttpClients,
         url: &Url,
         pin: Option<&str>,
         policy: AddressPolicy,
     ) -> anyhow::Result<GuardedClient> {
-        let key = (Clients::pin_for(url.as_str(), pin), policy);
+        let key = (HttpClients::pin_for(url.as_str(), pin), policy);
         let mut known = lock(&self.0);
         if let Some(client) = known.get(&key) {
             return Ok(client.clone());
@@ -266,7 +268,7 @@ mod tests {
     fn policy(broker: &str, allowed: &[AllowedHost]) -> AddressPolicy {
         let urls = vec![format!("amqp://{broker}").parse().unwrap()];
         AddressPolicy::new(
-            &Broker::Rabbit {
+            &BrokerConfig::Rabbit {
                 urls,
                 quorum: false,
                 certificate: None,
@@ -346,7 +348,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let file = folder.path().join("towpath.toml");
         std::fs::write(&file, "node = 'n'").unwrap();
-        let clients = Clients::new(&towpath_config::Config::load(&file).unwrap()).unwrap();
+        let clients = HttpClients::new(&towpath_config::Config::load(&file).unwrap()).unwrap();
         let guarded = GuardedClients::default();
         let get = |policy| {
             guarded

@@ -13,9 +13,9 @@ use tokio::{
     sync::{Semaphore, SemaphorePermit},
     time::Instant,
 };
-use towpath_node::{AskError, lock};
-use towpath_store::Fault;
-use towpath_wire::{Body, Cause, Hash, Refusal, cause};
+use towpath_node::{RequestError, lock};
+use towpath_store::Failure;
+use towpath_wire::{Body, Cause, Hash, RequestRefusal, cause};
 
 use super::{
     fetcher::{ContentStream, FetchError, Fetcher, read_ahead},
@@ -34,21 +34,21 @@ pub(crate) struct BrokerFetcher {
     client: Arc<dyn PacketClient>,
     hash: Hash,
     /// Makes the fault for a content that the producer no longer has.
-    gone: fn() -> Fault,
+    gone: fn() -> Failure,
 }
 
 /// A feed's way to request packets from its producer. All the feed's fetchers share one.
 #[async_trait]
 pub(crate) trait PacketClient: Send + Sync {
     /// Sends one request and returns the producer's answer, or fails after a timeout.
-    async fn request_packet(&self, request: PacketRequest) -> Result<Body, AskError>;
+    async fn request_packet(&self, request: PacketRange) -> Result<Body, RequestError>;
 
     fn window(&self) -> &PacketWindow;
 
     fn meter(&self) -> &TrafficMeter;
 }
 
-pub(crate) struct PacketRequest {
+pub(crate) struct PacketRange {
     pub(crate) hash: Hash,
     pub(crate) offset: u64,
     /// The packet may have fewer bytes.
@@ -67,7 +67,7 @@ impl Fetcher for BrokerFetcher {
     }
 
     async fn chunk_list(&self, offset: u64) -> Result<Bytes, FetchError> {
-        let request = PacketRequest {
+        let request = PacketRange {
             hash: self.hash,
             offset,
             max_length: self.client.window().packet_size,
@@ -78,12 +78,12 @@ impl Fetcher for BrokerFetcher {
 }
 
 impl BrokerFetcher {
-    pub(crate) fn new(client: Arc<dyn PacketClient>, hash: Hash, gone: fn() -> Fault) -> Self {
+    pub(crate) fn new(client: Arc<dyn PacketClient>, hash: Hash, gone: fn() -> Failure) -> Self {
         Self { client, hash, gone }
     }
 
     /// The bytes of a range, in order. Nothing is requested until the stream is polled.
-    pub(crate) fn packets(&self, range: Range<u64>) -> BoxStream<'static, Result<Bytes, Fault>> {
+    pub(crate) fn packets(&self, range: Range<u64>) -> BoxStream<'static, Result<Bytes, Failure>> {
         let fetcher = self.clone();
         let window = self.client.window();
         let packet_size = window.packet_size;
@@ -96,11 +96,11 @@ impl BrokerFetcher {
     }
 
     /// Reads one packet's worth. That takes several requests if the producer's packets are smaller.
-    async fn read(self, range: Range<u64>) -> Result<Bytes, Fault> {
+    async fn read(self, range: Range<u64>) -> Result<Bytes, Failure> {
         let length = (range.end - range.start) as usize;
         let mut bytes = Vec::new();
         while bytes.len() < length {
-            let request = PacketRequest {
+            let request = PacketRange {
                 hash: self.hash,
                 offset: range.start + bytes.len() as u64,
                 max_length: (length - bytes.len()) as u32,
@@ -111,14 +111,17 @@ impl BrokerFetcher {
                 return Ok(packet);
             }
             if packet.is_empty() {
-                return Err(Fault::Retry(cause!("packet-empty", "a packet is empty")));
+                return Err(Failure::Transient(cause!(
+                    "packet-empty",
+                    "a packet is empty"
+                )));
             }
             bytes.extend_from_slice(&packet);
         }
         Ok(bytes.into())
     }
 
-    async fn request(&self, request: PacketRequest) -> Result<Bytes, Fault> {
+    async fn request(&self, request: PacketRange) -> Result<Bytes, Failure> {
         let window = self.client.window();
         let max_length = request.max_length;
         let permit = window.permits.acquire().await.map_err(retry)?;
@@ -131,18 +134,20 @@ impl BrokerFetcher {
                     "the producer answers with something other than a packet"
                 )));
             }
-            Err(AskError::Refused(_, Refusal { gone: true, .. })) => return Err((self.gone)()),
+            Err(RequestError::Refused(_, RequestRefusal { gone: true, .. })) => {
+                return Err((self.gone)());
+            }
             Err(error) => return Err(retry(error)),
         };
         let latency = sent_at.elapsed();
-        self.client.meter().throttle(packet.weight()).await;
+        self.client.meter().throttle(packet.payload_size()).await;
         window.adapt(permit, latency);
-        packet.open(max_length).map_err(retry)
+        packet.unpack(max_length).map_err(retry)
     }
 }
 
-fn retry(why: impl std::fmt::Display) -> Fault {
-    Fault::Retry(Cause::shown(&why))
+fn retry(why: impl std::fmt::Display) -> Failure {
+    Failure::Transient(Cause::from_display(&why))
 }
 
 /// How many packets a feed may be waiting for. On a slow connection the window stays small, so that

@@ -8,15 +8,15 @@ use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
     net::{TcpListener, TcpStream},
 };
-use towpath_config::{Broker, Config};
-use towpath_disk::Stat;
-use towpath_node::{AskError, Clients};
-use towpath_store::Fault;
-use towpath_wire::{Body, Cause, Hash, Packet, Refusal};
+use towpath_config::{BrokerConfig, Config};
+use towpath_disk::FileStat;
+use towpath_node::{HttpClients, RequestError};
+use towpath_store::Failure;
+use towpath_wire::{Body, Cause, Hash, Packet, RequestRefusal};
 
 use super::{
     address_guard::{AddressPolicy, GuardedClients},
-    broker::{BrokerFetcher, PacketClient, PacketRequest, PacketWindow},
+    broker::{BrokerFetcher, PacketClient, PacketRange, PacketWindow},
     delta::{self, DeltaBases},
     fetcher::{Fetcher, file_gone, read_chunks, read_range},
     http::{HttpFetcher, HttpTarget},
@@ -65,7 +65,7 @@ async fn conforms(make: impl Fn(Option<Bytes>, Arc<TrafficMeter>) -> Arc<dyn Fet
 
     let gone = make(None, meter);
     assert_eq!(read_range(&*gone, 0..10, SIZE).await, Err(file_gone()));
-    let listed = read_chunks(&*gone, 0, SIZE).await.map_err(Fault::from);
+    let listed = read_chunks(&*gone, 0, SIZE).await.map_err(Failure::from);
     assert_eq!(listed.err(), Some(file_gone()));
 }
 
@@ -99,7 +99,7 @@ async fn fetches_little_for_a_delta(
     let mut earlier = content.to_vec();
     earlier[150_000] ^= 1;
     let base = file_with(&earlier);
-    let stat = Stat::of(&base).unwrap();
+    let stat = FileStat::of(&base).unwrap();
     let wanted = stat.version(Hash::of(content));
     let bases = DeltaBases::new([(base, stat)].into_iter(), &wanted);
 
@@ -118,13 +118,13 @@ struct FakePacketServer {
 
 #[async_trait]
 impl PacketClient for FakePacketServer {
-    async fn request_packet(&self, request: PacketRequest) -> Result<Body, AskError> {
+    async fn request_packet(&self, request: PacketRange) -> Result<Body, RequestError> {
         let Some(content) = &self.content else {
-            let refusal = Refusal {
+            let refusal = RequestRefusal {
                 reason: Cause::default(),
                 gone: true,
             };
-            return Err(AskError::Refused("producer".parse().unwrap(), refusal));
+            return Err(RequestError::Refused("producer".parse().unwrap(), refusal));
         };
         let bytes = if request.wants_chunks {
             chunk_list(content, request.offset)
@@ -159,14 +159,14 @@ fn http_fetcher(content: Option<Bytes>, meter: Arc<TrafficMeter>) -> Arc<dyn Fet
     let folder = tempfile::tempdir().unwrap();
     let config = folder.path().join("towpath.toml");
     std::fs::write(&config, "node = 'n'").unwrap();
-    let clients = Clients::new(&Config::load(&config).unwrap()).unwrap();
+    let clients = HttpClients::new(&Config::load(&config).unwrap()).unwrap();
     let target = HttpTarget {
         url: url.parse().unwrap(),
         bearer_token: None,
         is_native: true,
         accepts_zstd: false,
     };
-    let policy = AddressPolicy::new(&Broker::Embedded, &[]);
+    let policy = AddressPolicy::new(&BrokerConfig::Embedded, &[]);
     let client = GuardedClients::default()
         .get(&clients, &target.url, None, policy)
         .unwrap();

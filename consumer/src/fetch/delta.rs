@@ -9,9 +9,9 @@ use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
-use towpath_disk::{Stat, cut};
+use towpath_disk::{FileStat, for_each_chunk};
 use towpath_node::blocking;
-use towpath_store::Fault;
+use towpath_store::Failure;
 use towpath_wire::{Chunk, Version, cause};
 
 use super::fetcher::{ContentStream, FetchError, Fetcher, read_ahead, read_chunks, read_range};
@@ -86,7 +86,7 @@ struct DeltaRead {
 
 impl DeltaBases {
     /// Keeps those of the files that are worth a delta transfer of the `wanted` version.
-    pub(crate) fn new(files: impl Iterator<Item = (File, Stat)>, wanted: &Version) -> Self {
+    pub(crate) fn new(files: impl Iterator<Item = (File, FileStat)>, wanted: &Version) -> Self {
         let useful =
             files.filter(|(_, stat)| wanted.size >= MIN_SIZE && stat.stamp.size >= MIN_SIZE / 4);
         Self(
@@ -101,10 +101,15 @@ impl DeltaBases {
         let mut index = ChunkIndex::new();
         for (base, (file, length)) in self.0.iter().enumerate() {
             // An error is harmless: what cannot be read from a base is fetched.
-            let _ = cut(file, 0..*length, Chunk::sizes(size), |offset, chunk| {
-                index.entry(chunk).or_insert((base, offset));
-                index.len() < MAX_CHUNKS
-            });
+            let _ = for_each_chunk(
+                file,
+                0..*length,
+                Chunk::size_bounds(size),
+                |offset, chunk| {
+                    index.entry(chunk).or_insert((base, offset));
+                    index.len() < MAX_CHUNKS
+                },
+            );
         }
         index
     }
@@ -115,7 +120,7 @@ async fn request_lists(
     fetcher: Arc<dyn Fetcher>,
     range: Range<u64>,
     first: Vec<Chunk>,
-    lists: mpsc::Sender<Result<ChunkList, Fault>>,
+    lists: mpsc::Sender<Result<ChunkList, Failure>>,
 ) {
     let mut offset = range.start;
     let mut listed = Ok(first);
@@ -133,7 +138,7 @@ async fn request_lists(
         offset += length;
         listed = read_chunks(&*fetcher, offset, range.end)
             .await
-            .map_err(Fault::from);
+            .map_err(Failure::from);
     }
 }
 
@@ -170,7 +175,7 @@ async fn read(
     fetcher: Arc<dyn Fetcher>,
     planned: DeltaRead,
     size: u64,
-) -> Result<Bytes, Fault> {
+) -> Result<Bytes, Failure> {
     let DeltaRead { offset, length, .. } = planned;
     let Some(base) = base else {
         return read_range(&*fetcher, offset..offset + length, size).await;
@@ -181,7 +186,7 @@ async fn read(
             .map(|()| bytes.into())
     });
     read.await.map_err(|error| {
-        Fault::Retry(cause!(
+        Failure::Transient(cause!(
             "cannot-read-earlier-version",
             "cannot read the earlier version: {why}",
             why = error

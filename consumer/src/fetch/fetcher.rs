@@ -6,14 +6,14 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt, stream::BoxStream};
 use tokio_util::task::AbortOnDropHandle;
-use towpath_store::Fault;
+use towpath_store::Failure;
 use towpath_wire::{Cause, Chunk, cause};
 
 /// Reads ranges of one content, such as one version of a file.
 ///
 /// - **Integrity.** A fetcher promises only the order of the bytes. They may be too few, too many
 ///   or wrong, so the caller checks their length and their hash.
-/// - **Retries.** A fetcher makes one attempt. Its [`Fault`] says whether another is worthwhile.
+/// - **Retries.** A fetcher makes one attempt. Its [`Failure`] says whether another is worthwhile.
 /// - **Failure.** A failure comes either from the call or later as an item of the stream. The
 ///   bytes before it are usable, so a download can resume after them.
 /// - **Concurrency.** Calls may overlap. Dropping a future or a stream cancels its work.
@@ -35,7 +35,7 @@ pub(crate) trait Fetcher: Send + Sync {
 pub(crate) struct ContentStream {
     /// The stream starts at the beginning of the content, although a later range was requested.
     pub(crate) starts_at_zero: bool,
-    pub(crate) pieces: BoxStream<'static, Result<Bytes, Fault>>,
+    pub(crate) pieces: BoxStream<'static, Result<Bytes, Failure>>,
 }
 
 /// Why a read could not start.
@@ -44,31 +44,31 @@ pub(crate) enum FetchError {
     /// The expected server was not reached, so another route to the same content may work.
     Unreachable(Cause),
     /// Another route would not help.
-    Fault(Fault),
+    Fault(Failure),
 }
 
-impl From<FetchError> for Fault {
+impl From<FetchError> for Failure {
     fn from(error: FetchError) -> Self {
         match error {
-            FetchError::Unreachable(why) => Self::Retry(why),
+            FetchError::Unreachable(why) => Self::Transient(why),
             FetchError::Fault(fault) => fault,
         }
     }
 }
 
-impl From<Fault> for FetchError {
-    fn from(fault: Fault) -> Self {
+impl From<Failure> for FetchError {
+    fn from(fault: Failure) -> Self {
         Self::Fault(fault)
     }
 }
 
 impl ContentStream {
     /// Reads the whole stream into memory. Fails if it has more than `limit` bytes.
-    pub(crate) async fn read_to_end(mut self, limit: usize) -> Result<Vec<u8>, Fault> {
+    pub(crate) async fn read_to_end(mut self, limit: usize) -> Result<Vec<u8>, Failure> {
         let mut bytes = Vec::new();
         while let Some(piece) = self.pieces.try_next().await? {
             if bytes.len() + piece.len() > limit {
-                return Err(Fault::Retry(cause!(
+                return Err(Failure::Transient(cause!(
                     "longer-than-asked",
                     "what came is longer than what was asked for"
                 )));
@@ -84,7 +84,7 @@ pub(crate) async fn read_range(
     fetcher: &dyn Fetcher,
     range: Range<u64>,
     size: u64,
-) -> Result<Bytes, Fault> {
+) -> Result<Bytes, Failure> {
     let length = (range.end - range.start) as usize;
     let stream = fetcher.range(range, size).await?;
     Ok(stream.read_to_end(length).await?.into())
@@ -97,29 +97,33 @@ pub(crate) async fn read_chunks(
     size: u64,
 ) -> Result<Vec<Chunk>, FetchError> {
     let list = fetcher.chunk_list(offset).await?;
-    Ok(Chunk::read_list(&list, size - offset).map_err(|why| Fault::Retry(why.into()))?)
+    Ok(Chunk::decode_list(&list, size - offset).map_err(|why| Failure::Transient(why.into()))?)
 }
 
 /// Runs up to `ahead` reads at once, each as its own task, and yields their results in order.
 pub(crate) fn read_ahead<F>(
-    reads: impl Stream<Item = Result<F, Fault>>,
+    reads: impl Stream<Item = Result<F, Failure>>,
     ahead: usize,
-) -> impl Stream<Item = Result<Bytes, Fault>>
+) -> impl Stream<Item = Result<Bytes, Failure>>
 where
-    F: Future<Output = Result<Bytes, Fault>> + Send + 'static,
+    F: Future<Output = Result<Bytes, Failure>> + Send + 'static,
 {
     let started = reads.map_ok(|read| AbortOnDropHandle::new(tokio::spawn(read)));
     let joined = started.map_ok(async |task| {
         task.await.unwrap_or_else(|error| {
-            Err(Fault::Unlikely(cause!("bug", "a bug: {why}", why = error)))
+            Err(Failure::Persistent(cause!(
+                "bug",
+                "a bug: {why}",
+                why = error
+            )))
         })
     });
     joined.try_buffered(ahead)
 }
 
 /// The fault for a version of a file that its producer no longer has.
-pub(crate) fn file_gone() -> Fault {
-    Fault::Unlikely(cause!(
+pub(crate) fn file_gone() -> Failure {
+    Failure::Persistent(cause!(
         "gone-at-source",
         "gone: it was deleted or replaced at the source before it was fetched; `hold` there prevents that"
     ))

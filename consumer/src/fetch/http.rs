@@ -6,8 +6,8 @@ use async_trait::async_trait;
 use bytes::{Buf, Bytes};
 use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 use reqwest::{RequestBuilder, Response, StatusCode, Url, header};
-use towpath_store::Fault;
-use towpath_wire::{Cause, Chunk, ZSTD_TYPE, cause};
+use towpath_store::Failure;
+use towpath_wire::{Cause, Chunk, ZSTD_MEDIA_TYPE, cause};
 use zstd::stream::raw::{DParameter, Decoder, Operation};
 
 use super::{
@@ -45,7 +45,7 @@ impl Fetcher for HttpFetcher {
     async fn range(&self, range: Range<u64>, size: u64) -> Result<ContentStream, FetchError> {
         let mut request = self.client.client.get(self.target.url.clone());
         if self.target.accepts_zstd {
-            request = request.header(header::ACCEPT, format!("{ZSTD_TYPE}, */*"));
+            request = request.header(header::ACCEPT, format!("{ZSTD_MEDIA_TYPE}, */*"));
         }
         if range != (0..size) {
             let bytes = format!("bytes={}-{}", range.start, range.end - 1);
@@ -66,7 +66,9 @@ impl Fetcher for HttpFetcher {
             starts_at_zero: false,
             pieces: self.body(response)?,
         };
-        let list = stream.read_to_end(Chunk::PER_LIST * Chunk::BYTES).await?;
+        let list = stream
+            .read_to_end(Chunk::MAX_PER_LIST * Chunk::ENCODED_BYTES)
+            .await?;
         Ok(list.into())
     }
 }
@@ -97,7 +99,7 @@ impl HttpFetcher {
                 "neither the notice nor {server} tells its size",
                 server = self.origin
             );
-            Fault::Park(why).into()
+            Failure::Permanent(why).into()
         })
     }
 
@@ -135,9 +137,12 @@ impl HttpFetcher {
     }
 
     /// The response's body, throttled, and decompressed if need be.
-    fn body(&self, response: Response) -> Result<BoxStream<'static, Result<Bytes, Fault>>, Fault> {
+    fn body(
+        &self,
+        response: Response,
+    ) -> Result<BoxStream<'static, Result<Bytes, Failure>>, Failure> {
         let content_type = response.headers().get(header::CONTENT_TYPE);
-        let is_zstd = content_type.is_some_and(|kind| kind == ZSTD_TYPE);
+        let is_zstd = content_type.is_some_and(|kind| kind == ZSTD_MEDIA_TYPE);
         let body = MeteredBody {
             response,
             meter: self.meter.clone(),
@@ -158,7 +163,7 @@ impl HttpFetcher {
                 "cannot-reach",
                 "cannot reach {server}: {why}",
                 server = self.origin,
-                why = Cause::of_link(error.root_cause())
+                why = Cause::of_single_error(error.root_cause())
             )),
         }
     }
@@ -174,7 +179,7 @@ impl HttpFetcher {
         if self.is_native() {
             FetchError::Unreachable(why)
         } else {
-            Fault::Unlikely(why).into()
+            Failure::Persistent(why).into()
         }
     }
 
@@ -197,7 +202,7 @@ impl HttpFetcher {
                     "advice-file-unavailable",
                     "; the file is changing or unreadable, or the share is halted: see `towpath status` at the producer"
                 );
-                Fault::Retry(why(advice)).into()
+                Failure::Transient(why(advice)).into()
             }
             (StatusCode::FORBIDDEN, true) => {
                 let advice = cause!(
@@ -211,14 +216,14 @@ impl HttpFetcher {
                     "advice-file-removed",
                     "; the file was removed before it was fetched, or its notice has the wrong URL"
                 );
-                Fault::Unlikely(why(advice)).into()
+                Failure::Persistent(why(advice)).into()
             }
             (_, false) if status.is_redirection() => {
                 let advice = cause!(
                     "advice-no-redirects",
                     "; redirects are not followed, so its notices must have the final URL"
                 );
-                Fault::Unlikely(why(advice)).into()
+                Failure::Persistent(why(advice)).into()
             }
             _ => FetchError::Unreachable(why(Cause::default())),
         }
@@ -233,7 +238,7 @@ struct MeteredBody {
 }
 
 impl MeteredBody {
-    async fn next_piece(mut self) -> Result<Option<(Bytes, Self)>, Fault> {
+    async fn next_piece(mut self) -> Result<Option<(Bytes, Self)>, Failure> {
         let read = self.response.chunk().await;
         let piece = read.map_err(|error| connection_lost(&self.origin, error))?;
         self.meter
@@ -243,9 +248,9 @@ impl MeteredBody {
     }
 }
 
-fn connection_lost(origin: &str, error: reqwest::Error) -> Fault {
-    let why = Cause::of_link(anyhow::Error::from(error.without_url()).root_cause());
-    Fault::Retry(cause!(
+fn connection_lost(origin: &str, error: reqwest::Error) -> Failure {
+    let why = Cause::of_single_error(anyhow::Error::from(error.without_url()).root_cause());
+    Failure::Transient(cause!(
         "lost-connection",
         "lost the connection to {server}: {why}",
         server = origin,
@@ -255,7 +260,7 @@ fn connection_lost(origin: &str, error: reqwest::Error) -> Fault {
 
 /// A compressed body that is decompressed piece by piece.
 struct ZstdBody {
-    compressed: BoxStream<'static, Result<Bytes, Fault>>,
+    compressed: BoxStream<'static, Result<Bytes, Failure>>,
     decoder: Decoder<'static>,
     /// What has arrived, and the decoder has yet to read.
     input: Bytes,
@@ -264,7 +269,7 @@ struct ZstdBody {
 }
 
 impl ZstdBody {
-    fn new(compressed: BoxStream<'static, Result<Bytes, Fault>>) -> Result<Self, Fault> {
+    fn new(compressed: BoxStream<'static, Result<Bytes, Failure>>) -> Result<Self, Failure> {
         let mut decoder = Decoder::new().map_err(bad_zstd)?;
         decoder
             .set_parameter(DParameter::WindowLogMax(MAX_ZSTD_WINDOW_LOG))
@@ -277,7 +282,7 @@ impl ZstdBody {
         })
     }
 
-    async fn next_piece(mut self) -> Result<Option<(Bytes, Self)>, Fault> {
+    async fn next_piece(mut self) -> Result<Option<(Bytes, Self)>, Failure> {
         if self.input.is_empty() && !self.last_piece_was_full {
             let Some(more) = self.compressed.try_next().await? else {
                 return Ok(None);
@@ -296,8 +301,8 @@ impl ZstdBody {
     }
 }
 
-fn bad_zstd(error: std::io::Error) -> Fault {
-    Fault::Retry(cause!(
+fn bad_zstd(error: std::io::Error) -> Failure {
+    Failure::Transient(cause!(
         "bad-zstd",
         "what came is not sound zstd: {why}",
         why = error

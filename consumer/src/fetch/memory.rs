@@ -47,17 +47,17 @@ impl Fetcher for MemoryFetcher {
 pub(crate) fn chunk_list(content: &[u8], offset: u64) -> Bytes {
     let size = content.len() as u64;
     let mut chunks = Vec::new();
-    let cutting = towpath_disk::cut(
+    let cutting = towpath_disk::for_each_chunk(
         &file_with(content),
         offset..size,
-        Chunk::sizes(size),
+        Chunk::size_bounds(size),
         |_, chunk| {
             chunks.push(chunk);
             chunks.len() < 8
         },
     );
     cutting.unwrap();
-    Chunk::write_list(&chunks)
+    Chunk::encode_list(&chunks)
 }
 
 /// A temporary file that has this content.

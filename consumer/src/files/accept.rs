@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use towpath_config::Mode;
+use towpath_config::SubscriptionMode;
 use towpath_store::{Job, now};
-use towpath_wire::{Outcome, Receipt, RelPath};
+use towpath_wire::{Receipt, ReceiptOutcome, RelPath};
 
 use super::{renames::link_renamed, round::FileRound, settings::FileFeedSettings};
 use crate::{
@@ -96,7 +96,7 @@ impl RoundBuilder<'_> {
         let paths = || tasks.iter().map(|task| task.path());
         let (stored, jobs) = tokio::try_join!(
             state.records.get(paths()),
-            state.downloads.with_keys(paths().map(RelPath::key))
+            state.downloads.with_keys(paths().map(RelPath::to_key))
         )?;
         self.stored = stored;
         for job in jobs {
@@ -108,7 +108,7 @@ impl RoundBuilder<'_> {
         }
         for call in state
             .hook_calls
-            .with_keys(paths().map(RelPath::key))
+            .with_keys(paths().map(RelPath::to_key))
             .await?
         {
             let path = call.payload.path().clone();
@@ -148,7 +148,7 @@ impl RoundBuilder<'_> {
             }
             // A listing repeats what notices have brought, and those have had their receipts.
             FileAction::Outdated | FileAction::Repeat if origin == ItemOrigin::Listing => {}
-            FileAction::Outdated => round.add_receipt(&task, Outcome::Superseded, None),
+            FileAction::Outdated => round.add_receipt(&task, ReceiptOutcome::Superseded, None),
             FileAction::Repeat => round.add_unchanged_receipt(&task, is_in_effect, None),
             FileAction::Unlist => {
                 if let Some(record) = record.cloned() {
@@ -179,7 +179,7 @@ impl RoundBuilder<'_> {
                 // A listing from the beginning and a repair bring old files, which are not late.
                 if checkpoint.is_fully_listed()
                     && origin != ItemOrigin::Repair
-                    && let Some(age_seconds) = task.item.put().and_then(|put| put.age)
+                    && let Some(age_seconds) = task.item.put().and_then(|put| put.age_seconds)
                 {
                     let age_ms = age_seconds.min(u32::MAX.into()) as i64 * 1000;
                     round.backdate(&path, now().saturating_sub(age_ms));
@@ -253,8 +253,9 @@ impl PendingChanges {
 
     /// Whether the tasks must wait their turn as jobs. Several versions are saved one after
     /// another, and a collector replaces no file that `on_saved` is busy with.
-    fn must_queue(&self, mode: Mode) -> bool {
-        let is_hook_busy = mode == Mode::Collect && self.calls.iter().any(|call| !call.parked);
+    fn must_queue(&self, mode: SubscriptionMode) -> bool {
+        let is_hook_busy =
+            mode == SubscriptionMode::Collect && self.calls.iter().any(|call| !call.parked);
         let saves = self
             .tasks
             .iter()
@@ -271,9 +272,9 @@ impl PendingChanges {
             .chain(&self.calls)
             .rfind(|job| job.attempts > 0 && job.payload.item.seq == task.item.seq)?;
         let outcome = if failed.parked {
-            Outcome::Parked
+            ReceiptOutcome::Parked
         } else {
-            Outcome::Retrying
+            ReceiptOutcome::Retrying
         };
         Some(Receipt {
             reason: failed.reason.clone(),
@@ -291,7 +292,8 @@ impl PendingChanges {
         action: FileAction,
         round: &mut FileRound,
     ) {
-        let is_collecting = acceptor.settings.mode() == Mode::Collect && action != FileAction::Skip;
+        let is_collecting =
+            acceptor.settings.mode() == SubscriptionMode::Collect && action != FileAction::Skip;
         let differs = |older: &FileTask| older.item.version() != newer.item.version();
         let must_be_saved = |older: &FileTask| is_collecting && older.is_held() && differs(older);
         let is_being_fetched = |older: &FileTask| {
@@ -315,7 +317,7 @@ impl PendingChanges {
             *action != FileAction::Save || !must_be_saved(task)
         });
         for (older, _) in dropped_tasks.filter(|(older, _)| differs(older)) {
-            round.add_receipt(&older, Outcome::Superseded, None);
+            round.add_receipt(&older, ReceiptOutcome::Superseded, None);
         }
         for job in dropped_jobs {
             round.finished_jobs.push(job.id);
@@ -326,7 +328,7 @@ impl PendingChanges {
             if !differs(&older) {
                 continue;
             }
-            round.add_receipt(&older, Outcome::Superseded, None);
+            round.add_receipt(&older, ReceiptOutcome::Superseded, None);
             // With the same content, coming the same way, the newer task takes over the work file.
             let is_taken_over = older.hash().unwrap_or_default()
                 == newer.hash().unwrap_or_default()

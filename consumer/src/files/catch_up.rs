@@ -14,8 +14,10 @@ use tokio::{
     time::{Instant, sleep},
 };
 use tokio_util::task::AbortOnDropHandle;
-use towpath_node::AskError;
-use towpath_wire::{Attendance, Body, Cause, List, Page, Refusal, cause, jitter};
+use towpath_node::RequestError;
+use towpath_wire::{
+    Body, Cause, JournalPage, LeaseRenewal, ListRequest, RequestRefusal, cause, jitter,
+};
 
 use super::{
     input::{FileFeedInput, FileInbox},
@@ -60,7 +62,7 @@ pub(crate) struct ListingPages {
     pub(crate) requested_at: Instant,
     /// Whether the first page was requested with the content of its small files.
     pub(crate) has_content: bool,
-    pub(crate) pages: Vec<Page>,
+    pub(crate) pages: Vec<JournalPage>,
 }
 
 impl FileLister {
@@ -71,20 +73,20 @@ impl FileLister {
         with_content: bool,
     ) -> CatchUpRequest {
         let settings = &self.settings;
-        let member = settings.into.group.as_ref().map(|group| Attendance {
+        let member = settings.into.group.as_ref().map(|group| LeaseRenewal {
             group: group.name.clone(),
             lease_ms: group.lease.as_millis() as u32,
             since: settings.since,
-            working: Vec::new(),
+            in_progress: Vec::new(),
         });
-        let list = List {
+        let list = ListRequest {
             after: checkpoint.offset.clone(),
-            heard: checkpoint.highest_seq,
-            upto,
+            highest_seen_seq: checkpoint.highest_seq,
+            max_seq: upto,
             growing: Some(settings.into.growing),
             collector: settings.is_collector().then(|| settings.subscription.id()),
             member,
-            ..List::new(
+            ..ListRequest::new(
                 settings.share.share.clone(),
                 checkpoint.terms.filter.clone(),
             )
@@ -107,28 +109,28 @@ impl FileLister {
     /// share is gone and the feed can be retired.
     async fn request_pages(
         self,
-        mut list: List,
+        mut list: ListRequest,
         wants_content: Arc<AtomicBool>,
         sender: mpsc::Sender<ListingPages>,
     ) {
         let session = &self.session;
         let mut timeout = PAGE_TIMEOUT;
         loop {
-            list.content = wants_content.load(Relaxed);
+            list.inline_content = wants_content.load(Relaxed);
             if let Some(member) = &mut list.member {
-                member.working = self.state.seqs_in_progress().await.unwrap_or_default();
+                member.in_progress = self.state.seqs_in_progress().await.unwrap_or_default();
             }
             let requested_at = Instant::now();
             match request_page(session, &list, jitter(timeout)).await {
                 Ok(page) => {
                     session.set_unanswered(None);
                     session.meter.throttle(page.items.content_bytes()).await;
-                    let is_last = !page.more;
+                    let is_last = !page.has_more;
                     list.after = Some(page.next.clone());
-                    list.heard = 0;
+                    list.highest_seen_seq = 0;
                     let pages = ListingPages {
                         requested_at,
-                        has_content: list.content,
+                        has_content: list.inline_content,
                         pages: vec![page],
                     };
                     if sender.send(pages).await.is_err() || is_last {
@@ -136,15 +138,17 @@ impl FileLister {
                     }
                 }
                 Err(error) => {
-                    session.note_unanswered(Cause::shown(&error));
+                    session.note_unanswered(Cause::from_display(&error));
                     match error.downcast() {
-                        Ok(AskError::Refused(_, Refusal { gone: true, .. }))
+                        Ok(RequestError::Refused(_, RequestRefusal { gone: true, .. }))
                             if session.is_wildcard_match() =>
                         {
                             return self.inbox.send(FileFeedInput::Retire).await;
                         }
-                        Ok(AskError::Silence(_)) => timeout = MAX_PAGE_TIMEOUT.min(timeout * 2),
-                        Ok(AskError::Unsent(_)) => sleep(jitter(RESEND_DELAY)).await,
+                        Ok(RequestError::NoAnswer(_)) => {
+                            timeout = MAX_PAGE_TIMEOUT.min(timeout * 2)
+                        }
+                        Ok(RequestError::NotSent(_)) => sleep(jitter(RESEND_DELAY)).await,
                         _ => sleep(jitter(RETRY_DELAY)).await,
                     }
                 }
@@ -176,7 +180,7 @@ impl CatchUpRequest {
 
 impl ListingPages {
     fn has_room(&self) -> bool {
-        let items: usize = self.pages.iter().map(|page| page.items.good.len()).sum();
+        let items: usize = self.pages.iter().map(|page| page.items.valid.len()).sum();
         self.pages.len() <= PAGES_AHEAD && items < ITEMS_PER_ROUND
     }
 }
@@ -184,10 +188,13 @@ impl ListingPages {
 /// Requests one page, and checks that its offset is possible.
 pub(crate) async fn request_page(
     session: &ProducerSession,
-    list: &List,
+    list: &ListRequest,
     timeout: Duration,
-) -> Result<Page> {
-    let Body::Page(page) = session.request(Body::List(list.clone()), timeout).await? else {
+) -> Result<JournalPage> {
+    let Body::JournalPage(page) = session
+        .request(Body::ListRequest(list.clone()), timeout)
+        .await?
+    else {
         bail!(cause!(
             "answer-not-page",
             "{node} answers with something other than a page",
@@ -198,8 +205,8 @@ pub(crate) async fn request_page(
         .after
         .as_ref()
         .is_none_or(|after| page.next.seq > after.seq);
-    let would_never_end = page.more && !page.reset && !has_advanced;
-    let fits_in_sqlite = page.next.seq.max(page.next.began) <= i64::MAX as u64;
+    let would_never_end = page.has_more && !page.reset && !has_advanced;
+    let fits_in_sqlite = page.next.seq.max(page.next.listing_start_seq) <= i64::MAX as u64;
     if would_never_end || !fits_in_sqlite {
         bail!(session.impossible_offset());
     }

@@ -11,11 +11,11 @@
 use std::{mem::take, sync::atomic::Ordering::Relaxed};
 
 use anyhow::{Result, bail};
-use towpath_config::Mode;
-use towpath_disk::Stamp;
-use towpath_node::{Arrival, Arrivals, crash};
-use towpath_store::{Batch, Fault, Job, Query, now};
-use towpath_wire::{LONGEST_TRAIL, Outcome, cause};
+use towpath_config::SubscriptionMode;
+use towpath_disk::FileStamp;
+use towpath_node::{ArrivalLog, FileOrigin, crash};
+use towpath_store::{Batch, Failure, Job, StoreQuery, now};
+use towpath_wire::{MAX_RELAY_HOPS, ReceiptOutcome, cause};
 
 use super::{
     jobs::{download_job, hook_job, retry_or_park},
@@ -37,7 +37,7 @@ use crate::{
 };
 
 /// A download's job, with the operation that it has made ready or with its failure.
-pub(crate) type EndedDownload = (Job<FileTask>, Result<SinkOperation, Fault>);
+pub(crate) type EndedDownload = (Job<FileTask>, Result<SinkOperation, Failure>);
 
 #[derive(Clone, Copy)]
 pub(crate) struct FileCommitter<'a> {
@@ -119,13 +119,13 @@ impl FileCommitter<'_> {
     }
 
     /// Records which shares each file has come through, for the relay's share to announce.
-    async fn record_trails(self, changes: &[(SinkChange, SinkOperation)]) -> Query {
+    async fn record_trails(self, changes: &[(SinkChange, SinkOperation)]) -> StoreQuery {
         let share = &self.settings.share;
-        let arrivals = Arrivals::within(&self.settings.into.folder(share)).await;
-        arrivals.note(changes.iter().filter_map(|(SinkChange { task, .. }, _)| {
+        let arrivals = ArrivalLog::within(&self.settings.into.folder(share)).await;
+        arrivals.record(changes.iter().filter_map(|(SinkChange { task, .. }, _)| {
             let put = task.item.put()?;
-            let earlier = put.trail.iter().take(LONGEST_TRAIL - 1);
-            let arrival = Arrival {
+            let earlier = put.relay_path.iter().take(MAX_RELAY_HOPS - 1);
+            let arrival = FileOrigin {
                 trail: earlier.chain([share]).cloned().collect(),
                 growing: put.growing,
                 seq: Some(task.item.seq),
@@ -172,9 +172,9 @@ impl FileCommitter<'_> {
         let is_new_file = matches!(done, SinkOutcome::Saved(_) | SinkOutcome::SetAside);
         let is_in_effect = !matches!(done, SinkOutcome::NotRemoved(_));
         let outcome = if is_new_file || matches!(done, SinkOutcome::Removed) {
-            Outcome::Saved
+            ReceiptOutcome::Saved
         } else {
-            Outcome::Unchanged
+            ReceiptOutcome::Unchanged
         };
         let reason = match done {
             SinkOutcome::SetAside => Some(cause!(
@@ -194,7 +194,7 @@ impl FileCommitter<'_> {
         if is_new_file && !task.is_growing() && self.settings.into.on_saved.is_some() {
             // The file counts as delivered when its program is done, so the call sends the receipt.
             round.hook_calls.push(task.without_content());
-        } else if outcome == Outcome::Unchanged {
+        } else if outcome == ReceiptOutcome::Unchanged {
             round.add_unchanged_receipt(task, is_in_effect, reason);
         } else {
             round.add_receipt(task, outcome, reason);
@@ -223,7 +223,7 @@ impl FileCommitter<'_> {
         let waiting_since = round
             .waiting_since
             .iter()
-            .map(|(path, since)| (path.key(), *since));
+            .map(|(path, since)| (path.to_key(), *since));
         downloads.backdate(&mut batch, waiting_since);
         let new_calls = round.hook_calls.into_iter().map(hook_job);
         hook_calls.add(&mut batch, &Vec::from_iter(new_calls));
@@ -259,7 +259,7 @@ impl FileCommitter<'_> {
     /// Drops each failed download that has a later version waiting behind it, unless it is a held
     /// version, which a collector must save.
     async fn abandon_overtaken(self, round: &mut FileRound) -> Result<()> {
-        let is_collecting = self.settings.mode() == Mode::Collect;
+        let is_collecting = self.settings.mode() == SubscriptionMode::Collect;
         let may_drop = |job: &Job<FileTask>| {
             job.payload.overtakes && !(is_collecting && job.payload.is_held())
         };
@@ -283,7 +283,7 @@ impl FileCommitter<'_> {
             .extract_if(.., |(job, _)| may_drop(job) && has_successor(job))
             .collect();
         for (job, _) in overtaken {
-            round.add_receipt(&job.payload, Outcome::Superseded, None);
+            round.add_receipt(&job.payload, ReceiptOutcome::Superseded, None);
             round.backdate(job.payload.path(), job.created_at);
             round.finished_jobs.push(job.id);
             round.abandoned.push(AbandonedDownload {
@@ -302,7 +302,7 @@ impl FileCommitter<'_> {
             return Ok(round);
         }
         let committed = self.sink.find_committed(intent).await?;
-        let keys = Vec::from_iter(committed.iter().map(|(task, _)| task.path().key()));
+        let keys = Vec::from_iter(committed.iter().map(|(task, _)| task.path().to_key()));
         let mut jobs = self.state.downloads.with_keys(keys).await?;
         for (task, stamp) in committed {
             // The download's job must end with its file. Otherwise a file that `on_saved` has taken
@@ -352,7 +352,7 @@ fn saved_after(
     let version = task.item.version()?;
     let stamp = match *outcome {
         SinkOutcome::Saved(stamp) | SinkOutcome::AlreadyPresent(stamp) => stamp,
-        SinkOutcome::SetAside => Stamp::default(),
+        SinkOutcome::SetAside => FileStamp::default(),
         SinkOutcome::AttributesSet(stamp) => {
             let before = before?;
             let stamp = stamp.unwrap_or(before.stamp);

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use tokio::sync::Semaphore;
-use towpath_config::Mode;
-use towpath_store::{Fault, Lane, Scheduler};
+use towpath_config::SubscriptionMode;
+use towpath_store::{Failure, JobLane, JobScheduler};
 use towpath_wire::{Put, Version};
 
 use super::{
@@ -39,22 +39,24 @@ pub(crate) struct FileDownloader {
 
 impl FileDownloader {
     /// A job's result is the operation that a round must then commit.
-    pub(crate) fn scheduler(self: &Arc<Self>) -> Scheduler<FileTask, SinkOperation> {
+    pub(crate) fn scheduler(self: &Arc<Self>) -> JobScheduler<FileTask, SinkOperation> {
         let lanes = vec![
-            Lane::new(SMALL_LANE, MAX_SMALL_JOBS),
-            Lane::new(LARGE_LANE, self.settings.into.parallel),
+            JobLane::new(SMALL_LANE, MAX_SMALL_JOBS),
+            JobLane::new(LARGE_LANE, self.settings.into.parallel),
         ];
         let downloader = self.clone();
-        Scheduler::new(self.state.downloads.clone(), lanes, move |job| {
+        JobScheduler::new(self.state.downloads.clone(), lanes, move |job| {
             downloader.clone().download(job.payload.clone())
         })
     }
 
-    async fn download(self: Arc<Self>, task: FileTask) -> Result<SinkOperation, Fault> {
+    async fn download(self: Arc<Self>, task: FileTask) -> Result<SinkOperation, Failure> {
         let Some(put) = task.item.put() else {
             return Ok(SinkOperation::Remove);
         };
-        if self.settings.mode() == Mode::Collect && self.settings.into.on_saved.is_some() {
+        if self.settings.mode() == SubscriptionMode::Collect
+            && self.settings.into.on_saved.is_some()
+        {
             wait_for_calls(&self.state, task.path()).await?;
         }
         if task.has_content() {
@@ -83,7 +85,7 @@ impl FileDownloader {
         task: &FileTask,
         put: &Put,
         content: &Sr3Content,
-    ) -> Result<SinkOperation, Fault> {
+    ) -> Result<SinkOperation, Failure> {
         let url = put.url.as_deref().unwrap_or_default();
         let fetcher = self
             .router

@@ -87,7 +87,7 @@ impl FileExpirer {
         // A file stays for as long as `on_saved` has yet to succeed with it.
         for call in state
             .hook_calls
-            .with_keys(paths.iter().map(RelPath::key))
+            .with_keys(paths.iter().map(RelPath::to_key))
             .await?
         {
             records.remove(call.payload.path());

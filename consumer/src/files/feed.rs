@@ -8,8 +8,8 @@ use anyhow::Result;
 use async_trait::async_trait;
 use tokio::sync::Semaphore;
 use towpath_bus::Ack;
-use towpath_config::IntoFolder;
-use towpath_node::commands::Replies;
+use towpath_config::FolderDestinationConfig;
+use towpath_node::commands::ReplySender;
 use towpath_wire::{Body, ShareId, command::Verification, status::SubscriptionStatus};
 
 use super::{
@@ -62,7 +62,7 @@ pub(crate) struct FileFeed {
 impl FileFeed {
     pub(crate) async fn open(
         context: &SubscriptionContext,
-        into: Arc<IntoFolder>,
+        into: Arc<FolderDestinationConfig>,
         share: ShareId,
         inbox: FileInbox,
     ) -> Result<Self> {
@@ -212,7 +212,7 @@ impl RunningFeed for FileFeed {
         Ok(self.state.seqs_in_progress().await?.len())
     }
 
-    async fn verify_on_request(&self, repair: bool, replies: &Replies) -> Result<Verification> {
+    async fn verify_on_request(&self, repair: bool, replies: &ReplySender) -> Result<Verification> {
         self.verifier.verify_on_request(repair, replies).await
     }
 

@@ -11,11 +11,11 @@ use std::{
 
 use anyhow::Result;
 use tokio::time::sleep;
-use towpath_config::Hook;
+use towpath_config::HookConfig;
 use towpath_disk::is_disk_away;
-use towpath_node::{Program, crash};
-use towpath_store::{Batch, Fault, Job, Lane, Scheduler};
-use towpath_wire::{Cause, Outcome, RelPath, cause};
+use towpath_node::{UserProgram, crash};
+use towpath_store::{Batch, Failure, Job, JobLane, JobScheduler};
+use towpath_wire::{Cause, ReceiptOutcome, RelPath, cause};
 
 use super::{
     jobs::{HOOK_LANE, retry_or_park},
@@ -47,8 +47,8 @@ impl HookRunner {
             return self.drop_calls().await;
         };
         let runner = self.clone();
-        let lanes = vec![Lane::new(HOOK_LANE, self.settings.into.parallel)];
-        let mut calls = Scheduler::new(self.state.hook_calls.clone(), lanes, move |job| {
+        let lanes = vec![JobLane::new(HOOK_LANE, self.settings.into.parallel)];
+        let mut calls = JobScheduler::new(self.state.hook_calls.clone(), lanes, move |job| {
             runner.clone().call(hook.clone(), job.clone())
         });
         loop {
@@ -58,7 +58,10 @@ impl HookRunner {
     }
 
     /// Records how these calls have ended, together with their receipts.
-    async fn commit(&self, ended: Vec<(Job<FileTask>, Result<Outcome, Fault>)>) -> Result<()> {
+    async fn commit(
+        &self,
+        ended: Vec<(Job<FileTask>, Result<ReceiptOutcome, Failure>)>,
+    ) -> Result<()> {
         let jobs = &self.state.hook_calls;
         let mut batch = Batch::default();
         let mut done = Vec::new();
@@ -96,17 +99,17 @@ impl HookRunner {
             );
         }
         loop {
-            let tasks = jobs.latest(1000).await?;
+            let tasks = jobs.latest_payloads(1000).await?;
             if tasks.is_empty() {
                 return Ok(());
             }
             let calls = jobs
-                .with_keys(tasks.iter().map(|task| task.path().key()))
+                .with_keys(tasks.iter().map(|task| task.path().to_key()))
                 .await?;
             let ids = Vec::from_iter(calls.iter().map(|call| call.id));
             let receipts = calls
                 .iter()
-                .map(|call| call.payload.receipt(Outcome::Saved, None))
+                .map(|call| call.payload.receipt(ReceiptOutcome::Saved, None))
                 .collect();
             let mut batch = Batch::default();
             jobs.finish(&mut batch, &ids);
@@ -115,7 +118,11 @@ impl HookRunner {
         }
     }
 
-    async fn call(self: Arc<Self>, hook: Arc<Hook>, job: Job<FileTask>) -> Result<Outcome, Fault> {
+    async fn call(
+        self: Arc<Self>,
+        hook: Arc<HookConfig>,
+        job: Job<FileTask>,
+    ) -> Result<ReceiptOutcome, Failure> {
         let state = &self.state;
         let path = job.payload.path();
         let file = self.locate(path).await?;
@@ -128,11 +135,11 @@ impl HookRunner {
         // If the file has been replaced since, the new one has its own call, or will have one when
         // it has finished growing.
         if saved.is_some_and(|saved| saved.growing) || calls.iter().any(|later| later.id > job.id) {
-            return Ok(Outcome::Superseded);
+            return Ok(ReceiptOutcome::Superseded);
         }
         let hash = saved.map(|saved| saved.version.hash).or(job.payload.hash());
         let call_name = orphans::call_name(&self.folder.node, &state.feed, job.id);
-        let mut program = Program::new(&hook, "on_saved_timeout");
+        let mut program = UserProgram::new(&hook, "on_saved_timeout");
         program
             .command
             .args(hook.arguments(&file))
@@ -143,7 +150,7 @@ impl HookRunner {
             .envs(hash.map(|hash| ("TOWPATH_BLAKE3", hash.to_string())));
         let was_gone = is_gone(&file).await;
         let Err(why) = program.run().await else {
-            return Ok(Outcome::Saved);
+            return Ok(ReceiptOutcome::Saved);
         };
         let reason = cause!(
             "on-saved-failed",
@@ -161,33 +168,33 @@ impl HookRunner {
         file: &Path,
         was_gone: bool,
         reason: Cause,
-    ) -> Result<Outcome, Fault> {
+    ) -> Result<ReceiptOutcome, Failure> {
         if self
             .folder
             .check_disks()
             .await
             .is_err_and(|error| is_disk_away(&error))
         {
-            return Err(Fault::Blocked(reason));
+            return Err(Failure::Blocked(reason));
         }
         if was_gone && job.attempts == 0 {
             // A mirror has removed the file, or a call that a crash interrupted has moved it.
             let path = job.payload.path();
             tracing::warn!("{}: {path} had gone before {reason}", self.settings.name);
-            return Ok(Outcome::Saved);
+            return Ok(ReceiptOutcome::Saved);
         }
         if is_gone(file).await {
-            return Err(Fault::Unlikely(cause!(
+            return Err(Failure::Persistent(cause!(
                 "file-no-longer-there",
                 "{reason}; the file is no longer there",
                 reason
             )));
         }
-        Err(Fault::Retry(reason))
+        Err(Failure::Transient(reason))
     }
 
     /// Finds the file on disk. Waits while its disk is not mounted, when it would seem to be gone.
-    async fn locate(&self, path: &RelPath) -> Result<PathBuf, Fault> {
+    async fn locate(&self, path: &RelPath) -> Result<PathBuf, Failure> {
         loop {
             let path = path.clone();
             match self
@@ -204,17 +211,17 @@ impl HookRunner {
 
 /// Lets the program finish with the file at `path`, before a download replaces that file. If the
 /// program is failing, only a held version is worth waiting for.
-pub(crate) async fn wait_for_calls(state: &FileState, path: &RelPath) -> Result<(), Fault> {
+pub(crate) async fn wait_for_calls(state: &FileState, path: &RelPath) -> Result<(), Failure> {
     loop {
         let calls = state
             .hook_calls
-            .with_keys([path.key()])
+            .with_keys([path.to_key()])
             .await
             .map_err(state_read_fault)?;
         match calls.iter().rfind(|call| !call.parked) {
             Some(call) if call.attempts == 0 => sleep(Duration::from_millis(20)).await,
             Some(call) if call.payload.is_held() => {
-                return Err(Fault::Blocked(cause!(
+                return Err(Failure::Blocked(cause!(
                     "waits-for-on-saved",
                     "it waits until on_saved has taken the version before it"
                 )));

@@ -4,15 +4,15 @@ use std::io;
 
 use tokio::sync::{mpsc, oneshot};
 use towpath_bus::Ack;
-use towpath_wire::{Epoch, Head, Item, Notice, Position, RelPath};
+use towpath_wire::{Epoch, Item, JournalOffset, Notice, RelPath, ShareHead};
 
 const CAPACITY: usize = 64;
 
 pub(crate) enum FileFeedInput {
     Notice(Notice, Ack),
-    Head(Head),
+    Head(ShareHead),
     /// Requests all that the producer has. The sender gets the offset once that is accepted.
-    CatchUp(Option<oneshot::Sender<Position>>),
+    CatchUp(Option<oneshot::Sender<JournalOffset>>),
     /// Accepts these items even if the records say that they are done.
     Repair {
         epoch: Epoch,

@@ -2,9 +2,9 @@
 
 use std::ffi::OsStr;
 
-use towpath_config::Claim;
-use towpath_store::{Batch, Fault, Job, Jobs, NewJob, Verdict};
-use towpath_wire::Outcome;
+use towpath_config::PriorityFactors;
+use towpath_store::{Batch, Failure, Job, JobRetryDecision, JobTable, NewJob};
+use towpath_wire::ReceiptOutcome;
 
 use super::settings::FileFeedSettings;
 use crate::state::file_task::{FileTask, LARGE_FILE};
@@ -16,11 +16,11 @@ pub(crate) const HOOK_LANE: &str = "on_saved";
 /// The job that carries out a task. Its key is the path, so one path's jobs run in order.
 pub(crate) fn download_job(settings: &FileFeedSettings, task: FileTask) -> NewJob<FileTask> {
     let path = task.path();
-    let claim = Claim {
+    let claim = PriorityFactors {
         stated: task.item.put().map(|put| put.priority).unwrap_or_default(),
         kind: path.as_path().extension().and_then(OsStr::to_str),
         senders: &[settings.share.source.as_str()],
-        ..Claim::default()
+        ..PriorityFactors::default()
     };
     let head_start = settings.subscription.weights.head_start(&claim);
     NewJob {
@@ -29,7 +29,7 @@ pub(crate) fn download_job(settings: &FileFeedSettings, task: FileTask) -> NewJo
         } else {
             SMALL_LANE
         },
-        key: path.key(),
+        key: path.to_key(),
         label: path.to_string(),
         head_start,
         bytes: task.size(),
@@ -41,7 +41,7 @@ pub(crate) fn download_job(settings: &FileFeedSettings, task: FileTask) -> NewJo
 pub(crate) fn hook_job(task: FileTask) -> NewJob<FileTask> {
     NewJob {
         lane: HOOK_LANE,
-        key: task.path().key(),
+        key: task.path().to_key(),
         label: task.path().to_string(),
         head_start: Default::default(),
         bytes: 0,
@@ -52,16 +52,16 @@ pub(crate) fn hook_job(task: FileTask) -> NewJob<FileTask> {
 /// Schedules another try of a failed job, or parks it. Logs that, unless it only fails as before.
 pub(crate) fn retry_or_park(
     settings: &FileFeedSettings,
-    jobs: &Jobs<FileTask>,
+    jobs: &JobTable<FileTask>,
     batch: &mut Batch,
     job: &Job<FileTask>,
-    fault: &Fault,
-) -> Outcome {
+    fault: &Failure,
+) -> ReceiptOutcome {
     let outcome = match jobs.fail(batch, job, fault, settings.into.retry_for) {
-        Verdict::RetryIn(_) => Outcome::Retrying,
-        Verdict::Park => Outcome::Parked,
+        JobRetryDecision::RetryIn(_) => ReceiptOutcome::Retrying,
+        JobRetryDecision::Park => ReceiptOutcome::Parked,
     };
-    if outcome == Outcome::Parked || job.reason.as_ref() != Some(fault.reason()) {
+    if outcome == ReceiptOutcome::Parked || job.reason.as_ref() != Some(fault.reason()) {
         tracing::warn!(
             "{}: {} is {outcome}: {}",
             settings.name,

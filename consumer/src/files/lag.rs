@@ -4,8 +4,8 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use towpath_store::{Backlog, now};
-use towpath_wire::{Cause, Name, Overdue, cause};
+use towpath_store::{JobBacklog, now};
+use towpath_wire::{Cause, Name, OverdueItem, cause};
 
 use super::view::OverdueChange;
 use crate::{feed::session::ProducerSession, state::file_state::FileState};
@@ -13,17 +13,17 @@ use crate::{feed::session::ProducerSession, state::file_state::FileState};
 #[derive(Default)]
 pub(crate) struct FileLag {
     pub(crate) seconds: u64,
-    /// Name the files that are later than [`Overdue::LONG`]: one at the source, and one here.
+    /// Name the files that are later than [`OverdueItem::REPORT_DELAY`]: one at the source, and one here.
     pub(crate) problems: Vec<Cause>,
 }
 
 pub(crate) async fn measure(
     state: &FileState,
     session: &ProducerSession,
-    backlog: &Backlog,
+    backlog: &JobBacklog,
     overdue: Option<&OverdueChange>,
 ) -> Result<FileLag> {
-    let threshold = Overdue::LONG.as_secs();
+    let threshold = OverdueItem::REPORT_DELAY.as_secs();
     let seconds_here = backlog.oldest.map_or(0, |queued_at| {
         let known_for = Duration::from_millis((now() - queued_at).max(0) as u64);
         session.age_of_change(known_for).as_secs()
@@ -77,7 +77,7 @@ async fn late_here(state: &FileState, seconds: u64) -> Result<Option<Cause>> {
     )))
 }
 
-fn late_at_source(node: &Name, change: &Overdue, seconds: u64) -> Cause {
+fn late_at_source(node: &Name, change: &OverdueItem, seconds: u64) -> Cause {
     let remedy = if change.is_growing {
         cause!(
             "advice-growing",
@@ -89,8 +89,8 @@ fn late_at_source(node: &Name, change: &Overdue, seconds: u64) -> Cause {
     let quoted = cause!(
         "file-is",
         "{path} {why}",
-        path = change.what.shortened(300),
-        why = change.why.shortened(100)
+        path = change.what.truncated(300),
+        why = change.why.truncated(100)
     );
     cause!(
         "overdue-at-source",

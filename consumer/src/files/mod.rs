@@ -39,7 +39,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use tokio::sync::{Mutex, mpsc};
-use towpath_config::IntoFolder;
+use towpath_config::FolderDestinationConfig;
 use towpath_node::Scope;
 use towpath_wire::{ShareId, cause};
 
@@ -57,7 +57,7 @@ use crate::{
 /// Opens the feed of one share, and starts its tasks in the subscription's scope.
 pub(crate) async fn start(
     context: &SubscriptionContext,
-    into: Arc<IntoFolder>,
+    into: Arc<FolderDestinationConfig>,
     share: ShareId,
 ) -> Result<Arc<dyn RunningFeed>> {
     let (inbox, inputs) = FileInbox::channel();

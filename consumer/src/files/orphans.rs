@@ -33,9 +33,9 @@ struct HookProcess {
 /// finished call has left running on purpose is not touched.
 pub(crate) async fn kill_orphans(state: &FileState, node: &Name) -> Result<()> {
     let began = Instant::now();
-    while state.hook_calls.any().await? {
+    while state.hook_calls.has_jobs().await? {
         let mut processes = blocking(hook_processes).await;
-        let keys = Vec::from_iter(processes.iter().map(|process| process.path.key()));
+        let keys = Vec::from_iter(processes.iter().map(|process| process.path.to_key()));
         let unfinished = state.hook_calls.with_keys(keys).await?;
         processes.retain(|process| {
             unfinished

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use towpath_store::Scheduler;
+use towpath_store::JobScheduler;
 use towpath_wire::{Epoch, Item};
 
 use super::{feed::FileFeed, round::FileRound};
@@ -16,13 +16,13 @@ use crate::{
 /// A feed has one at a time. Its methods take `&mut self`, so rounds cannot overlap.
 pub(crate) struct FilePipeline {
     pub(crate) feed: Arc<FileFeed>,
-    pub(crate) downloads: Scheduler<FileTask, SinkOperation>,
+    pub(crate) downloads: JobScheduler<FileTask, SinkOperation>,
 }
 
 impl FilePipeline {
     /// First records the files that a crash or a failed flush has left in place and unrecorded.
     pub(crate) async fn recover(feed: Arc<FileFeed>) -> Result<Self> {
-        feed.state.store.settled().await?;
+        feed.state.store.wait_for_commits().await?;
         let committer = feed.committer();
         committer.commit(committer.recovery_round().await?).await?;
         Ok(Self {

@@ -6,8 +6,8 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Result;
 use tokio::time::Instant;
 use towpath_node::lock;
-use towpath_store::{Backlog, now};
-use towpath_wire::{Collected, Progress};
+use towpath_store::{JobBacklog, now};
+use towpath_wire::{CollectedChanges, SubscriberProgress};
 
 use super::{settings::FileFeedSettings, view::SharedFileView};
 use crate::{
@@ -30,7 +30,7 @@ pub(crate) struct FileProgressReporter {
     pub(crate) view: Arc<SharedFileView>,
     /// When the last report began, and how long it took.
     pub(crate) last_run: Option<(Instant, Duration)>,
-    pub(crate) last_sent: Option<(Instant, Progress)>,
+    pub(crate) last_sent: Option<(Instant, SubscriberProgress)>,
 }
 
 impl FileProgressReporter {
@@ -51,10 +51,10 @@ impl FileProgressReporter {
         if checkpoint.first_listing_done {
             self.update_first_sync(&downloads, &backlog);
         }
-        let progress = Progress {
+        let progress = SubscriberProgress {
             share: self.settings.share.share.clone(),
             subscription: self.settings.subscription.id(),
-            position: checkpoint.offset.clone(),
+            checkpoint: checkpoint.offset.clone(),
             backlog: backlog.jobs,
             parked: backlog.parked,
             collected: self.collected(checkpoint).await?,
@@ -84,19 +84,20 @@ impl FileProgressReporter {
 
     /// Ends the first sync once no job is left from the first listing. Also shows this node's
     /// relays when the subscription has had nothing left to fetch.
-    fn update_first_sync(&self, downloads: &Backlog, backlog: &Backlog) {
+    fn update_first_sync(&self, downloads: &JobBacklog, backlog: &JobBacklog) {
         let mut view = self.view.lock();
         let listed_at = *view.first_listing_ended_at.get_or_insert_with(now);
         view.is_first_sync &= backlog.oldest.is_some_and(|oldest| oldest <= listed_at);
         drop(view);
         if downloads.jobs == 0 {
-            lock(&self.session.node.filled).insert(self.settings.subscription.id());
+            lock(&self.session.node.caught_up_subscriptions)
+                .insert(self.settings.subscription.id());
         }
     }
 
     /// What the producer no longer needs to hold for this feed. A parked file counts as missing,
     /// because it may yet be retried.
-    async fn collected(&self, checkpoint: &FileCheckpoint) -> Result<Option<Collected>> {
+    async fn collected(&self, checkpoint: &FileCheckpoint) -> Result<Option<CollectedChanges>> {
         if !self.settings.is_collector() {
             return Ok(None);
         }
@@ -107,12 +108,12 @@ impl FileProgressReporter {
             .as_ref()
             .is_some_and(|producer| producer.holds);
         if !holds || checkpoint.offset.is_none() {
-            return Ok(Some(Collected::default()));
+            return Ok(Some(CollectedChanges::default()));
         }
         let mut missing = self
             .state
             .downloads
-            .lowest(SEQ_JSON_PATH, false, MAX_MISSING_NAMED + 1)
+            .lowest_payload_values(SEQ_JSON_PATH, false, MAX_MISSING_NAMED + 1)
             .await?;
         let mut upto = checkpoint.seq();
         if missing.len() > MAX_MISSING_NAMED as usize
@@ -120,9 +121,9 @@ impl FileProgressReporter {
         {
             upto = upto.min(first_unnamed.saturating_sub(1));
         }
-        Ok(Some(Collected {
-            upto,
-            lacking: missing.into_iter().collect(),
+        Ok(Some(CollectedChanges {
+            max_seq: upto,
+            missing: missing.into_iter().collect(),
         }))
     }
 
@@ -145,7 +146,7 @@ impl FileProgressReporter {
     }
 
     /// Returns whether work files remain.
-    async fn clean_up(&self, downloads: &Backlog, no_download_runs: bool) -> bool {
+    async fn clean_up(&self, downloads: &JobBacklog, no_download_runs: bool) -> bool {
         let is_idle =
             no_download_runs && downloads.jobs == 0 && self.view.lock().linked_at.is_none();
         self.sink

@@ -14,9 +14,9 @@ use std::{
 
 use anyhow::{Context, Result};
 use tokio::time::{Instant, timeout};
-use towpath_disk::Stamp;
-use towpath_store::{Batch, Query, json_rows, now};
-use towpath_wire::{INLINE_LIMIT, RelPath, cause};
+use towpath_disk::FileStamp;
+use towpath_store::{Batch, StoreQuery, json_rows, now};
+use towpath_wire::{MAX_INLINE_BYTES, RelPath, cause};
 
 use super::{
     input::FileInbox,
@@ -88,7 +88,7 @@ async fn find_twins(
     let wanted: Vec<_> = tasks
         .iter()
         .filter(|task| task.size() > 0)
-        .filter_map(|task| Some((task.path().key(), task.item.version()?)))
+        .filter_map(|task| Some((task.path().to_key(), task.item.version()?)))
         .collect();
     let mut twins = HashMap::<_, Vec<_>>::new();
     if wanted.is_empty() {
@@ -96,7 +96,7 @@ async fn find_twins(
     }
     if wanted
         .iter()
-        .any(|(_, version)| version.size <= INLINE_LIMIT)
+        .any(|(_, version)| version.size <= MAX_INLINE_BYTES)
     {
         state.records.index_contents().await?;
     }
@@ -136,7 +136,9 @@ impl RoundLinks {
         let mut removals = Vec::new();
         for (change, operation) in changes {
             match operation {
-                SinkOperation::Link(twin) => links.push((change.path().key(), twin.path.key())),
+                SinkOperation::Link(twin) => {
+                    links.push((change.path().to_key(), twin.path.to_key()))
+                }
                 SinkOperation::Remove => removals.push(change),
                 _ => {}
             }
@@ -145,7 +147,7 @@ impl RoundLinks {
         if !removals.is_empty() && view.lock().linked_at.is_some() {
             let sql = "SELECT path, twin FROM linked_files INDEXED BY linked_files_by_twin
                 WHERE feed = ? AND twin IN (SELECT value FROM jsonb_each(?))";
-            let removed = json_rows(removals.iter().map(|change| change.path().key()));
+            let removed = json_rows(removals.iter().map(|change| change.path().to_key()));
             let query = sqlx::query_as(sql).bind(state.feed.id).bind(removed);
             earlier_links = query.fetch_all(state.store.reader()).await?;
         }
@@ -156,7 +158,7 @@ impl RoundLinks {
             .collect();
         let mut removed_twins = Vec::new();
         for change in removals {
-            let key = change.path().key();
+            let key = change.path().to_key();
             if let Some(new_name) = new_names.get(&key) {
                 change.renamed_to = Some(RelPath::from_key(new_name)?);
                 removed_twins.push(key);
@@ -325,7 +327,7 @@ fn separate_all(root: &FolderRoot, feed_id: i64, links: Vec<HardLink>) -> (Batch
             .unwrap_or_default();
         match hard_links::separate(root, &mut staging, &link.path, hash) {
             Ok(stamp) => {
-                done.push((link.path.key(), link.linked_at));
+                done.push((link.path.to_key(), link.linked_at));
                 if let Some(query) = stamp.and_then(|stamp| update_stamp(feed_id, &link, stamp)) {
                     batch.push(query);
                 }
@@ -344,7 +346,7 @@ fn separate_all(root: &FolderRoot, feed_id: i64, links: Vec<HardLink>) -> (Batch
 
 /// Records the file's new stamp, unless the file was changed. Linking and unlinking change a file's
 /// ctime, and with the old stamp every verification would read the file.
-fn update_stamp(feed_id: i64, link: &HardLink, stamp: Stamp) -> Option<Query> {
+fn update_stamp(feed_id: i64, link: &HardLink, stamp: FileStamp) -> Option<StoreQuery> {
     let before = link.saved?.stamp;
     if !stamp.unwritten_since(&before) || stamp.mode != before.mode {
         return None;
@@ -354,7 +356,7 @@ fn update_stamp(feed_id: i64, link: &HardLink, stamp: Stamp) -> Option<Query> {
         sqlx::query(sql)
             .bind(stamp.to_string())
             .bind(feed_id)
-            .bind(link.path.key())
+            .bind(link.path.to_key())
             .bind(before.to_string()),
     )
 }

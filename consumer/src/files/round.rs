@@ -2,8 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use towpath_store::{Batch, Fault, Job};
-use towpath_wire::{Cause, Epoch, Outcome, Receipt, RelPath};
+use towpath_store::{Batch, Failure, Job};
+use towpath_wire::{Cause, Epoch, Receipt, ReceiptOutcome, RelPath};
 
 use crate::{
     sink::file_sink::{AbandonedDownload, SinkChange, SinkOperation},
@@ -26,7 +26,7 @@ pub(crate) struct FileRound {
     pub(crate) waiting_since: HashMap<RelPath, i64>,
     /// The ids of the jobs that are done, or no longer wanted.
     pub(crate) finished_jobs: Vec<i64>,
-    pub(crate) failed_jobs: Vec<(Job<FileTask>, Fault)>,
+    pub(crate) failed_jobs: Vec<(Job<FileTask>, Failure)>,
     pub(crate) abandoned: Vec<AbandonedDownload>,
     /// The files for which `on_saved` is to be called.
     pub(crate) hook_calls: Vec<FileTask>,
@@ -40,7 +40,12 @@ pub(crate) struct FileRound {
 }
 
 impl FileRound {
-    pub(crate) fn add_receipt(&mut self, task: &FileTask, outcome: Outcome, reason: Option<Cause>) {
+    pub(crate) fn add_receipt(
+        &mut self,
+        task: &FileTask,
+        outcome: ReceiptOutcome,
+        reason: Option<Cause>,
+    ) {
         self.receipts.push(task.receipt(outcome, reason));
     }
 
@@ -56,8 +61,8 @@ impl FileRound {
         if self.failing_calls.contains(task.path()) {
             return;
         }
-        let (epoch, mut receipt) = task.receipt(Outcome::Unchanged, reason);
-        receipt.left_out = !is_in_effect;
+        let (epoch, mut receipt) = task.receipt(ReceiptOutcome::Unchanged, reason);
+        receipt.skipped = !is_in_effect;
         self.receipts.push((epoch, receipt));
     }
 

@@ -11,9 +11,9 @@ use std::{
 use async_trait::async_trait;
 use reqwest::Url;
 use tokio::time::Instant;
-use towpath_config::Via;
+use towpath_config::DownloadVia;
 use towpath_node::lock;
-use towpath_store::Fault;
+use towpath_store::Failure;
 use towpath_wire::{Cause, Epoch, Put, cause};
 
 use super::{settings::FileFeedSettings, view::ProducerInfo};
@@ -98,7 +98,7 @@ impl ContentRouter {
         url: &str,
         epoch: &Epoch,
         pin: Option<&str>,
-    ) -> Result<HttpFetcher, Fault> {
+    ) -> Result<HttpFetcher, Failure> {
         let node = &self.session.node;
         let share = &self.settings.share;
         let ticket = self.ticket_in(url);
@@ -121,7 +121,7 @@ impl ContentRouter {
             .ok()
             .filter(|url| matches!(url.scheme(), "http" | "https"));
         let Some(url) = url else {
-            return Err(Fault::Park(cause!(
+            return Err(Failure::Permanent(cause!(
                 "url-not-http",
                 "the notice's `url` is not an http or https URL"
             )));
@@ -130,7 +130,7 @@ impl ContentRouter {
             .http_clients
             .get(&node.clients, &url, pin, self.address_policy());
         let client = client.map_err(|error| {
-            Fault::Retry(cause!(
+            Failure::Transient(cause!(
                 "cannot-set-up-tls",
                 "cannot set up TLS: {why}",
                 why = error
@@ -139,7 +139,7 @@ impl ContentRouter {
         let needs_token =
             url.scheme() == "https" && node.trust.view().directory.shares.contains_key(share);
         let bearer_token = match ticket {
-            Some(ticket) if needs_token => node.trust.download_pass(share, ticket),
+            Some(ticket) if needs_token => node.trust.download_token(share, ticket),
             _ => None,
         };
         let target = HttpTarget {
@@ -213,7 +213,7 @@ pub(crate) struct RoutedSource<'a> {
 
 #[async_trait]
 impl ContentSource for RoutedSource<'_> {
-    async fn open(&self, offset: u64, bases: DeltaBases) -> Result<ContentStream, Fault> {
+    async fn open(&self, offset: u64, bases: DeltaBases) -> Result<ContentStream, Failure> {
         if let Some(stream) = self.open_http(offset, &bases).await? {
             return Ok(stream);
         }
@@ -229,17 +229,17 @@ impl RoutedSource<'_> {
         &self,
         offset: u64,
         bases: &DeltaBases,
-    ) -> Result<Option<ContentStream>, Fault> {
+    ) -> Result<Option<ContentStream>, Failure> {
         let Self { router, task, put } = *self;
         let via = router.settings.into.via;
         let url = match &put.url {
-            Some(url) if via != Via::Broker => url,
+            Some(url) if via != DownloadVia::Broker => url,
             _ => return Ok(None),
         };
         let fetcher = router.http_fetcher(url, &task.epoch, task.pin.as_deref())?;
         // Only a Towpath producer serves packets and lists of chunks.
         let is_native = fetcher.is_native();
-        let may_fall_back = is_native && via == Via::Auto;
+        let may_fall_back = is_native && via == DownloadVia::Auto;
         if may_fall_back && router.should_skip_http() {
             return Ok(None);
         }
@@ -272,7 +272,7 @@ pub(crate) struct DirectSource {
 
 #[async_trait]
 impl ContentSource for DirectSource {
-    async fn open(&self, offset: u64, _bases: DeltaBases) -> Result<ContentStream, Fault> {
+    async fn open(&self, offset: u64, _bases: DeltaBases) -> Result<ContentStream, Failure> {
         Ok(self.fetcher.range(offset..self.size, self.size).await?)
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
-use towpath_config::{IntoFolder, Mode, Subscription};
+use towpath_config::{FolderDestinationConfig, SubscriptionConfig, SubscriptionMode};
 use towpath_wire::ShareId;
 
 use crate::{feed::context::SubscriptionContext, state::feed_record::feed_name};
@@ -12,8 +12,8 @@ pub(crate) struct FileFeedSettings {
     /// What logs call the feed.
     pub(crate) name: String,
     pub(crate) share: ShareId,
-    pub(crate) subscription: Arc<Subscription>,
-    pub(crate) into: Arc<IntoFolder>,
+    pub(crate) subscription: Arc<SubscriptionConfig>,
+    pub(crate) into: Arc<FolderDestinationConfig>,
     /// Files from before this time are not wanted, because of `start`.
     pub(crate) since: Option<DateTime<Utc>>,
     /// The shares of this node that pass on what the feed saves.
@@ -23,7 +23,7 @@ pub(crate) struct FileFeedSettings {
 impl FileFeedSettings {
     pub(crate) fn new(
         context: &SubscriptionContext,
-        into: Arc<IntoFolder>,
+        into: Arc<FolderDestinationConfig>,
         share: ShareId,
     ) -> Self {
         let relays = into.relayed_by.iter().map(|relay| ShareId {
@@ -40,7 +40,7 @@ impl FileFeedSettings {
         }
     }
 
-    pub(crate) fn mode(&self) -> Mode {
+    pub(crate) fn mode(&self) -> SubscriptionMode {
         self.subscription.mode
     }
 
@@ -50,7 +50,7 @@ impl FileFeedSettings {
 
     /// Whether the feed mirrors a Towpath producer, which has hashes and a listing to compare with.
     pub(crate) fn is_native_mirror(&self) -> bool {
-        self.mode() == Mode::Mirror && !self.is_sr3()
+        self.mode() == SubscriptionMode::Mirror && !self.is_sr3()
     }
 
     /// Whether the feed is one member of a group, among which the producer divides the files.
@@ -60,6 +60,6 @@ impl FileFeedSettings {
 
     /// Whether a share's `hold` waits for this feed by name. A group is waited for as a whole.
     pub(crate) fn is_collector(&self) -> bool {
-        self.mode() == Mode::Collect && !self.is_in_group()
+        self.mode() == SubscriptionMode::Collect && !self.is_in_group()
     }
 }

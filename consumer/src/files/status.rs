@@ -3,10 +3,10 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
-use towpath_config::Via;
-use towpath_store::Backlog;
+use towpath_config::DownloadVia;
+use towpath_store::JobBacklog;
 use towpath_wire::{
-    Cause, Kind, Name, cause,
+    Cause, Name, ShareKind, cause,
     status::{SubscriptionState, SubscriptionStatus},
 };
 
@@ -69,18 +69,18 @@ impl FileStatusReader<'_> {
         Ok(SubscriptionStatus {
             name: settings.subscription.id(),
             from: settings.share.to_string(),
-            of: Kind::Files,
+            kind: ShareKind::Files,
             path: location,
             state: feed_state,
             problems,
-            position: view.checkpoint.seq(),
+            checkpoint: view.checkpoint.seq(),
             head: view.known_head(),
             backlog: backlog.jobs,
             backlog_bytes: backlog.bytes,
             lag_seconds: lag.seconds,
             retrying: backlog.failing,
             parked: backlog.parked,
-            different: last_verify.as_ref().map_or(0, |last| last.remaining),
+            differences: last_verify.as_ref().map_or(0, |last| last.remaining),
             saved: self.view.saved_files.load(Relaxed),
             received_bytes: session.meter.received_bytes(),
             via_broker: self.why_via_broker(&view),
@@ -91,7 +91,7 @@ impl FileStatusReader<'_> {
 
     /// Why content comes over the broker, if it does.
     fn why_via_broker(&self, view: &FileFeedView) -> Option<String> {
-        if self.settings.into.via == Via::Broker {
+        if self.settings.into.via == DownloadVia::Broker {
             return Some("the subscription has via = \"broker\"".into());
         }
         if let Some(ProducerInfo { url: None, .. }) = view.producer {
@@ -106,7 +106,7 @@ impl FileStatusReader<'_> {
 /// The first state that applies, from the most serious on.
 fn subscription_state(
     view: &FileFeedView,
-    backlog: &Backlog,
+    backlog: &JobBacklog,
     is_disconnected: bool,
 ) -> SubscriptionState {
     let checkpoint = &view.checkpoint;

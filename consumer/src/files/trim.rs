@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Result;
 use chrono::DateTime;
 use futures_util::StreamExt;
-use towpath_config::Mode;
+use towpath_config::SubscriptionMode;
 use towpath_node::every;
 use towpath_store::now;
 
@@ -20,7 +20,8 @@ pub(crate) async fn run_daily(
     state: Arc<FileState>,
 ) -> Result<()> {
     // A mirror and `keep_for` may yet remove a saved file, and need its record for that.
-    let keep_saved = settings.mode() == Mode::Mirror || settings.into.keep_for.is_some();
+    let keep_saved =
+        settings.mode() == SubscriptionMode::Mirror || settings.into.keep_for.is_some();
     let mut days = every(Duration::from_secs(86_400), DateTime::UNIX_EPOCH).enumerate();
     while let Some((day, ())) = days.next().await {
         let trim = state

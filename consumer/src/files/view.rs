@@ -4,7 +4,7 @@ use std::sync::{Mutex, MutexGuard, atomic::AtomicU64};
 
 use tokio::{sync::Notify, time::Instant};
 use towpath_node::lock;
-use towpath_wire::{Cause, Epoch, Overdue};
+use towpath_wire::{Cause, Epoch, OverdueItem};
 
 use crate::{sink::file_sink::SinkHealth, state::checkpoint::FileCheckpoint};
 
@@ -79,6 +79,6 @@ pub(crate) struct ProducerInfo {
 /// The oldest change that the producer has, and has not yet announced to this feed.
 #[derive(Clone)]
 pub(crate) struct OverdueChange {
-    pub(crate) change: Overdue,
+    pub(crate) change: OverdueItem,
     pub(crate) reported_at: Instant,
 }

@@ -5,9 +5,9 @@ use std::{path::Path, sync::Arc};
 use async_trait::async_trait;
 use bytes::Bytes;
 use chrono::DateTime;
-use towpath_config::{Config, Destination};
+use towpath_config::{Config, DestinationConfig};
 use towpath_node::Scope;
-use towpath_store::{Fault, Store};
+use towpath_store::{Failure, Store};
 use towpath_wire::{Change, Epoch, Hash, Item, RelPath, ShareId, Version};
 
 use super::{
@@ -60,7 +60,7 @@ async fn conforms(sink: &dyn FileSink) {
     let damaged = source(vec![1; SIZE].into());
     let received = sink.receive(&put, version, &damaged).await;
     assert!(
-        matches!(received, Err(Fault::Retry(_))),
+        matches!(received, Err(Failure::Transient(_))),
         "the hash is checked"
     );
 
@@ -139,7 +139,7 @@ fn source(content: Bytes) -> MemoryFetcher {
 
 #[async_trait]
 impl ContentSource for MemoryFetcher {
-    async fn open(&self, offset: u64, bases: DeltaBases) -> Result<ContentStream, Fault> {
+    async fn open(&self, offset: u64, bases: DeltaBases) -> Result<ContentStream, Failure> {
         Ok(delta::open(Arc::new(self.clone()), bases, offset, SIZE as u64).await?)
     }
 }
@@ -150,7 +150,7 @@ async fn folder_sink(home: &Path) -> FolderSink {
     std::fs::write(&file, text).unwrap();
     let config = Config::load(&file).unwrap();
     let settings = Arc::new(config.subscriptions[0].clone());
-    let Destination::Folder(into) = settings.into.clone() else {
+    let DestinationConfig::Folder(into) = settings.destination.clone() else {
         unreachable!()
     };
     let share: ShareId = "n.s".parse().unwrap();

@@ -5,8 +5,8 @@ use std::{fs::File, io};
 use anyhow::Result;
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};
-use towpath_disk::Stamp;
-use towpath_store::{Fault, Job};
+use towpath_disk::FileStamp;
+use towpath_store::{Failure, Job};
 use towpath_wire::{Cause, Hash, RelPath, Version};
 
 use crate::{
@@ -49,14 +49,14 @@ pub(crate) trait FileSink: Send + Sync {
         task: &FileTask,
         version: Version,
         source: &dyn ContentSource,
-    ) -> Result<SinkOperation, Fault>;
+    ) -> Result<SinkOperation, Failure>;
 
     /// Does all the work of a round that does not change which content a name has. There is at
     /// most one change for each path. Failures are reported by [`StagedChanges::commit`].
     async fn stage(&self, changes: Vec<(SinkChange, SinkOperation)>) -> Box<dyn StagedChanges>;
 
     /// Returns those files of an interrupted round that reached their names, with their stamps.
-    async fn find_committed(&self, intent: Vec<FileTask>) -> Result<Vec<(FileTask, Stamp)>>;
+    async fn find_committed(&self, intent: Vec<FileTask>) -> Result<Vec<(FileTask, FileStamp)>>;
 
     /// Returns, in order, the hash of what the destination has at each path. `None` means missing
     /// or unreadable. A file whose attributes were changed gets a hash that no content has.
@@ -97,7 +97,7 @@ pub(crate) trait StagedChanges: Send {
 pub(crate) trait ContentSource: Send + Sync {
     /// Streams the content from `offset` to its end. A sink that has similar files passes them as
     /// `bases`, and the source may then fetch only what differs from them.
-    async fn open(&self, offset: u64, bases: DeltaBases) -> Result<ContentStream, Fault>;
+    async fn open(&self, offset: u64, bases: DeltaBases) -> Result<ContentStream, Failure>;
 }
 
 /// What a kind of destination can do.
@@ -178,7 +178,7 @@ pub(crate) enum SinkOperation {
     /// Another path was saved with this very version.
     Link(LinkSource),
     /// The file was put in place before a crash, and only needs to be made durable.
-    Recover(Stamp),
+    Recover(FileStamp),
     /// Change only the permission bits.
     SetAttributes,
     Remove,
@@ -193,13 +193,13 @@ pub(crate) struct LinkSource {
 /// What a committed change has done.
 #[derive(Debug)]
 pub(crate) enum SinkOutcome {
-    Saved(Stamp),
+    Saved(FileStamp),
     /// The file is among the kept versions, because another subscription's newer file has the name.
     SetAside,
     /// The destination was right already.
-    AlreadyPresent(Stamp),
+    AlreadyPresent(FileStamp),
     /// No content was written. The stamp is the file's new one, if the file is still in place.
-    AttributesSet(Option<Stamp>),
+    AttributesSet(Option<FileStamp>),
     Removed,
     /// There was nothing to remove.
     Absent,
@@ -207,7 +207,7 @@ pub(crate) enum SinkOutcome {
     NotRemoved(Cause),
 }
 
-pub(crate) type SinkResults = Vec<(SinkChange, Result<SinkOutcome, Fault>)>;
+pub(crate) type SinkResults = Vec<(SinkChange, Result<SinkOutcome, Failure>)>;
 
 pub(crate) struct FileToInspect {
     pub(crate) path: RelPath,

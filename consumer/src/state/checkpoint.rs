@@ -1,8 +1,8 @@
 //! The committed progress of a feed of files. It is stored as JSON in `feeds.standing`.
 
 use serde::{Deserialize, Serialize};
-use towpath_config::{IntoFolder, Start};
-use towpath_wire::{Epoch, Filter, Name, Position};
+use towpath_config::{FolderDestinationConfig, StartFrom};
+use towpath_wire::{Epoch, Filter, JournalOffset, Name};
 
 /// How far a feed has come in its producer's journal.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -11,7 +11,7 @@ pub(crate) struct FileCheckpoint {
     pub(crate) terms: CheckpointTerms,
     /// The feed has accepted every change up to here. `None` before the first page of a listing.
     #[serde(rename = "position")]
-    pub(crate) offset: Option<Position>,
+    pub(crate) offset: Option<JournalOffset>,
     /// The highest `seq` that a notice of the offset's epoch has brought.
     #[serde(rename = "heard")]
     pub(crate) highest_seq: u64,
@@ -65,11 +65,11 @@ impl FileCheckpoint {
 }
 
 impl CheckpointTerms {
-    pub(crate) fn of(settings: &IntoFolder) -> Self {
+    pub(crate) fn of(settings: &FolderDestinationConfig) -> Self {
         let start = match settings.start {
-            Start::All => None,
-            Start::Now => Some(0),
-            Start::Last(age) => Some(age.as_secs()),
+            StartFrom::All => None,
+            StartFrom::Now => Some(0),
+            StartFrom::Last(age) => Some(age.as_secs()),
         };
         Self {
             filter: settings.selector.filter().clone(),

@@ -8,8 +8,8 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use towpath_config::{Destination, Mode, Subscription};
-use towpath_disk::Guard;
+use towpath_config::{DestinationConfig, SubscriptionConfig, SubscriptionMode};
+use towpath_disk::MountGuard;
 use towpath_wire::ShareId;
 
 /// Where a feed saves.
@@ -21,13 +21,13 @@ pub(crate) struct FeedDestination {
 }
 
 impl FeedDestination {
-    pub(crate) fn of(state_dir: &Path, settings: &Subscription, share: &ShareId) -> Self {
-        let path = match &settings.into {
-            Destination::Folder(into) => Some(into.folder(share)),
-            Destination::Tables(into) => into.database.file().map(Path::to_owned),
+    pub(crate) fn of(state_dir: &Path, settings: &SubscriptionConfig, share: &ShareId) -> Self {
+        let path = match &settings.destination {
+            DestinationConfig::Folder(into) => Some(into.folder(share)),
+            DestinationConfig::Tables(into) => into.database.file().map(Path::to_owned),
         };
         Self {
-            name: settings.place(Some(share)),
+            name: settings.location(Some(share)),
             from_state: path.map(|path| relative_path(state_dir, &path)),
         }
     }
@@ -37,7 +37,7 @@ impl FeedDestination {
         &self,
         previous: &Self,
         state_dir: &Path,
-        settings: &Subscription,
+        settings: &SubscriptionConfig,
     ) -> bool {
         // Sarracenia announces nothing twice. A feed that started afresh would gain nothing, and
         // would lose the files that it has yet to fetch.
@@ -45,7 +45,7 @@ impl FeedDestination {
             return true;
         }
         let has_moved_with_state = self.has_moved_with_state(previous, state_dir);
-        if settings.to_folder().is_none() {
+        if settings.folder_destination().is_none() {
             return has_moved_with_state;
         }
         let folder = Path::new(&self.name);
@@ -54,11 +54,11 @@ impl FeedDestination {
         // folder has left its old place.
         let has_left = folder.exists() && !previous_folder.exists();
         let is_same = match settings.mode {
-            Mode::Collect => has_moved_with_state || has_left,
+            SubscriptionMode::Collect => has_moved_with_state || has_left,
             // A mirror that was left behind must be filled again.
-            Mode::Mirror => has_moved_with_state && folder.exists(),
+            SubscriptionMode::Mirror => has_moved_with_state && folder.exists(),
         };
-        is_same || Guard::new(state_dir, folder).was_at(previous_folder)
+        is_same || MountGuard::new(state_dir, folder).was_renamed_from(previous_folder)
     }
 
     /// Whether the destination is where it was relative to the state folder.

@@ -13,9 +13,9 @@ use chrono::DateTime;
 use futures_util::Stream;
 use serde::{Serialize, de::DeserializeOwned};
 use sqlx::Row;
-use towpath_config::Subscription;
+use towpath_config::SubscriptionConfig;
 use towpath_node::{blocking, every};
-use towpath_store::{Batch, Jobs, Query, Store, now};
+use towpath_store::{Batch, JobTable, Store, StoreQuery, now};
 use towpath_wire::{ShareId, command::Verification};
 
 use super::destination::FeedDestination;
@@ -34,7 +34,7 @@ impl FeedRecord {
     pub(crate) async fn open(
         store: &Store,
         state_dir: &Path,
-        settings: &Arc<Subscription>,
+        settings: &Arc<SubscriptionConfig>,
         share: &ShareId,
     ) -> Result<Self> {
         let subscription = settings.id();
@@ -82,7 +82,7 @@ impl FeedRecord {
             .await
     }
 
-    pub(crate) fn set_checkpoint(&self, checkpoint: &impl Serialize) -> Result<Query> {
+    pub(crate) fn set_checkpoint(&self, checkpoint: &impl Serialize) -> Result<StoreQuery> {
         self.write_json("UPDATE feeds SET standing = ?2 WHERE id = ?1", checkpoint)
     }
 
@@ -100,7 +100,7 @@ impl FeedRecord {
             .await
     }
 
-    pub(crate) fn set_intent(&self, intent: &impl Serialize) -> Result<Query> {
+    pub(crate) fn set_intent(&self, intent: &impl Serialize) -> Result<StoreQuery> {
         self.write_json("UPDATE feeds SET intent = ?2 WHERE id = ?1", intent)
     }
 
@@ -140,7 +140,7 @@ impl FeedRecord {
         Ok(json.as_deref().map(serde_json::from_str).transpose()?)
     }
 
-    fn write_json(&self, sql: &'static str, value: &impl Serialize) -> Result<Query> {
+    fn write_json(&self, sql: &'static str, value: &impl Serialize) -> Result<StoreQuery> {
         Ok(sqlx::query(sql)
             .bind(self.id)
             .bind(serde_json::to_string(value)?))
@@ -204,8 +204,8 @@ pub(crate) fn feed_jobs<T: Serialize + DeserializeOwned>(
     store: &Store,
     subscription: &str,
     share: &ShareId,
-) -> [Jobs<T>; 2] {
-    job_owners(subscription, share).map(|owner| Jobs::new(store, owner))
+) -> [JobTable<T>; 2] {
+    job_owners(subscription, share).map(|owner| JobTable::new(store, owner))
 }
 
 /// The owners under which the job table has the two sets of [`feed_jobs`].
@@ -226,7 +226,7 @@ pub(crate) async fn transfer_feed(
     let old_jobs = feed_jobs::<()>(store, from, share);
     let new_jobs = feed_jobs(store, to, share);
     for (old, new) in old_jobs.iter().zip(&new_jobs) {
-        old.hand_over(&mut batch, new);
+        old.transfer_to(&mut batch, new);
     }
     store.commit(batch).await?;
     Ok(())

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 use sqlx::{Row, sqlite::SqliteRow};
-use towpath_disk::Stamp;
-use towpath_store::{Query, Store, json_rows, now};
-use towpath_wire::{Change, Epoch, Hash, INLINE_LIMIT, Item, RelPath, Version};
+use towpath_disk::FileStamp;
+use towpath_store::{Store, StoreQuery, json_rows, now};
+use towpath_wire::{Change, Epoch, Hash, Item, MAX_INLINE_BYTES, RelPath, Version};
 
 use super::file_task::FileTask;
 
@@ -29,7 +29,7 @@ pub(crate) struct FileRecord {
 pub(crate) struct SavedFile {
     pub(crate) version: Version,
     /// The file's stamp just after it was saved.
-    pub(crate) stamp: Stamp,
+    pub(crate) stamp: FileStamp,
     /// When it was saved, in milliseconds since 1970.
     pub(crate) at: i64,
     /// `keep_for` has removed the file since.
@@ -107,7 +107,7 @@ impl FileRecords {
         only_unconfirmed: bool,
     ) -> Result<Vec<FileRecord>> {
         let sql = "SELECT * FROM saved_files WHERE feed = ? AND path > ? AND doubted >= ? ORDER BY path LIMIT 1000";
-        let after = after.map(RelPath::key).unwrap_or_default();
+        let after = after.map(RelPath::to_key).unwrap_or_default();
         self.fetch(self.query(sql).bind(after).bind(only_unconfirmed))
             .await
     }
@@ -121,7 +121,7 @@ impl FileRecords {
         let sql =
             "SELECT * FROM saved_files WHERE feed = ? AND path > ? AND saved_at < ? AND NOT expired
             ORDER BY path LIMIT 1000";
-        let after = after.map(RelPath::key).unwrap_or_default();
+        let after = after.map(RelPath::to_key).unwrap_or_default();
         self.fetch(self.query(sql).bind(after).bind(time)).await
     }
 
@@ -133,9 +133,9 @@ impl FileRecords {
     ) -> Result<Vec<RelPath>> {
         let sql = "SELECT path FROM saved_files WHERE feed = ? AND path > ? AND path < ? AND listed IS NOT NULL
         ORDER BY path LIMIT 1000";
-        let start = after.map_or(folder.key() + "/", RelPath::key);
+        let start = after.map_or(folder.to_key() + "/", RelPath::to_key);
         // "0" is the character after "/", so this is the first key that is not below the folder.
-        let end = folder.key() + "0";
+        let end = folder.to_key() + "0";
         let query = self.query(sql).bind(start).bind(end);
         let rows = query.fetch_all(self.store.reader()).await?;
         rows.iter()
@@ -145,7 +145,7 @@ impl FileRecords {
 
     /// A few of the files that were saved with this content.
     pub(crate) async fn with_content(&self, version: &Version) -> Result<Vec<FileRecord>> {
-        if version.size <= INLINE_LIMIT {
+        if version.size <= MAX_INLINE_BYTES {
             self.index_contents().await?;
         }
         let sql = "SELECT * FROM saved_files INDEXED BY saved_files_by_content
@@ -175,7 +175,7 @@ impl FileRecords {
                 AND (?2 = '' OR path BETWEEN ?2 || '/' AND ?2 || '0'))";
             let any = sqlx::query_scalar(sql)
                 .bind(feed_id)
-                .bind(folder.key())
+                .bind(folder.to_key())
                 .fetch_one(store.reader());
             tokio::runtime::Handle::current()
                 .block_on(any)
@@ -189,12 +189,12 @@ impl FileRecords {
     }
 
     /// Writes these records over any that their paths have. A written record counts as confirmed.
-    pub(crate) fn put(&self, records: impl IntoIterator<Item = FileRecord>) -> Query {
+    pub(crate) fn put(&self, records: impl IntoIterator<Item = FileRecord>) -> StoreQuery {
         self.insert(insert_records!("REPLACE"), records)
     }
 
     /// Writes each record, unless its path has been listed or saved in the meantime.
-    pub(crate) fn put_unknown(&self, records: Vec<FileRecord>) -> [Query; 2] {
+    pub(crate) fn put_unknown(&self, records: Vec<FileRecord>) -> [StoreQuery; 2] {
         let sql = "DELETE FROM saved_files WHERE feed = ? AND listed IS NULL AND hash IS NULL
             AND path IN (SELECT value FROM jsonb_each(?))";
         let paths = json_keys(records.iter().map(|record| &record.path));
@@ -205,11 +205,15 @@ impl FileRecords {
         ]
     }
 
-    fn insert(&self, sql: &'static str, records: impl IntoIterator<Item = FileRecord>) -> Query {
+    fn insert(
+        &self,
+        sql: &'static str,
+        records: impl IntoIterator<Item = FileRecord>,
+    ) -> StoreQuery {
         // Each tuple becomes a JSON array, which `insert_records!` reads by position.
         let rows = records.into_iter().map(|record| {
             let index_key = record.saved.map(|saved| match saved.version.size {
-                ..=INLINE_LIMIT => String::new(),
+                ..=MAX_INLINE_BYTES => String::new(),
                 _ => format!("{:.16}", saved.version.hash.to_string()),
             });
             let saved = record.saved.map(|saved| {
@@ -222,7 +226,7 @@ impl FileRecords {
                 )
             });
             (
-                record.path.key(),
+                record.path.to_key(),
                 record.epoch,
                 record.seq,
                 record.listed,
@@ -234,20 +238,20 @@ impl FileRecords {
         self.query(sql).bind(now()).bind(json_rows(rows))
     }
 
-    pub(crate) fn delete<'a>(&self, paths: impl IntoIterator<Item = &'a RelPath>) -> Query {
+    pub(crate) fn delete<'a>(&self, paths: impl IntoIterator<Item = &'a RelPath>) -> StoreQuery {
         let sql =
             "DELETE FROM saved_files WHERE feed = ? AND path IN (SELECT value FROM jsonb_each(?))";
         self.query(sql).bind(json_keys(paths))
     }
 
     /// Marks every listed file as unconfirmed, except those that `epoch` announced after `seq`.
-    pub(crate) fn mark_unconfirmed(&self, epoch: &Epoch, seq: u64) -> Query {
+    pub(crate) fn mark_unconfirmed(&self, epoch: &Epoch, seq: u64) -> StoreQuery {
         let sql = "UPDATE saved_files SET doubted = 1 WHERE feed = ? AND listed IS NOT NULL AND (epoch != ? OR seq <= ?)";
         self.query(sql).bind(epoch.to_string()).bind(seq as i64)
     }
 
     /// Records that a listing has named these paths.
-    pub(crate) fn confirm<'a>(&self, paths: impl IntoIterator<Item = &'a RelPath>) -> Query {
+    pub(crate) fn confirm<'a>(&self, paths: impl IntoIterator<Item = &'a RelPath>) -> StoreQuery {
         let sql = "UPDATE saved_files SET doubted = 0 WHERE feed = ? AND path IN (SELECT value FROM jsonb_each(?))";
         self.query(sql).bind(json_keys(paths))
     }
@@ -273,32 +277,32 @@ impl FileRecords {
     }
 
     /// Forgets the files that were skipped because of `start`, so that they are planned again.
-    pub(crate) fn forget_skipped(&self) -> Query {
+    pub(crate) fn forget_skipped(&self) -> StoreQuery {
         self.query("DELETE FROM saved_files WHERE feed = ? AND passed AND hash IS NULL")
     }
 
     /// Forgets the paths that the producer has not had since `time`. With `keep_saved`, those of
     /// saved files stay. Sarracenia may never announce a removal, so with `is_sr3` every file that
     /// was delivered counts as gone from the producer.
-    pub(crate) fn trim(&self, time: i64, keep_saved: bool, is_sr3: bool) -> Query {
+    pub(crate) fn trim(&self, time: i64, keep_saved: bool, is_sr3: bool) -> StoreQuery {
         let sql = "DELETE FROM saved_files WHERE feed = ? AND (listed IS NULL OR (? AND hash IS NOT NULL))
             AND changed_at < ? AND (hash IS NULL OR expired OR NOT ?)";
         self.query(sql).bind(is_sr3).bind(time).bind(keep_saved)
     }
 
     /// A query whose first parameter is this feed.
-    fn query(&self, sql: &'static str) -> Query {
+    fn query(&self, sql: &'static str) -> StoreQuery {
         sqlx::query(sql).bind(self.feed_id)
     }
 
-    async fn fetch(&self, query: Query) -> Result<Vec<FileRecord>> {
+    async fn fetch(&self, query: StoreQuery) -> Result<Vec<FileRecord>> {
         let rows = query.fetch_all(self.store.reader()).await?;
         rows.iter().map(FileRecord::from_row).collect()
     }
 }
 
 fn json_keys<'a>(paths: impl IntoIterator<Item = &'a RelPath>) -> String {
-    json_rows(paths.into_iter().map(RelPath::key))
+    json_rows(paths.into_iter().map(RelPath::to_key))
 }
 
 impl FileRecord {

@@ -1,7 +1,7 @@
 //! Everything that one feed of files has in the node's state.
 
 use anyhow::Result;
-use towpath_store::{Fault, Jobs, Store};
+use towpath_store::{Failure, JobTable, Store};
 use towpath_wire::ShareId;
 
 use super::{
@@ -18,9 +18,9 @@ pub(crate) struct FileState {
     pub(crate) feed: FeedRecord,
     pub(crate) records: FileRecords,
     /// The downloads, and every other change that failed at its first try.
-    pub(crate) downloads: Jobs<FileTask>,
+    pub(crate) downloads: JobTable<FileTask>,
     /// The calls of `on_saved` that have yet to succeed.
-    pub(crate) hook_calls: Jobs<FileTask>,
+    pub(crate) hook_calls: JobTable<FileTask>,
 }
 
 impl FileState {
@@ -45,17 +45,17 @@ impl FileState {
         // In this order, a file that passes from its download to its call is seen at least once.
         let downloads = self
             .downloads
-            .lowest(SEQ_JSON_PATH, true, MAX_IN_PROGRESS)
+            .lowest_payload_values(SEQ_JSON_PATH, true, MAX_IN_PROGRESS)
             .await?;
         let calls = self
             .hook_calls
-            .lowest(SEQ_JSON_PATH, true, MAX_IN_PROGRESS)
+            .lowest_payload_values(SEQ_JSON_PATH, true, MAX_IN_PROGRESS)
             .await?;
         Ok([downloads, calls].concat())
     }
 }
 
 /// The fault of a job that could not read the state.
-pub(crate) fn state_read_fault(error: anyhow::Error) -> Fault {
-    Fault::Retry(error.into())
+pub(crate) fn state_read_fault(error: anyhow::Error) -> Failure {
+    Failure::Transient(error.into())
 }

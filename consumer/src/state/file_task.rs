@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use towpath_wire::{
-    Cause, Change, Epoch, Hash, Item, Outcome, Receipt, RelPath, Version, sr3::Identity,
+    Cause, Change, Epoch, Hash, Item, Receipt, ReceiptOutcome, RelPath, Version, sr3::Sr3Checksum,
 };
 
 /// Where the JSON of a [`FileTask`] has its `seq`.
@@ -33,7 +33,7 @@ pub(crate) struct FileTask {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Sr3Content {
     /// The checksum in the notice, if that had one.
-    pub(crate) identity: Option<Identity>,
+    pub(crate) identity: Option<Sr3Checksum>,
     /// Whether the notice stated the size.
     pub(crate) is_sized: bool,
     /// For a renamed file: the path and the hash that it was saved with before.
@@ -84,7 +84,7 @@ impl FileTask {
     /// The receipt for this change, with the epoch of its `seq`.
     pub(crate) fn receipt(
         &self,
-        outcome: Outcome,
+        outcome: ReceiptOutcome,
         reason: Option<Cause>,
     ) -> (Option<Epoch>, Receipt) {
         let mut receipt = Receipt {
@@ -120,7 +120,10 @@ impl FileTask {
 }
 
 /// The receipt for the job with this payload. `None` if the payload is not a [`FileTask`].
-pub(crate) fn receipt_for_job(payload: &str, outcome: Outcome) -> Option<(Option<Epoch>, Receipt)> {
+pub(crate) fn receipt_for_job(
+    payload: &str,
+    outcome: ReceiptOutcome,
+) -> Option<(Option<Epoch>, Receipt)> {
     let task: FileTask = serde_json::from_str(payload).ok()?;
     Some(task.receipt(outcome, None))
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use towpath_node::commands::Replies;
-use towpath_wire::{Cause, ShareId, cause, command::Reply};
+use towpath_node::commands::ReplySender;
+use towpath_wire::{Cause, ShareId, cause, command::CommandReply};
 
 use super::subscriber::{RunningSubscribers, Subscriber};
 
@@ -13,7 +13,7 @@ pub(crate) async fn verify(
     subscribers: &RunningSubscribers,
     selection: Option<&str>,
     repair: bool,
-    replies: &Replies,
+    replies: &ReplySender,
 ) -> Result<()> {
     let (name, share) = match selection.and_then(|feed| feed.split_once('/')) {
         Some((name, share)) => (Some(name), Some(share)),
@@ -27,7 +27,7 @@ pub(crate) async fn verify(
         .collect();
     if selected.is_empty() {
         return replies
-            .send(Reply::Mistaken(none_selected(name, &all)))
+            .send(CommandReply::UsageError(none_selected(name, &all)))
             .await;
     }
     // Several subscriptions may have the same `from`, but a feed's name has the id of just one.
@@ -41,7 +41,7 @@ pub(crate) async fn verify(
             "sr3-cannot-verify",
             "a Sarracenia feed has no list to compare with; `towpath status` shows what has failed"
         );
-        return replies.send(Reply::Mistaken(why)).await;
+        return replies.send(CommandReply::UsageError(why)).await;
     }
     for subscriber in selected {
         subscriber.verify(share, repair, replies).await?;
@@ -69,7 +69,7 @@ fn none_selected(name: Option<&str>, all: &[Arc<Subscriber>]) -> Cause {
 pub(crate) async fn forget(
     subscribers: &RunningSubscribers,
     share: &ShareId,
-    replies: &Replies,
+    replies: &ReplySender,
 ) -> Result<()> {
     let mut count = 0;
     for subscriber in subscribers.members() {
@@ -79,7 +79,7 @@ pub(crate) async fn forget(
     }
     if count == 0 {
         let why = format!("no subscription with * has found {share}; see `towpath status`");
-        return replies.send(Reply::Mistaken(why.into())).await;
+        return replies.send(CommandReply::UsageError(why.into())).await;
     }
-    replies.send(Reply::Changed(count)).await
+    replies.send(CommandReply::Changed(count)).await
 }

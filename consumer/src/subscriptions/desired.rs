@@ -3,18 +3,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use towpath_config::{Offer, Subscription};
-use towpath_node::View;
+use towpath_config::{OfferConfig, SubscriptionConfig};
+use towpath_node::DirectoryView;
 use towpath_wire::{
     Cause, Name, ShareId, cause,
     status::{SubscriptionState, SubscriptionStatus},
-    trust::{EndReason, Membership, Request, RequestState},
+    trust::{AccessRequest, EndReason, MembershipState, RequestState},
 };
 
 /// A running subscription is restarted whenever this value changes.
 #[derive(Clone, PartialEq)]
 pub(crate) struct DesiredSubscription {
-    pub(crate) settings: Subscription,
+    pub(crate) settings: SubscriptionConfig,
     /// The shares that it matches, and that this node lacks the approval for.
     pub(crate) unapproved: BTreeSet<ShareId>,
 }
@@ -22,21 +22,17 @@ pub(crate) struct DesiredSubscription {
 /// Returns the subscriptions by id. A destination that is not among the node's `offers` gets none,
 /// whatever the monitor says.
 pub(crate) fn desired_subscriptions(
-    configured: &[Subscription],
-    offers: &[Offer],
-    view: &View,
+    configured: &[SubscriptionConfig],
+    offers: &[OfferConfig],
+    view: &DirectoryView,
     node: &Name,
 ) -> BTreeMap<String, DesiredSubscription> {
-    let from_console = view
-        .standing
-        .requests
-        .iter()
-        .filter_map(|(share, request)| {
-            let offer = offers
-                .iter()
-                .find(|offer| Some(offer.name()) == request.place.as_ref())?;
-            (request.state != RequestState::Withdrawn).then(|| offer.subscription(share))
-        });
+    let from_console = view.grants.requests.iter().filter_map(|(share, request)| {
+        let offer = offers
+            .iter()
+            .find(|offer| Some(offer.name()) == request.offer.as_ref())?;
+        (request.state != RequestState::Withdrawn).then(|| offer.subscription(share))
+    });
     let mut desired = BTreeMap::new();
     // The config's come last, so that of two with the same id, the config's stays.
     for settings in from_console.chain(configured.iter().cloned()) {
@@ -44,7 +40,7 @@ pub(crate) fn desired_subscriptions(
             .directory
             .shares
             .keys()
-            .filter(|share| settings.from.matches(share) && view.bars(share, node))
+            .filter(|share| settings.from.matches(share) && view.lacks_approval(share, node))
             .cloned()
             .collect();
         desired.insert(
@@ -65,20 +61,24 @@ impl DesiredSubscription {
     }
 
     /// One status for each unapproved share. A `*` leaves out the shares that were never requested.
-    pub(crate) fn unapproved_statuses(&self, view: &View, node: &Name) -> Vec<SubscriptionStatus> {
+    pub(crate) fn unapproved_statuses(
+        &self,
+        view: &DirectoryView,
+        node: &Name,
+    ) -> Vec<SubscriptionStatus> {
         let membership = view.directory.members.get(node).map(|member| member.state);
         let status = |share: &ShareId| {
-            let request = match view.standing.requests.get(share) {
+            let request = match view.grants.requests.get(share) {
                 Some(request) => request.clone(),
                 None if self.may_run() => return None,
-                None => Request::default(),
+                None => AccessRequest::default(),
             };
             let (state, problem) = why_unapproved(share, &request, membership);
             Some(SubscriptionStatus {
                 name: self.settings.id(),
                 from: share.to_string(),
-                of: self.settings.kind(),
-                path: self.settings.place(Some(share)).display().to_string(),
+                kind: self.settings.kind(),
+                path: self.settings.location(Some(share)).display().to_string(),
                 state,
                 problems: vec![problem],
                 ..SubscriptionStatus::default()
@@ -90,11 +90,11 @@ impl DesiredSubscription {
 
 fn why_unapproved(
     share: &ShareId,
-    request: &Request,
-    membership: Option<Membership>,
+    request: &AccessRequest,
+    membership: Option<MembershipState>,
 ) -> (SubscriptionState, Cause) {
     match (membership, request.state) {
-        (Some(Membership::Disabled), _) => (
+        (Some(MembershipState::Disabled), _) => (
             SubscriptionState::Halted,
             cause!(
                 "subscriber-disabled",
@@ -102,7 +102,7 @@ fn why_unapproved(
                 share
             ),
         ),
-        (Some(Membership::Removed), _) => (
+        (Some(MembershipState::Removed), _) => (
             SubscriptionState::Halted,
             cause!(
                 "subscriber-removed",
@@ -149,11 +149,11 @@ fn not_approved(state: RequestState, reason: &str) -> Cause {
 }
 
 /// If the status is of a share that is no longer published, replaces its state and its problems.
-pub(crate) fn mark_if_withdrawn(status: &mut SubscriptionStatus, view: &View) {
+pub(crate) fn mark_if_withdrawn(status: &mut SubscriptionStatus, view: &DirectoryView) {
     let is_withdrawn = status
         .from
         .parse()
-        .is_ok_and(|share| view.standing.withdrawn.contains(&share));
+        .is_ok_and(|share| view.grants.withdrawn.contains(&share));
     if is_withdrawn {
         status.state = SubscriptionState::Withdrawn;
         status.problems = vec![cause!(

@@ -5,9 +5,9 @@
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::Result;
-use towpath_config::Subscription;
+use towpath_config::SubscriptionConfig;
 use towpath_node::Node;
-use towpath_wire::{Body, Progress, ShareId};
+use towpath_wire::{Body, ShareId, SubscriberProgress};
 
 use crate::state::feed_record::{StoredFeed, transfer_feed};
 
@@ -15,7 +15,7 @@ use crate::state::feed_record::{StoredFeed, transfer_feed};
 /// an id that is not `in_use`. If there are several for one share, it gets the newest.
 pub(crate) async fn inherit_feeds(
     node: &Node,
-    heir: &Subscription,
+    heir: &SubscriptionConfig,
     in_use: &[String],
 ) -> Result<()> {
     let heir_id = heir.id();
@@ -31,7 +31,7 @@ pub(crate) async fn inherit_feeds(
         }
         let share: ShareId = feed.share.parse()?;
         let is_same_work =
-            heir.from.matches(&share) && heir.place(Some(&share)).as_bytes() == feed.destination;
+            heir.from.matches(&share) && heir.location(Some(&share)).as_bytes() == feed.destination;
         if is_same_work && !own_shares.contains(&&feed.share) {
             transfer_feed(&node.store, feed.id, &feed.subscription, &heir_id, &share).await?;
             send_ended(node, feed.subscription.clone(), share);
@@ -43,14 +43,15 @@ pub(crate) async fn inherit_feeds(
 
 /// Informs the producer that the subscription with this id no longer follows the share.
 pub(crate) fn send_ended(node: &Node, subscription: String, share: ShareId) {
-    let last = Progress {
+    let last = SubscriberProgress {
         share: share.share,
         subscription,
         ended: true,
-        position: None,
+        checkpoint: None,
         backlog: 0,
         parked: 0,
         collected: None,
     };
-    node.post.tell(&share.source, Body::Progress(last));
+    node.messenger
+        .send_best_effort(&share.source, Body::Progress(last));
 }

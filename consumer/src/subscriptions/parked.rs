@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use towpath_store::{Batch, ParkedJob, Store};
-use towpath_wire::{Outcome, ShareId};
+use towpath_wire::{ReceiptOutcome, ShareId};
 
 use super::subscriber::RunningSubscribers;
 use crate::{
@@ -19,7 +19,7 @@ pub(crate) async fn add_receipts(
     store: &Store,
     subscribers: &RunningSubscribers,
     jobs: &[ParkedJob],
-    outcome: Outcome,
+    outcome: ReceiptOutcome,
     batch: &mut Batch,
 ) -> Result<()> {
     for feed in StoredFeed::all(store).await? {

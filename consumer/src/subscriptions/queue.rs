@@ -18,7 +18,7 @@ pub(crate) async fn register(store: &Store, queue: &Queue) -> Result<DateTime<Ut
     store.commit([insert]).await?;
     let created_at =
         sqlx::query_scalar("SELECT created_at FROM queues WHERE name = ?").bind(&queue.name);
-    Ok(towpath_store::time(
+    Ok(towpath_store::datetime_from_millis(
         created_at.fetch_one(store.reader()).await?,
     ))
 }
@@ -35,8 +35,8 @@ pub(crate) async fn delete_if_bindings_changed(node: &Node, queue: &Queue) -> Re
     if stored.fetch_optional(node.store.reader()).await? == Some(bindings_json(queue)) {
         return Ok(());
     }
-    node.post.bus().connected().await;
-    node.post.bus().delete(&queue.name).await?;
+    node.messenger.bus().connected().await;
+    node.messenger.bus().delete(&queue.name).await?;
     let update = sqlx::query("UPDATE queues SET bindings = ? WHERE name = ?")
         .bind(bindings_json(queue))
         .bind(queue.name.clone());
@@ -48,7 +48,7 @@ pub(crate) async fn delete_if_bindings_changed(node: &Node, queue: &Queue) -> Re
 pub(crate) async fn delete(node: &Node, name: String) -> Result<()> {
     // A group's queue stays on the broker. The other members use it too, and all in it expires.
     if !name.contains("._group.") {
-        node.post.bus().delete(&name).await?;
+        node.messenger.bus().delete(&name).await?;
     }
     let delete = sqlx::query("DELETE FROM queues WHERE name = ?").bind(name);
     node.store.commit([delete]).await?;

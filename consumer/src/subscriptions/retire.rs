@@ -6,7 +6,7 @@
 use std::{ffi::OsString, os::unix::ffi::OsStringExt, path::PathBuf, sync::Arc};
 
 use anyhow::Result;
-use towpath_disk::{Guard, Staging};
+use towpath_disk::{MountGuard, Staging};
 use towpath_node::{Node, blocking};
 use towpath_store::now;
 use towpath_wire::{ShareId, cause};
@@ -59,10 +59,10 @@ async fn forget(node: &Node, feed: StoredFeed, share: &ShareId) -> Result<()> {
         .await?;
     let label = work_label(&node.name, &feed.subscription, share);
     let folder = PathBuf::from(OsString::from_vec(feed.destination));
-    let guard = Guard::new(&node.state_dir, &folder);
+    let guard = MountGuard::new(&node.state_dir, &folder);
     blocking(move || {
         // Errors are ignored: the destination may be a database, or no longer the node's to change.
-        let _ = Staging::tidy(&folder, &label, true, |_, _| false);
+        let _ = Staging::clean_up(&folder, &label, true, |_, _| false);
         if feeds_in_folder == 1 {
             let _ = guard.forget();
         }
@@ -72,7 +72,7 @@ async fn forget(node: &Node, feed: StoredFeed, share: &ShareId) -> Result<()> {
 }
 
 async fn delete_unused_queues((node, running): (Arc<Node>, RunningSubscribers)) -> Result<()> {
-    node.post.bus().connected().await;
+    node.messenger.bus().connected().await;
     for name in queue::registered(&node.store).await? {
         let is_used = running
             .members()

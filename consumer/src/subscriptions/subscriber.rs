@@ -9,11 +9,11 @@ use std::{
 use anyhow::{Result, ensure};
 use futures_util::StreamExt;
 use tokio::time::{sleep, timeout};
-use towpath_config::{Destination, MAX_FOLLOWED, Start, Subscription};
-use towpath_node::{Fleet, Incoming, Node, Scope, commands::Replies, lock};
+use towpath_config::{DestinationConfig, MAX_FOLLOWED_SHARES, StartFrom, SubscriptionConfig};
+use towpath_node::{Incoming, Node, Reconciler, Scope, commands::ReplySender, lock};
 use towpath_wire::{
-    Body, Head, Kind, Name, Notice, Queue, Rows, ShareId, cause,
-    command::Reply,
+    Body, Name, Notice, Queue, RowNotice, ShareHead, ShareId, ShareKind, cause,
+    command::CommandReply,
     status::{SubscriptionState, SubscriptionStatus},
 };
 
@@ -30,10 +30,10 @@ use crate::{
 const OFFER_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// The node's running subscriptions, by id.
-pub(crate) type RunningSubscribers = Arc<Fleet<DesiredSubscription, Subscriber>>;
+pub(crate) type RunningSubscribers = Arc<Reconciler<DesiredSubscription, Subscriber>>;
 
 pub(crate) struct Subscriber {
-    pub(crate) settings: Arc<Subscription>,
+    pub(crate) settings: Arc<SubscriptionConfig>,
     pub(crate) queue: Queue,
     /// The shares that it matches, and that this node lacks the approval for.
     unapproved: BTreeSet<ShareId>,
@@ -41,7 +41,7 @@ pub(crate) struct Subscriber {
     feeds: Mutex<BTreeMap<ShareId, Arc<dyn RunningFeed>>>,
     /// Held while a feed is looked up and started, so that no share gets two.
     starting: tokio::sync::Mutex<()>,
-    /// The last share that was not followed because of [`MAX_FOLLOWED`].
+    /// The last share that was not followed because of [`MAX_FOLLOWED_SHARES`].
     over_limit: Mutex<Option<ShareId>>,
 }
 
@@ -58,10 +58,13 @@ impl Subscriber {
         inherit_feeds(node, &settings, in_use).await?;
         let queue = settings.queue(&node.name);
         let began_at = queue::register(&node.store, &queue).await?;
-        let since = match settings.to_folder().map_or(Start::All, |into| into.start) {
-            Start::All => None,
-            Start::Now => Some(began_at),
-            Start::Last(age) => Some(began_at - age),
+        let since = match settings
+            .folder_destination()
+            .map_or(StartFrom::All, |into| into.start)
+        {
+            StartFrom::All => None,
+            StartFrom::Now => Some(began_at),
+            StartFrom::Last(age) => Some(began_at - age),
         };
         let subscriber = Arc::new(Self {
             context: SubscriptionContext::start(node, &scope, &settings, since, folder_writers),
@@ -96,7 +99,7 @@ impl Subscriber {
 
     fn is_in_group(&self) -> bool {
         self.settings
-            .to_folder()
+            .folder_destination()
             .is_some_and(|into| into.group.is_some())
     }
 
@@ -127,7 +130,7 @@ impl Subscriber {
             .await?;
         let expires_files = self
             .settings
-            .to_folder()
+            .folder_destination()
             .is_some_and(|into| into.keep_for.is_some());
         for (share, is_retired) in known {
             let Ok(share) = share.parse() else { continue };
@@ -135,7 +138,7 @@ impl Subscriber {
                 continue;
             }
             let [items, calls] = feed_jobs::<()>(store, &id, &share);
-            if !is_retired || expires_files || items.any().await? || calls.any().await? {
+            if !is_retired || expires_files || items.has_jobs().await? || calls.has_jobs().await? {
                 self.start_feed(share).await?;
             }
         }
@@ -152,10 +155,10 @@ impl Subscriber {
         if running.is_some() || !self.wants(&share) {
             return Ok(running);
         }
-        if self.unretired_feeds().len() >= MAX_FOLLOWED {
+        if self.unretired_feeds().len() >= MAX_FOLLOWED_SHARES {
             if lock(&self.over_limit).replace(share.clone()).is_none() {
                 tracing::warn!(
-                    "{} follows {MAX_FOLLOWED} shares, and has no room for {share}",
+                    "{} follows {MAX_FOLLOWED_SHARES} shares, and has no room for {share}",
                     self.settings.id()
                 );
             }
@@ -166,9 +169,13 @@ impl Subscriber {
     }
 
     async fn start_feed(&self, share: ShareId) -> Result<Arc<dyn RunningFeed>> {
-        let feed = match self.settings.into.clone() {
-            Destination::Folder(into) => files::start(&self.context, into, share.clone()).await?,
-            Destination::Tables(into) => tables::start(&self.context, into, share.clone()).await?,
+        let feed = match self.settings.destination.clone() {
+            DestinationConfig::Folder(into) => {
+                files::start(&self.context, into, share.clone()).await?
+            }
+            DestinationConfig::Tables(into) => {
+                tables::start(&self.context, into, share.clone()).await?
+            }
         };
         lock(&self.feeds).insert(share, feed.clone());
         Ok(feed)
@@ -178,7 +185,7 @@ impl Subscriber {
         let node = &self.context.node;
         loop {
             queue::delete_if_bindings_changed(node, &self.queue).await?;
-            let mut deliveries = node.post.listen(&self.queue).await?;
+            let mut deliveries = node.messenger.listen(&self.queue).await?;
             // Notices may have been lost while the queue did not exist or could not be read.
             for feed in self.all_feeds() {
                 feed.catch_up().await;
@@ -204,7 +211,7 @@ impl Subscriber {
     async fn wait_for_capacity(&self) -> Result<()> {
         let Some(into) = self
             .settings
-            .to_folder()
+            .folder_destination()
             .filter(|into| into.group.is_some())
         else {
             return Ok(());
@@ -269,7 +276,7 @@ impl Subscriber {
         &self,
         share: Option<&str>,
         repair: bool,
-        replies: &Replies,
+        replies: &ReplySender,
     ) -> Result<()> {
         let feeds = match share {
             None => self.unretired_feeds(),
@@ -282,7 +289,7 @@ impl Subscriber {
                         subscription = self.settings.id(),
                         share = format!("{share:?}")
                     );
-                    return replies.send(Reply::Mistaken(why)).await;
+                    return replies.send(CommandReply::UsageError(why)).await;
                 };
                 vec![feed]
             }
@@ -297,7 +304,7 @@ impl Subscriber {
         );
         for feed in feeds {
             let verification = feed.verify_on_request(repair, replies).await?;
-            replies.send(Reply::Verified(verification)).await?;
+            replies.send(CommandReply::Verified(verification)).await?;
         }
         Ok(())
     }
@@ -323,7 +330,7 @@ impl Subscriber {
         if self.is_in_group() {
             return Ok(());
         }
-        let (replies, _unread) = Replies::channel();
+        let (replies, _unread) = ReplySender::channel();
         // While the verification cannot be made, the feed's own status says why.
         while feed
             .verify_on_request(self.settings.repair, &replies)
@@ -345,14 +352,14 @@ impl Subscriber {
         if statuses.is_empty() {
             statuses.push(self.status_without_feeds());
         }
-        let is_full = statuses.len() >= MAX_FOLLOWED;
+        let is_full = statuses.len() >= MAX_FOLLOWED_SHARES;
         let first = &mut statuses[0];
         if is_full && let Some(share) = &*lock(&self.over_limit) {
             first.problems.push(cause!(
                 "too-many-shares",
                 "it follows {limit} shares, which is the limit, and leaves out others such as {share}; \
                 split it, or run `towpath forget` for the shares that are gone",
-                limit = MAX_FOLLOWED,
+                limit = MAX_FOLLOWED_SHARES,
                 share
             ));
         }
@@ -374,8 +381,8 @@ impl Subscriber {
         SubscriptionStatus {
             name: self.settings.id(),
             from: self.settings.from.to_string(),
-            of: self.settings.kind(),
-            path: self.settings.place(None).display().to_string(),
+            kind: self.settings.kind(),
+            path: self.settings.location(None).display().to_string(),
             problems: vec![problem],
             ..SubscriptionStatus::default()
         }
@@ -383,11 +390,13 @@ impl Subscriber {
 }
 
 /// The share that a message is about, if it is a notice or a head of this kind of share.
-fn share_of(body: &Body, kind: Kind) -> Option<&Name> {
+fn share_of(body: &Body, kind: ShareKind) -> Option<&Name> {
     match body {
-        Body::Files(Notice { share, .. }) if kind == Kind::Files => Some(share),
-        Body::Rows(Rows { share, .. }) if kind == Kind::Rows => Some(share),
-        Body::Head(Head { share, of, .. }) if *of == kind => Some(share),
+        Body::Files(Notice { share, .. }) if kind == ShareKind::Files => Some(share),
+        Body::Rows(RowNotice { share, .. }) if kind == ShareKind::Rows => Some(share),
+        Body::Head(ShareHead {
+            share, kind: of, ..
+        }) if *of == kind => Some(share),
         _ => None,
     }
 }

@@ -8,9 +8,11 @@ use anyhow::Result;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use towpath_bus::Ack;
-use towpath_config::IntoTables;
-use towpath_node::commands::Replies;
-use towpath_wire::{Body, Head, Rows, ShareId, command::Verification, status::SubscriptionStatus};
+use towpath_config::TableDestinationConfig;
+use towpath_node::commands::ReplySender;
+use towpath_wire::{
+    Body, RowNotice, ShareHead, ShareId, command::Verification, status::SubscriptionStatus,
+};
 
 use super::{
     pool::TargetConnector,
@@ -44,7 +46,7 @@ pub(crate) struct RowCheckpoint {
 impl RowFeed {
     pub(crate) async fn open(
         context: &SubscriptionContext,
-        into: Arc<IntoTables>,
+        into: Arc<TableDestinationConfig>,
         share: ShareId,
     ) -> Result<Self> {
         let node = &context.node;
@@ -98,19 +100,19 @@ impl RowFeed {
         })
     }
 
-    async fn take_rows(&self, rows: Rows, ack: Ack) {
+    async fn take_rows(&self, rows: RowNotice, ack: Ack) {
         let RowWriterParts { session, view, .. } = &*self.parts;
         session
             .meter
             .throttle(rows.tables.as_ref().map_or(0, |tables| tables.len()))
             .await;
-        let seq = rows.mark.seq;
+        let seq = rows.offset.seq;
         // In this order, the writer never learns of a batch that it cannot find yet.
         view.inbox().push(rows, ack);
         view.lock().note_announced(seq);
     }
 
-    fn take_head(&self, head: Head) {
+    fn take_head(&self, head: ShareHead) {
         let mut view = self.parts.view.lock();
         if view
             .offset
@@ -155,7 +157,7 @@ impl RunningFeed for RowFeed {
         self.parts.view.lock().is_retired
     }
 
-    async fn verify_on_request(&self, repair: bool, replies: &Replies) -> Result<Verification> {
+    async fn verify_on_request(&self, repair: bool, replies: &ReplySender) -> Result<Verification> {
         self.verifier.verify_on_request(repair, replies).await
     }
 

@@ -8,7 +8,7 @@ use std::{collections::VecDeque, time::Duration};
 use bytes::Bytes;
 use tokio::time::Instant;
 use towpath_bus::Ack;
-use towpath_wire::{Mark, Rows};
+use towpath_wire::{RowNotice, StreamOffset};
 
 /// Batches are joined into one run until they have this many bytes.
 const BYTES_PER_RUN: usize = 2 << 20;
@@ -23,7 +23,7 @@ pub(crate) struct RowInbox {
 }
 
 struct WaitingRows {
-    rows: Rows,
+    rows: RowNotice,
     ack: Ack,
     since: Instant,
 }
@@ -33,14 +33,14 @@ pub(crate) struct BatchRun {
     /// Each batch's `seq` and its encoded tables.
     pub(crate) batches: Vec<(u64, Bytes)>,
     /// The offset after the last batch.
-    pub(crate) offset: Mark,
+    pub(crate) offset: StreamOffset,
     /// The source's round, which is one snapshot, goes on after the last batch.
     pub(crate) is_partial: bool,
     pub(crate) acks: Vec<Ack>,
 }
 
 impl RowInbox {
-    pub(crate) fn push(&mut self, rows: Rows, ack: Ack) {
+    pub(crate) fn push(&mut self, rows: RowNotice, ack: Ack) {
         if self.is_open {
             self.waiting.push_back(WaitingRows {
                 rows,
@@ -79,7 +79,7 @@ impl RowInbox {
     /// or parts of a single round. `is_mid_round` says that `offset` lies within a round.
     pub(crate) fn take(
         &mut self,
-        offset: &Mark,
+        offset: &StreamOffset,
         is_mid_round: bool,
         upto: u64,
     ) -> Option<BatchRun> {
@@ -97,13 +97,13 @@ impl RowInbox {
             let Some(WaitingRows { rows, ack, .. }) = self.waiting.pop_front_if(may_take) else {
                 break;
             };
-            let weight = rows.weight();
-            let is_next = rows.after == run.offset && rows.mark.seq == run.offset.seq + 1;
+            let weight = rows.estimated_memory();
+            let is_next = rows.after == run.offset && rows.offset.seq == run.offset.seq + 1;
             match rows.tables {
                 Some(tables) if is_next => {
                     bytes += weight;
-                    run.batches.push((rows.mark.seq, tables));
-                    run.offset = rows.mark;
+                    run.batches.push((rows.offset.seq, tables));
+                    run.offset = rows.offset;
                     run.is_partial = rows.partial;
                     has_partial |= rows.partial;
                     run.acks.push(ack);
@@ -124,13 +124,13 @@ impl RowInbox {
 
 impl BatchRun {
     /// Whether a notice may leave the inbox now, to join this run or to be dropped.
-    fn may_take(&self, rows: &Rows, has_partial: bool, upto: u64) -> bool {
-        if rows.mark.seq > upto.min(self.offset.seq + 1) {
+    fn may_take(&self, rows: &RowNotice, has_partial: bool, upto: u64) -> bool {
+        if rows.offset.seq > upto.min(self.offset.seq + 1) {
             return false;
         }
         let begins_another_round = !self.batches.is_empty() && !self.is_partial;
         let rounds_can_be_joined =
-            !has_partial && !rows.partial && rows.mark.epoch == self.offset.epoch;
+            !has_partial && !rows.partial && rows.offset.epoch == self.offset.epoch;
         !begins_another_round || rounds_can_be_joined
     }
 }

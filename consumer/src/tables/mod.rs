@@ -22,7 +22,7 @@ pub(crate) mod writer;
 use std::sync::Arc;
 
 use anyhow::Result;
-use towpath_config::IntoTables;
+use towpath_config::TableDestinationConfig;
 use towpath_wire::{ShareId, cause};
 
 use self::{feed::RowFeed, progress::RowProgressReporter, writer::RowWriterSlot};
@@ -34,7 +34,7 @@ use crate::{
 /// Opens the feed of one share, and starts its tasks in the subscription's scope.
 pub(crate) async fn start(
     context: &SubscriptionContext,
-    into: Arc<IntoTables>,
+    into: Arc<TableDestinationConfig>,
     share: ShareId,
 ) -> Result<Arc<dyn RunningFeed>> {
     let feed = Arc::new(RowFeed::open(context, into, share).await?);

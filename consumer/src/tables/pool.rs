@@ -8,9 +8,9 @@ use std::{
 
 use anyhow::{Context, Result};
 use tokio::sync::{Mutex as AsyncMutex, Semaphore, SemaphorePermit};
-use towpath_config::IntoTables;
+use towpath_config::TableDestinationConfig;
 use towpath_node::lock;
-use towpath_sql::{Access, Database, Watchdog};
+use towpath_sql::{Database, OpenMode, Watchdog};
 use towpath_wire::cause;
 
 const MAX_CONNECTIONS: usize = 4;
@@ -52,13 +52,13 @@ impl ConnectionPool {
 /// One feed's access to the pool.
 pub(crate) struct TargetConnector {
     pub(crate) pool: Arc<ConnectionPool>,
-    pub(crate) settings: Arc<IntoTables>,
+    pub(crate) settings: Arc<TableDestinationConfig>,
     /// Watches the feed's calls, on whichever connection they are made.
     pub(crate) watchdog: Watchdog,
 }
 
 impl TargetConnector {
-    pub(crate) fn new(pool: Arc<ConnectionPool>, settings: Arc<IntoTables>) -> Self {
+    pub(crate) fn new(pool: Arc<ConnectionPool>, settings: Arc<TableDestinationConfig>) -> Self {
         Self {
             pool,
             settings,
@@ -72,7 +72,7 @@ impl TargetConnector {
         let _permit = self.pool.permits.acquire().await?;
         let mut db = match self.pool.take_idle() {
             Some(db) => db,
-            None => Database::open(url.with_password(), Access::Write)
+            None => Database::open(url.with_password(), OpenMode::Write)
                 .await
                 .with_context(|| cause!("cannot-open", "cannot open {path}", path = url))?,
         };

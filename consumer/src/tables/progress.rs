@@ -4,8 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use tokio::time::{Instant, sleep, timeout};
-use towpath_store::Backlog;
-use towpath_wire::{Mark, Position, Progress};
+use towpath_store::JobBacklog;
+use towpath_wire::{JournalOffset, StreamOffset, SubscriberProgress};
 
 use super::{
     refused::RefusedRows,
@@ -52,18 +52,20 @@ impl RowProgressReporter {
         }
     }
 
-    fn progress(&self, view: RowFeedView, backlog: &Backlog) -> Progress {
+    fn progress(&self, view: RowFeedView, backlog: &JobBacklog) -> SubscriberProgress {
         // A load or a comparison counts as one item, so that the backlog is not 0 during it.
         let has_other_work = view.is_loading() || !view.unconfirmed.is_empty();
-        Progress {
+        SubscriberProgress {
             share: self.session.share.share.clone(),
             subscription: self.session.subscription.id(),
             backlog: backlog.jobs + view.batches_behind() + u64::from(has_other_work),
-            position: view.offset.map(|Mark { epoch, seq }| Position {
-                epoch,
-                seq,
-                began: 0,
-            }),
+            checkpoint: view
+                .offset
+                .map(|StreamOffset { epoch, seq }| JournalOffset {
+                    epoch,
+                    seq,
+                    listing_start_seq: 0,
+                }),
             parked: backlog.parked,
             collected: None,
             ended: false,

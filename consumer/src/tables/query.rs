@@ -6,9 +6,11 @@ use anyhow::{Result, anyhow, bail, ensure};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use tokio::time::sleep;
-use towpath_node::AskError;
-use towpath_store::Fault;
-use towpath_wire::{Body, Cause, Extract, Hash, MAX_PARCEL, Parcel, Select, Want, cause, jitter};
+use towpath_node::RequestError;
+use towpath_store::Failure;
+use towpath_wire::{
+    BlobRef, Body, Cause, Hash, MAX_BLOB_BYTES, RowQuery, RowRequest, RowResult, cause, jitter,
+};
 
 use super::view::SharedRowView;
 use crate::{feed::session::ProducerSession, fetch::broker::BrokerFetcher};
@@ -30,12 +32,12 @@ pub(crate) struct RowQueries {
 
 impl RowQueries {
     /// Repeats the query until the producer answers or refuses it.
-    pub(crate) async fn query_until_answered(&self, query: Want) -> Result<(Extract, Bytes)> {
+    pub(crate) async fn query_until_answered(&self, query: RowQuery) -> Result<(RowResult, Bytes)> {
         let session = &self.session;
         // Once a feed is open, it learns from the heads if the database is slow to describe its
         // tables, so it can wait longer for that.
-        let is_quick = matches!(query, Want::Changes { .. })
-            || (query == Want::Tables && !self.view.lock().is_open);
+        let is_quick = matches!(query, RowQuery::Changes { .. })
+            || (query == RowQuery::Tables && !self.view.lock().is_open);
         let mut timeout = if is_quick {
             QUICK_QUERY_TIMEOUT
         } else {
@@ -43,7 +45,7 @@ impl RowQueries {
         };
         loop {
             // A producer that has never run has no queue, so a query before its first head is lost.
-            let may_be_lost = session.last_message_at().is_none() && query == Want::Tables;
+            let may_be_lost = session.last_message_at().is_none() && query == RowQuery::Tables;
             let answer = tokio::select! {
                 answer = self.query(query.clone(), jitter(timeout)) => answer,
                 () = self.first_message(), if may_be_lost => continue,
@@ -57,11 +59,11 @@ impl RowQueries {
                 Err(error) => error,
             };
             match error.downcast_ref() {
-                Some(AskError::Silence(_)) => timeout = MAX_QUERY_TIMEOUT.min(timeout * 2),
-                Some(AskError::Unsent(_)) => sleep(jitter(Duration::from_secs(1))).await,
+                Some(RequestError::NoAnswer(_)) => timeout = MAX_QUERY_TIMEOUT.min(timeout * 2),
+                Some(RequestError::NotSent(_)) => sleep(jitter(Duration::from_secs(1))).await,
                 _ => return Err(error),
             }
-            session.note_unanswered(Cause::shown(&error));
+            session.note_unanswered(Cause::from_display(&error));
         }
     }
 
@@ -72,20 +74,24 @@ impl RowQueries {
     }
 
     /// Makes one attempt. Returns the result, and its encoded tables.
-    pub(crate) async fn query(&self, query: Want, timeout: Duration) -> Result<(Extract, Bytes)> {
+    pub(crate) async fn query(
+        &self,
+        query: RowQuery,
+        timeout: Duration,
+    ) -> Result<(RowResult, Bytes)> {
         let session = &self.session;
-        let Body::Extract(mut result) = self.send(query, timeout).await? else {
+        let Body::RowResult(mut result) = self.send(query, timeout).await? else {
             bail!(cause!(
                 "answer-not-rows",
                 "{node} answers with something other than rows",
                 node = session.share.source
             ))
         };
-        let fits_in_sqlite = result.mark.seq.max(result.head) <= i64::MAX as u64;
+        let fits_in_sqlite = result.offset.seq.max(result.head) <= i64::MAX as u64;
         ensure!(fits_in_sqlite, session.impossible_offset());
         session.note_message();
-        let tables = match result.parcel {
-            Some(blob) => self.fetch_blob(blob).await.map_err(AskError::Unsent)?,
+        let tables = match result.blob {
+            Some(blob) => self.fetch_blob(blob).await.map_err(RequestError::NotSent)?,
             None => {
                 let tables = result.tables.take().unwrap_or(Bytes::from_static(b"[]"));
                 session.meter.throttle(tables.len()).await;
@@ -95,15 +101,15 @@ impl RowQueries {
         Ok((result, tables))
     }
 
-    async fn send(&self, query: Want, timeout: Duration) -> Result<Body, AskError> {
+    async fn send(&self, query: RowQuery, timeout: Duration) -> Result<Body, RequestError> {
         let session = &self.session;
-        let is_for_sums = matches!(query, Want::Sums { .. });
-        let select = Select {
+        let is_for_sums = matches!(query, RowQuery::Digests { .. });
+        let select = RowRequest {
             share: session.share.share.clone(),
             subscription: Some(session.subscription.id()),
-            want: query,
+            query,
         };
-        let request = || session.request(Body::Select(select.clone()), timeout);
+        let request = || session.request(Body::RowRequest(select.clone()), timeout);
         let second_request = async {
             sleep(SUMS_RESEND_DELAY).await;
             request().await.ok()
@@ -114,18 +120,18 @@ impl RowQueries {
         }
     }
 
-    async fn fetch_blob(&self, Parcel { blake3, size }: Parcel) -> Result<Bytes> {
+    async fn fetch_blob(&self, BlobRef { blake3, size }: BlobRef) -> Result<Bytes> {
         ensure!(
-            size <= MAX_PARCEL,
+            size <= MAX_BLOB_BYTES,
             cause!(
                 "parcel-too-large",
                 "the producer offers {size} bytes of rows at once, and the limit is {limit}",
                 size,
-                limit = MAX_PARCEL
+                limit = MAX_BLOB_BYTES
             )
         );
         let gone = || {
-            Fault::Retry(cause!(
+            Failure::Transient(cause!(
                 "rows-dropped-at-source",
                 "the producer has dropped the rows that were asked for"
             ))

@@ -9,9 +9,11 @@ use std::{collections::HashSet, sync::Arc};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use towpath_sql::target::{Applied, Edits, Reached, RowId, Target};
-use towpath_store::{Batch, Jobs};
-use towpath_wire::{Cause, Epoch, Hash, Mark, Outcome, Receipt, RefusedRow, RowSource, cause};
+use towpath_sql::target::{AppliedEdits, DatabaseTarget, EditsOrigin, RowEdits, RowId};
+use towpath_store::{Batch, JobTable};
+use towpath_wire::{
+    Cause, Epoch, Hash, Receipt, ReceiptOutcome, RefusedRow, RowSource, StreamOffset, cause,
+};
 
 use crate::{feed::session::ProducerSession, state::feed_record::FeedRecord};
 
@@ -23,8 +25,8 @@ pub(crate) struct RowReceipts {
 
 impl RowReceipts {
     /// Ends the intent that a crash or a failed commit has left.
-    pub(crate) async fn recover(&self, target: &Target) -> Result<()> {
-        self.session.node.store.settled().await?;
+    pub(crate) async fn recover(&self, target: &DatabaseTarget) -> Result<()> {
+        self.session.node.store.wait_for_commits().await?;
         let intent = self.record.intent::<Option<ReceiptIntent>>().await?;
         self.end_intent(intent.flatten(), target).await
     }
@@ -33,7 +35,7 @@ impl RowReceipts {
     pub(crate) async fn end_intent(
         &self,
         intent: Option<ReceiptIntent>,
-        target: &Target,
+        target: &DatabaseTarget,
     ) -> Result<()> {
         let Some(intent) = intent else { return Ok(()) };
         let mut batch = Batch::default();
@@ -49,7 +51,7 @@ impl RowReceipts {
     pub(crate) fn add(
         &self,
         batch: &mut Batch,
-        offset: &Mark,
+        offset: &StreamOffset,
         receipts: impl IntoIterator<Item = Receipt>,
     ) {
         let with_epoch = |receipt| (Some(offset.epoch.clone()), receipt);
@@ -58,7 +60,12 @@ impl RowReceipts {
     }
 
     /// The receipt for one refused row.
-    pub(crate) fn for_row(&self, row: &RowId, offset: &Mark, outcome: Outcome) -> Receipt {
+    pub(crate) fn for_row(
+        &self,
+        row: &RowId,
+        offset: &StreamOffset,
+        outcome: ReceiptOutcome,
+    ) -> Receipt {
         row_receipt(row, self.record.created_at, offset.seq, outcome)
     }
 
@@ -82,7 +89,7 @@ impl RowReceipts {
             row.label = format!("{label:.300}");
         }
         let subject = label.or(receipt.table.as_deref()).unwrap_or_default();
-        receipt.reason = Some(reason.shortened(500).about(subject));
+        receipt.reason = Some(reason.truncated(500).with_subject(subject));
         receipt
     }
 }
@@ -91,13 +98,13 @@ impl RowReceipts {
 pub(crate) fn receipt_for_job(
     payload: &str,
     feed_created_at: i64,
-    outcome: Outcome,
+    outcome: ReceiptOutcome,
 ) -> Option<(Option<Epoch>, Receipt)> {
     let row = serde_json::from_str(payload).ok()?;
     Some((None, row_receipt(&row, feed_created_at, 0, outcome)))
 }
 
-fn row_receipt(row: &RowId, feed_created_at: i64, seq: u64, outcome: Outcome) -> Receipt {
+fn row_receipt(row: &RowId, feed_created_at: i64, seq: u64, outcome: ReceiptOutcome) -> Receipt {
     // The hash is salted. A key is often a small number, which could be guessed from its hash.
     let id = Hash::of(format!("{feed_created_at} {}", row.fingerprint()).as_bytes()).short();
     Receipt {
@@ -114,7 +121,7 @@ fn row_receipt(row: &RowId, feed_created_at: i64, seq: u64, outcome: Outcome) ->
 pub(crate) struct ReceiptIntent {
     /// The target's offset once the rows are committed.
     #[serde(rename = "mark")]
-    offset: Mark,
+    offset: StreamOffset,
     /// The table and the key that the first load was to read next, before the write.
     loading: Option<(String, Option<String>)>,
     /// The write is a page of that load, so it changes `loading`.
@@ -126,9 +133,9 @@ pub(crate) struct ReceiptIntent {
 }
 
 impl ReceiptIntent {
-    fn is_committed_in(&self, target: &Target) -> bool {
-        let load_has_moved = target.loading() != self.loading;
-        *target.position() == self.offset
+    fn is_committed_in(&self, target: &DatabaseTarget) -> bool {
+        let load_has_moved = target.next_load() != self.loading;
+        *target.offset() == self.offset
             && load_has_moved == self.is_page
             && self
                 .compared_writes
@@ -138,7 +145,7 @@ impl ReceiptIntent {
 
 /// What the receipts need to know of a write, taken before it begins.
 pub(crate) struct PlannedWrite {
-    pub(crate) offset: Mark,
+    pub(crate) offset: StreamOffset,
     pub(crate) source: RowSource,
     loading: Option<(String, Option<String>)>,
     comparison: Option<ComparisonWrite>,
@@ -154,21 +161,23 @@ struct ComparisonWrite {
 
 impl PlannedWrite {
     pub(crate) async fn new(
-        refused_rows: &Jobs<RowId>,
-        target: &Target,
-        edits: &Edits,
-        reached: &Reached<'_>,
+        refused_rows: &JobTable<RowId>,
+        target: &DatabaseTarget,
+        edits: &RowEdits,
+        reached: &EditsOrigin<'_>,
     ) -> Result<Self> {
         let (offset, source) = match reached {
-            Reached::Batch(offset, _) => (*offset, RowSource::Batch),
-            Reached::Page(_, Some(_)) => (target.position(), RowSource::Page),
-            Reached::Page(_, None) => (target.position(), RowSource::LastPage),
-            Reached::Compared(_) | Reached::Nothing => (target.position(), RowSource::Reread),
+            EditsOrigin::Batch(offset, _) => (*offset, RowSource::Batch),
+            EditsOrigin::Page(_, Some(_)) => (target.offset(), RowSource::Page),
+            EditsOrigin::Page(_, None) => (target.offset(), RowSource::LastPage),
+            EditsOrigin::Comparison(_) | EditsOrigin::Repair => {
+                (target.offset(), RowSource::Reread)
+            }
         };
         let mut comparison = None;
-        if let Reached::Compared(table) = reached {
+        if let EditsOrigin::Comparison(table) = reached {
             let keys: Vec<_> = target
-                .settled_rows(edits)
+                .decided_rows(edits)
                 .filter(|(_, is_stored)| *is_stored)
                 .map(|(row, _)| row.fingerprint())
                 .collect();
@@ -182,18 +191,18 @@ impl PlannedWrite {
         Ok(Self {
             offset: offset.clone(),
             source,
-            loading: target.loading(),
+            loading: target.next_load(),
             comparison,
         })
     }
 
     /// The receipts that count the written rows. `None` if there are none, as for a repair, which
     /// only puts back what was delivered before.
-    pub(crate) fn intent(&self, applied: &Applied) -> Option<ReceiptIntent> {
+    pub(crate) fn intent(&self, applied: &AppliedEdits) -> Option<ReceiptIntent> {
         let outcome = if applied.written > 0 {
-            Outcome::Saved
+            ReceiptOutcome::Saved
         } else {
-            Outcome::Unchanged
+            ReceiptOutcome::Unchanged
         };
         let is_page = matches!(self.source, RowSource::Page | RowSource::LastPage);
         let receipts = if self.source == RowSource::Batch {
@@ -228,7 +237,7 @@ impl PlannedWrite {
 }
 
 /// One receipt for each batch, table and outcome. The stored rows get `stored_outcome`.
-fn batch_receipts(applied: &Applied, stored_outcome: Outcome) -> Vec<Receipt> {
+fn batch_receipts(applied: &AppliedEdits, stored_outcome: ReceiptOutcome) -> Vec<Receipt> {
     let mut receipts = Vec::new();
     for ((seq, table), count) in &applied.counts {
         let receipt =
@@ -237,12 +246,12 @@ fn batch_receipts(applied: &Applied, stored_outcome: Outcome) -> Vec<Receipt> {
             receipts.push(receipt(stored_outcome, count.stored));
         }
         if count.superseded > 0 {
-            receipts.push(receipt(Outcome::Superseded, count.superseded));
+            receipts.push(receipt(ReceiptOutcome::Superseded, count.superseded));
         }
         if count.left_out > 0 {
             receipts.push(Receipt {
-                left_out: true,
-                ..receipt(Outcome::Unchanged, count.left_out)
+                skipped: true,
+                ..receipt(ReceiptOutcome::Unchanged, count.left_out)
             });
         }
     }
@@ -250,7 +259,7 @@ fn batch_receipts(applied: &Applied, stored_outcome: Outcome) -> Vec<Receipt> {
 }
 
 impl ComparisonWrite {
-    fn receipt(&self, seq: u64, applied: &Applied) -> Option<Receipt> {
+    fn receipt(&self, seq: u64, applied: &AppliedEdits) -> Option<Receipt> {
         let refused_again = applied
             .refused
             .iter()
@@ -265,7 +274,7 @@ impl ComparisonWrite {
             seq,
             &self.table,
             RowSource::Comparison,
-            Outcome::Saved,
+            ReceiptOutcome::Saved,
             rows,
         ))
     }

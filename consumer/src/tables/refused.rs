@@ -5,9 +5,9 @@
 use std::collections::{HashMap, HashSet};
 
 use anyhow::{Result, ensure};
-use towpath_sql::target::{Edits, Refusal, RowId, Spill, Target};
-use towpath_store::{Batch, Fault, Jobs, Lane, NewJob, Scheduler, Store};
-use towpath_wire::{Outcome, Receipt, RowSource, cause};
+use towpath_sql::target::{DatabaseTarget, RowEdits, RowId, RowRefusal, TransactionSpill};
+use towpath_store::{Batch, Failure, JobLane, JobScheduler, JobTable, NewJob, Store};
+use towpath_wire::{Receipt, ReceiptOutcome, RowSource, cause};
 
 use super::receipts::{PlannedWrite, RowReceipts};
 
@@ -19,15 +19,15 @@ const MAX_PARKED: u64 = 100_000;
 pub(crate) struct RefusedRows {
     pub(crate) store: Store,
     pub(crate) feed_name: String,
-    pub(crate) jobs: Jobs<RowId>,
+    pub(crate) jobs: JobTable<RowId>,
     pub(crate) receipts: RowReceipts,
 }
 
 impl RefusedRows {
     /// A scheduler whose jobs do nothing. It only says which are due, as those are tried together.
-    pub(crate) fn scheduler(&self) -> Scheduler<RowId, ()> {
-        let lanes = vec![Lane::new(LANE, MAX_RETRIED_TOGETHER)];
-        Scheduler::new(self.jobs.clone(), lanes, |_| std::future::ready(Ok(())))
+    pub(crate) fn scheduler(&self) -> JobScheduler<RowId, ()> {
+        let lanes = vec![JobLane::new(LANE, MAX_RETRIED_TOGETHER)];
+        JobScheduler::new(self.jobs.clone(), lanes, |_| std::future::ready(Ok(())))
     }
 
     /// Adds a job and a receipt for each refusal. Fails if the feed has too many such jobs already.
@@ -35,9 +35,9 @@ impl RefusedRows {
         &self,
         batch: &mut Batch,
         write: &PlannedWrite,
-        refusals: &[Refusal],
+        refusals: &[RowRefusal],
     ) -> Result<()> {
-        let Some(Refusal { label, reason, .. }) = refusals.first() else {
+        let Some(RowRefusal { label, reason, .. }) = refusals.first() else {
             return Ok(());
         };
         let backlog = self.jobs.backlog().await?;
@@ -67,11 +67,11 @@ impl RefusedRows {
         Ok(())
     }
 
-    fn refusal_receipt(&self, write: &PlannedWrite, refusal: &Refusal) -> Receipt {
+    fn refusal_receipt(&self, write: &PlannedWrite, refusal: &RowRefusal) -> Receipt {
         let outcome = if refusal.by_database {
-            Outcome::Retrying
+            ReceiptOutcome::Retrying
         } else {
-            Outcome::Parked
+            ReceiptOutcome::Parked
         };
         let mut receipt = self.receipts.for_row(&refusal.row, &write.offset, outcome);
         receipt.from = Some(write.source);
@@ -93,14 +93,14 @@ impl RefusedRows {
     /// After a write: ends the jobs of the rows that it has stored, or replaced by a later version.
     pub(crate) async fn end_written(
         &self,
-        target: &Target,
-        spill: Option<&Spill>,
-        edits: &Edits,
-        refusals: &[Refusal],
+        target: &DatabaseTarget,
+        spill: Option<&TransactionSpill>,
+        edits: &RowEdits,
+        refusals: &[RowRefusal],
         source: RowSource,
     ) -> Result<()> {
-        let wrote_nothing = edits.is_empty() && spill.is_none_or(Spill::is_empty);
-        if wrote_nothing || !self.jobs.any().await? {
+        let wrote_nothing = edits.is_empty() && spill.is_none_or(TransactionSpill::is_empty);
+        if wrote_nothing || !self.jobs.has_jobs().await? {
             return Ok(());
         }
         let refused: HashSet<_> = refusals
@@ -117,13 +117,13 @@ impl RefusedRows {
 
     async fn end_jobs(
         &self,
-        target: &Target,
-        edits: &Edits,
+        target: &DatabaseTarget,
+        edits: &RowEdits,
         refused: &HashSet<String>,
         source: RowSource,
     ) -> Result<()> {
         let is_stored: HashMap<_, _> = target
-            .settled_rows(edits)
+            .decided_rows(edits)
             .map(|(row, is_stored)| (row.fingerprint(), is_stored))
             .filter(|(key, _)| !refused.contains(key))
             .collect();
@@ -131,15 +131,15 @@ impl RefusedRows {
         let receipts = jobs.iter().map(|job| {
             // A row that a later batch has brought is counted in that batch's receipt.
             let outcome = if source == RowSource::Reread && is_stored[&job.key] {
-                Outcome::Saved
+                ReceiptOutcome::Saved
             } else {
-                Outcome::Superseded
+                ReceiptOutcome::Superseded
             };
             self.receipts
-                .for_row(&job.payload, target.position(), outcome)
+                .for_row(&job.payload, target.offset(), outcome)
         });
         let mut batch = Batch::default();
-        self.receipts.add(&mut batch, target.position(), receipts);
+        self.receipts.add(&mut batch, target.offset(), receipts);
         let ids = Vec::from_iter(jobs.iter().map(|job| job.id));
         self.jobs.finish(&mut batch, &ids);
         self.store.commit(batch).await?;
@@ -147,7 +147,7 @@ impl RefusedRows {
     }
 }
 
-fn job_for(refusal: &Refusal) -> NewJob<RowId> {
+fn job_for(refusal: &RowRefusal) -> NewJob<RowId> {
     NewJob {
         lane: LANE,
         key: refusal.row.fingerprint(),
@@ -159,11 +159,11 @@ fn job_for(refusal: &Refusal) -> NewJob<RowId> {
 }
 
 /// What the database has refused gets a few more tries. What the mapping has refused is parked.
-pub(crate) fn fault_of(refusal: &Refusal) -> Fault {
-    let reason = refusal.reason.shortened(1000);
+pub(crate) fn fault_of(refusal: &RowRefusal) -> Failure {
+    let reason = refusal.reason.truncated(1000);
     if refusal.by_database {
-        Fault::Unlikely(reason)
+        Failure::Persistent(reason)
     } else {
-        Fault::Park(reason)
+        Failure::Permanent(reason)
     }
 }

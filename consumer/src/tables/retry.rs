@@ -3,10 +3,10 @@
 use std::{collections::HashMap, time::Duration};
 
 use anyhow::Result;
-use towpath_node::AskError;
+use towpath_node::RequestError;
 use towpath_sql::target::RowId;
-use towpath_store::{Batch, Fault, Job, Verdict};
-use towpath_wire::{Cause, Outcome, Receipt, cause};
+use towpath_store::{Batch, Failure, Job, JobRetryDecision};
+use towpath_wire::{Cause, Receipt, ReceiptOutcome, cause};
 
 use super::{
     refused::{RefusedRows, fault_of},
@@ -36,8 +36,8 @@ pub(crate) async fn retry(
     // An operator who requests another try may just have altered a table.
     writer.review_target().await?;
     let faults = match write_again(writer, &due).await {
-        Err(error) if error.is::<AskError>() => {
-            let fault = Fault::Unlikely(Cause::shown(&error));
+        Err(error) if error.is::<RequestError>() => {
+            let fault = Failure::Persistent(Cause::from_display(&error));
             due.iter()
                 .map(|job| (job.key.clone(), fault.clone()))
                 .collect()
@@ -45,15 +45,15 @@ pub(crate) async fn retry(
         faults => faults?,
     };
 
-    let offset = writer.target.position();
+    let offset = writer.target.offset();
     let mut batch = Batch::default();
     jobs.finish(
         &mut batch,
         &Vec::from_iter(obsolete.iter().map(|job| job.id)),
     );
     let left_out = |job: &Job<RowId>| Receipt {
-        left_out: true,
-        ..receipts.for_row(&job.payload, offset, Outcome::Unchanged)
+        skipped: true,
+        ..receipts.for_row(&job.payload, offset, ReceiptOutcome::Unchanged)
     };
     let mut new_receipts = Vec::from_iter(obsolete.iter().map(left_out));
     for job in &due {
@@ -62,15 +62,15 @@ pub(crate) async fn retry(
             continue;
         };
         let verdict = jobs.fail(&mut batch, job, fault, Duration::MAX);
-        if verdict == Verdict::Park {
-            let receipt = receipts.for_row(&job.payload, offset, Outcome::Parked);
+        if verdict == JobRetryDecision::Park {
+            let receipt = receipts.for_row(&job.payload, offset, ReceiptOutcome::Parked);
             new_receipts.push(receipts.with_reason(receipt, None, fault.reason()));
         }
     }
     receipts.add(&mut batch, offset, new_receipts);
     // Other rows may have been waiting for one that is now written, in a chain of any length.
     if faults.len() < due.len() {
-        jobs.renew_tries(&mut batch);
+        jobs.reset_attempts(&mut batch);
     }
     store.commit(batch).await?;
     writer.update_view();
@@ -81,7 +81,7 @@ pub(crate) async fn retry(
 async fn write_again(
     writer: &mut RowWriter,
     jobs: &[Job<RowId>],
-) -> Result<HashMap<String, Fault>> {
+) -> Result<HashMap<String, Failure>> {
     let mut faults = HashMap::new();
     let mut rows = Vec::from_iter(jobs.iter().map(|job| job.payload.clone()));
     while !rows.is_empty() {
@@ -94,7 +94,7 @@ async fn write_again(
                     "refused-row-gone",
                     "it was refused, and the source no longer has it; run `towpath parked drop`"
                 );
-                faults.insert(row.fingerprint(), Fault::Park(why));
+                faults.insert(row.fingerprint(), Failure::Permanent(why));
             }
         }
         for refusal in &applied.refused {

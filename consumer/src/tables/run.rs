@@ -11,9 +11,9 @@ use tokio::{
     sync::{MappedMutexGuard, MutexGuard},
     time::{Instant, sleep, sleep_until},
 };
-use towpath_node::AskError;
-use towpath_sql::{Denied, Stalled, target::Altered};
-use towpath_wire::{Cause, Refusal, cause, jitter};
+use towpath_node::RequestError;
+use towpath_sql::{DatabaseStalled, PermissionDenied, target::TableAltered};
+use towpath_wire::{Cause, RequestRefusal, cause, jitter};
 
 use super::{
     feed::{RowCheckpoint, RowFeed},
@@ -131,14 +131,16 @@ fn report_failure(parts: &RowWriterParts, error: &anyhow::Error, failures: u32) 
         ..
     } = parts;
     match error.downcast_ref() {
-        Some(AskError::Refused(_, Refusal { gone: true, .. })) if session.is_wildcard_match() => {
+        Some(RequestError::Refused(_, RequestRefusal { gone: true, .. }))
+            if session.is_wildcard_match() =>
+        {
             view.lock().is_retired = true;
             return;
         }
-        Some(_) => return session.note_unanswered(Cause::shown(error)),
+        Some(_) => return session.note_unanswered(Cause::from_display(error)),
         None => connector.pool.clear(),
     }
-    let why = if error.is::<Denied>() {
+    let why = if error.is::<PermissionDenied>() {
         cause!(
             "advice-grant",
             "{why}; `towpath check` gives the GRANT",
@@ -148,8 +150,8 @@ fn report_failure(parts: &RowWriterParts, error: &anyhow::Error, failures: u32) 
         Cause::of(error)
     };
     // A first failure may only be an old connection, and an altered table only needs a new writer.
-    let is_probably_temporary =
-        (failures == 0 && !error.is::<Stalled>()) || (failures < 3 && error.is::<Altered>());
+    let is_probably_temporary = (failures == 0 && !error.is::<DatabaseStalled>())
+        || (failures < 3 && error.is::<TableAltered>());
     if is_probably_temporary {
         tracing::info!("{}: {why}", session.feed_name);
         return;

@@ -4,9 +4,9 @@ use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
 use anyhow::Result;
 use towpath_sql::target::RowId;
-use towpath_store::{Backlog, Jobs};
+use towpath_store::{JobBacklog, JobTable};
 use towpath_wire::{
-    Cause, Kind, Overdue, cause,
+    Cause, OverdueItem, ShareKind, cause,
     status::{SubscriptionState, SubscriptionStatus},
 };
 
@@ -24,7 +24,7 @@ pub(crate) struct RowStatusReader<'a> {
     pub(crate) record: &'a FeedRecord,
     pub(crate) view: &'a SharedRowView,
     pub(crate) connector: &'a TargetConnector,
-    pub(crate) jobs: &'a Jobs<RowId>,
+    pub(crate) jobs: &'a JobTable<RowId>,
 }
 
 impl RowStatusReader<'_> {
@@ -52,7 +52,7 @@ impl RowStatusReader<'_> {
         } else {
             Duration::ZERO
         };
-        if lag >= Overdue::LONG {
+        if lag >= OverdueItem::REPORT_DELAY {
             problems.push(lag_problem(lag));
         }
         problems.extend(view.overdue_work());
@@ -64,18 +64,18 @@ impl RowStatusReader<'_> {
         Ok(SubscriptionStatus {
             name: session.subscription.id(),
             from: session.share.to_string(),
-            of: Kind::Rows,
+            kind: ShareKind::Rows,
             path: self.connector.settings.database.to_string(),
             state,
             problems,
             notes: view.notes.clone(),
-            position: view.seq(),
+            checkpoint: view.seq(),
             head: view.head.max(view.seq()),
             backlog: view.batches_behind() + backlog.jobs,
             lag_seconds: lag.max(view.load_age()).as_secs(),
             retrying: backlog.failing,
             parked: backlog.parked,
-            different: verified_different.max(view.differing.values().sum()),
+            differences: verified_different.max(view.differing.values().sum()),
             saved: self.view.saved_rows.load(Relaxed),
             received_bytes: session.meter.received_bytes(),
             last_verify,
@@ -87,7 +87,7 @@ impl RowStatusReader<'_> {
 /// The first state that applies, from the most serious on.
 fn subscription_state(
     view: &RowFeedView,
-    backlog: &Backlog,
+    backlog: &JobBacklog,
     is_disconnected: bool,
 ) -> SubscriptionState {
     let may_be_behind = !view.is_open || view.must_query || view.is_querying;

@@ -8,8 +8,8 @@ use std::{
 
 use tokio::{sync::Notify, time::Instant};
 use towpath_node::lock;
-use towpath_sql::target::Target;
-use towpath_wire::{Cause, Mark, Overdue, cause, command::Verification};
+use towpath_sql::target::DatabaseTarget;
+use towpath_wire::{Cause, OverdueItem, StreamOffset, cause, command::Verification};
 
 use super::inbox::RowInbox;
 
@@ -51,13 +51,16 @@ impl SharedRowView {
     }
 
     /// Copies the target's progress into the view, and wakes the tasks that depend on it.
-    pub(crate) fn update_from(&self, target: &Target) {
+    pub(crate) fn update_from(&self, target: &DatabaseTarget) {
         let mut view = self.lock();
-        view.offset = Some(target.position().clone());
+        view.offset = Some(target.offset().clone());
         view.is_open = true;
         view.is_querying = false;
-        let is_loading = target.loading().is_some() || target.is_unrolled();
-        let unconfirmed = target.doubted().into_iter().map(|entry| entry.table);
+        let is_loading = target.next_load().is_some() || target.has_pending_rollups();
+        let unconfirmed = target
+            .pending_comparisons()
+            .into_iter()
+            .map(|entry| entry.table);
         view.note_work(is_loading, unconfirmed, Instant::now());
         view.differing = target.differing();
         view.has_uncaptured = target.tables().iter().any(|table| table.is_uncaptured());
@@ -73,7 +76,7 @@ impl SharedRowView {
 #[derive(Clone, Default)]
 pub(crate) struct RowFeedView {
     /// What the target has committed. `None` until the writer has been opened once.
-    pub(crate) offset: Option<Mark>,
+    pub(crate) offset: Option<StreamOffset>,
     /// The end of the producer's journal, as far as it is known.
     pub(crate) head: u64,
     /// Only the answer to a query can show whether the feed is behind.
@@ -197,7 +200,7 @@ impl RowFeedView {
     /// comparison begins before the load has ended.
     pub(crate) fn overdue_work(&self) -> Option<Cause> {
         if self.is_loading() {
-            if self.load_age() < Overdue::LONG {
+            if self.load_age() < OverdueItem::REPORT_DELAY {
                 return None;
             }
             return Some(cause!(
@@ -210,7 +213,9 @@ impl RowFeedView {
             .unconfirmed
             .iter()
             .map(|(table, since)| (since.elapsed(), table));
-        let (waited, table) = waits.max().filter(|(waited, _)| *waited >= Overdue::LONG)?;
+        let (waited, table) = waits
+            .max()
+            .filter(|(waited, _)| *waited >= OverdueItem::REPORT_DELAY)?;
         Some(cause!(
             "table-awaits-comparison",
             "{table} may differ in a way that only a comparison finds, and has waited {seconds} s for one to end",
@@ -234,7 +239,7 @@ mod tests {
             }
         }
         for (written, lag) in [(0, 100), (7, 30), (10, 0)] {
-            view.offset = Some(Mark {
+            view.offset = Some(StreamOffset {
                 epoch: "a".parse().unwrap(),
                 seq: written,
             });

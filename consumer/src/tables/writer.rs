@@ -15,15 +15,18 @@ use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
-use towpath_config::Mode;
+use towpath_config::SubscriptionMode;
 use towpath_node::{crash, lock};
 use towpath_sql::{
-    Cell,
-    source::MOST_KEYS,
-    target::{ASKED_FOR, Altered, Applied, Edits, Order, Reached, RowId, Spill, Target, Touched},
+    JsonCell,
+    source::MAX_KEYS_PER_QUERY,
+    target::{
+        AppliedEdits, ConcurrentWrites, DatabaseTarget, EditsOrigin, REQUESTED_ROWS_SEQ, RowEdits,
+        RowId, TableAltered, TargetSettings, TransactionSpill,
+    },
 };
 use towpath_store::Batch;
-use towpath_wire::{Extract, Mark, Overdue, RowSource, Want, cause};
+use towpath_wire::{OverdueItem, RowQuery, RowResult, RowSource, StreamOffset, cause};
 
 use super::{
     inbox::BatchRun,
@@ -69,13 +72,13 @@ pub(crate) struct RowWriterParts {
 
 pub(crate) struct RowWriter {
     parts: Arc<RowWriterParts>,
-    pub(crate) target: Target,
+    pub(crate) target: DatabaseTarget,
     /// The next page of the first load, which is requested while the one before it is written.
     prefetched: Option<PrefetchedPage>,
     /// While a comparison runs: where it collects the rows that the stream changes.
-    pub(crate) touched: Weak<Mutex<Touched>>,
+    pub(crate) touched: Weak<Mutex<ConcurrentWrites>>,
     /// During [`Self::gather`]: the rows so far, which the stream keeps up to date.
-    gathered: Option<Edits>,
+    gathered: Option<RowEdits>,
     /// The first load has skipped part of the stream, and does so from now on.
     has_skipped: bool,
     /// Some table was complete when the writer was opened, and so may have readers. The stream is
@@ -90,8 +93,8 @@ pub(crate) struct RowWriter {
 }
 
 struct PrefetchedPage {
-    query: Want,
-    answer: AbortOnDropHandle<Result<(Extract, Bytes)>>,
+    query: RowQuery,
+    answer: AbortOnDropHandle<Result<(RowResult, Bytes)>>,
 }
 
 impl RowWriter {
@@ -100,22 +103,23 @@ impl RowWriter {
         let RowWriterParts {
             session, connector, ..
         } = &*parts;
-        let (description, tables) = parts.queries.query_until_answered(Want::Tables).await?;
+        let (description, tables) = parts.queries.query_until_answered(RowQuery::Tables).await?;
         let subscription = session.subscription.id();
         let running = active_feeds(&session.node.store).await?;
-        let order = Order {
+        let order = TargetSettings {
             node: &session.node.name,
             subscription: &subscription,
             share: &session.share,
             into: &connector.settings,
-            is_mirror: session.subscription.mode == Mode::Mirror,
-            born: parts.record.created_at,
+            is_mirror: session.subscription.mode == SubscriptionMode::Mirror,
+            state_created_at: parts.record.created_at,
             running: &running,
             folder: &session.node.state_dir,
         };
         let _preparing = connector.pool.preparing.lock().await;
         let mut connection = connector.connect().await?;
-        let target = Target::open(&mut connection.db, order, &tables, &description.mark).await?;
+        let target =
+            DatabaseTarget::open(&mut connection.db, order, &tables, &description.offset).await?;
         connection.release();
         parts.receipts.recover(&target).await?;
         parts.view.lock().must_query = true;
@@ -140,18 +144,18 @@ impl RowWriter {
 
     /// Does the next piece of work. Returns whether there was any.
     pub(crate) async fn step(&mut self) -> Result<bool> {
-        ensure!(!self.is_outdated, Altered::share());
+        ensure!(!self.is_outdated, TableAltered::share());
         if self.review_at() <= Instant::now() {
             self.review_target().await?;
         }
-        let loading = self.target.loading();
+        let loading = self.target.next_load();
         self.update_view();
         self.parts.view.inbox().set_open(loading.is_none());
         if let Some((table, from)) = loading {
             self.load_page(table, from).await?;
-        } else if self.target.is_unrolled() {
+        } else if self.target.has_pending_rollups() {
             let mut connection = self.parts.connector.connect().await?;
-            self.target.roll_up(&mut connection.db).await?;
+            self.target.build_rollups(&mut connection.db).await?;
             connection.release();
         } else if self.parts.view.is_behind() {
             self.advance(None, usize::MAX).await?;
@@ -167,7 +171,7 @@ impl RowWriter {
     }
 
     /// Whether this is the writer that the comparison with these `touched` rows began with.
-    pub(crate) fn reports_to(&self, touched: &Arc<Mutex<Touched>>) -> bool {
+    pub(crate) fn reports_to(&self, touched: &Arc<Mutex<ConcurrentWrites>>) -> bool {
         self.touched.ptr_eq(&Arc::downgrade(touched))
     }
 
@@ -193,7 +197,7 @@ impl RowWriter {
         self.check_offset().await?;
         let mut connection = self.parts.connector.connect().await?;
         let began = Instant::now();
-        self.target.review(&mut connection.db).await?;
+        self.target.check_tables(&mut connection.db).await?;
         connection.release();
         self.reviewed_at = Instant::now();
         self.review_duration = began.elapsed();
@@ -203,7 +207,7 @@ impl RowWriter {
     /// Fails if the database has gone back to an earlier offset, as it does when it is restored.
     pub(crate) async fn check_offset(&self) -> Result<()> {
         let mut connection = self.parts.connector.connect().await?;
-        self.target.check_position(&mut connection.db).await?;
+        self.target.check_offset(&mut connection.db).await?;
         connection.release();
         Ok(())
     }
@@ -213,11 +217,11 @@ impl RowWriter {
         let (_, tables) = self
             .parts
             .queries
-            .query_until_answered(Want::Tables)
+            .query_until_answered(RowQuery::Tables)
             .await?;
         if !self.target.is_ready_for(&tables)? {
             self.mark_outdated();
-            bail!(Altered::share());
+            bail!(TableAltered::share());
         }
         Ok(())
     }
@@ -226,8 +230,8 @@ impl RowWriter {
     /// abandons a round that has not ended after `budget` bytes.
     async fn advance(&mut self, upto: Option<u64>, budget: usize) -> Result<usize> {
         // The earlier parts of a large round wait on disk until its last part has come.
-        let mut spill = Spill::default();
-        let mut after = self.target.position().clone();
+        let mut spill = TransactionSpill::default();
+        let mut after = self.target.offset().clone();
         let mut bytes = 0;
         while bytes <= budget {
             let Some(run) = self.next_run(&after, !spill.is_empty(), upto).await? else {
@@ -244,7 +248,7 @@ impl RowWriter {
                 crash::point("rows-spilled");
             } else {
                 drop(run.batches);
-                self.write(&edits, Reached::Batch(&run.offset, &spill))
+                self.write(&edits, EditsOrigin::Batch(&run.offset, &spill))
                     .await?;
                 crash::point("rows-committed");
             }
@@ -262,13 +266,13 @@ impl RowWriter {
     }
 
     /// Decodes batches of the stream, and shows their rows to a running comparison or gathering.
-    fn decode(&mut self, batches: &[(u64, Bytes)]) -> Result<Edits> {
-        let mut edits = Edits::default();
+    fn decode(&mut self, batches: &[(u64, Bytes)]) -> Result<RowEdits> {
+        let mut edits = RowEdits::default();
         for (seq, tables) in batches {
-            self.target.read(&mut edits, tables, *seq)?;
+            self.target.decode(&mut edits, tables, *seq)?;
         }
         if let Some(touched) = self.touched.upgrade() {
-            self.target.note_touched(&edits, &mut lock(&touched));
+            self.target.record_writes(&edits, &mut lock(&touched));
         }
         if let Some(gathered) = &mut self.gathered {
             gathered.update(&edits);
@@ -280,7 +284,7 @@ impl RowWriter {
     /// are none, or if the journal does not go on from there.
     async fn next_run(
         &mut self,
-        after: &Mark,
+        after: &StreamOffset,
         is_mid_round: bool,
         upto: Option<u64>,
     ) -> Result<Option<BatchRun>> {
@@ -297,7 +301,11 @@ impl RowWriter {
         self.query_changes(after, upto).await
     }
 
-    async fn query_changes(&mut self, after: &Mark, upto: Option<u64>) -> Result<Option<BatchRun>> {
+    async fn query_changes(
+        &mut self,
+        after: &StreamOffset,
+        upto: Option<u64>,
+    ) -> Result<Option<BatchRun>> {
         let RowWriterParts { view, queries, .. } = &*self.parts;
         {
             let mut view = view.lock();
@@ -305,38 +313,38 @@ impl RowWriter {
             view.is_querying = true;
         }
         let gap_end = view.inbox().gap_end();
-        let query = Want::Changes {
+        let query = RowQuery::Changes {
             after: after.clone(),
-            upto: upto.into_iter().chain(gap_end).min(),
+            max_seq: upto.into_iter().chain(gap_end).min(),
         };
         let (result, tables) = queries.query_until_answered(query).await?;
         let batches = result.batches(tables);
-        let has_nothing_new = result.mark == *after;
+        let has_nothing_new = result.offset == *after;
         if gap_end.is_some() && has_nothing_new {
             // The waiting notices are from a journal that no longer exists.
             view.inbox().set_open(false);
         }
         if result.reset {
-            self.reset_to(&result.mark).await?;
+            self.reset_to(&result.offset).await?;
             return Ok(None);
         }
         if has_nothing_new {
             return Ok(None);
         }
         ensure!(
-            result.mark.seq > after.seq,
+            result.offset.seq > after.seq,
             self.parts.session.impossible_offset()
         );
         Ok(Some(BatchRun {
             batches,
-            offset: result.mark,
+            offset: result.offset,
             is_partial: result.partial,
             acks: Vec::new(),
         }))
     }
 
     /// Jumps to an offset that no batches lead to. That leaves all tables unconfirmed.
-    async fn reset_to(&mut self, offset: &Mark) -> Result<()> {
+    async fn reset_to(&mut self, offset: &StreamOffset) -> Result<()> {
         tracing::warn!(
             "{}: the producer's journal does not go on from its position, so its tables are compared",
             self.parts.session.feed_name
@@ -351,10 +359,10 @@ impl RowWriter {
 
     /// Follows the stream to `offset`, and skips the rest of the way once that has taken `budget`
     /// bytes. Returns false if the stream does not lead there.
-    async fn reach(&mut self, offset: &Mark, budget: usize) -> Result<bool> {
+    async fn reach(&mut self, offset: &StreamOffset, budget: usize) -> Result<bool> {
         let mut spent = 0usize;
-        while self.target.position() != offset {
-            let before = self.target.position().clone();
+        while self.target.offset() != offset {
+            let before = self.target.offset().clone();
             if spent >= budget && before.seq < offset.seq {
                 self.skip_to(offset).await?;
                 break;
@@ -362,15 +370,15 @@ impl RowWriter {
             spent += self
                 .advance(Some(offset.seq), budget.saturating_sub(spent))
                 .await?;
-            let is_stuck = *self.target.position() == before && spent < budget;
+            let is_stuck = *self.target.offset() == before && spent < budget;
             if before.seq >= offset.seq || is_stuck {
                 break;
             }
         }
-        Ok(self.target.position() == offset)
+        Ok(self.target.offset() == offset)
     }
 
-    async fn skip_to(&mut self, offset: &Mark) -> Result<()> {
+    async fn skip_to(&mut self, offset: &StreamOffset) -> Result<()> {
         if !self.has_skipped {
             self.has_skipped = true;
             tracing::info!(
@@ -386,7 +394,7 @@ impl RowWriter {
 
     /// Writes the next page of the first load, if the stream leads to the offset of that page.
     async fn load_page(&mut self, table: String, from: Option<String>) -> Result<()> {
-        let page_from = |from| Want::Page {
+        let page_from = |from| RowQuery::Page {
             table: table.clone(),
             from,
         };
@@ -399,18 +407,20 @@ impl RowWriter {
             .next
             .clone()
             .map(|next| self.prefetch(page_from(Some(next))));
-        let is_at_page = self.reach(&page.mark, self.stream_budget()).await?;
-        if is_at_page && self.target.loading() == Some((table.clone(), from)) {
-            let mut edits = Edits::default();
-            self.target.read(&mut edits, &tables, ASKED_FOR)?;
+        let is_at_page = self.reach(&page.offset, self.stream_budget()).await?;
+        if is_at_page && self.target.next_load() == Some((table.clone(), from)) {
+            let mut edits = RowEdits::default();
+            self.target
+                .decode(&mut edits, &tables, REQUESTED_ROWS_SEQ)?;
             drop(tables);
-            self.write(&edits, Reached::Page(&table, page.next)).await?;
+            self.write(&edits, EditsOrigin::Page(&table, page.next))
+                .await?;
             crash::point("page-committed");
         }
         Ok(())
     }
 
-    fn prefetch(&self, query: Want) -> PrefetchedPage {
+    fn prefetch(&self, query: RowQuery) -> PrefetchedPage {
         let queries = self.parts.queries.clone();
         let to_send = query.clone();
         let answer = tokio::spawn(async move { queries.query_until_answered(to_send).await });
@@ -422,12 +432,12 @@ impl RowWriter {
 
     /// How many bytes of the stream the first load follows before a page, and then skips the rest.
     fn stream_budget(&self) -> usize {
-        if self.parts.session.subscription.mode != Mode::Mirror {
+        if self.parts.session.subscription.mode != SubscriptionMode::Mirror {
             // A collector never skips. No comparison could bring the rows that have come and gone.
             usize::MAX
         } else if self.has_skipped {
             0
-        } else if self.is_in_use && self.parts.view.lock().lag() < Overdue::LONG {
+        } else if self.is_in_use && self.parts.view.lock().lag() < OverdueItem::REPORT_DELAY {
             usize::MAX
         } else {
             MAX_STREAM_BYTES_PER_PAGE
@@ -442,23 +452,28 @@ impl RowWriter {
 
     /// Reads what the source has for some of these keys, and takes those off the list. The target
     /// is then at the offset where they were read, so the edits may be written at once.
-    pub(crate) async fn reread(&mut self, table: &str, keys: &mut Vec<Cell>) -> Result<Edits> {
+    pub(crate) async fn reread(
+        &mut self,
+        table: &str,
+        keys: &mut Vec<JsonCell>,
+    ) -> Result<RowEdits> {
         let count = keys_per_query(keys);
         let (result, tables) = loop {
-            let query = Want::Keys {
+            let query = RowQuery::Keys {
                 table: table.to_owned(),
                 keys: keys[..count].to_vec(),
             };
             let (result, tables) = self.parts.queries.query_until_answered(query).await?;
-            let is_at_result = self.reach(&result.mark, usize::MAX).await?;
+            let is_at_result = self.reach(&result.offset, usize::MAX).await?;
             self.update_view();
             if is_at_result {
                 break (result, tables);
             }
         };
-        let mut edits = Edits::default();
-        self.target.read(&mut edits, &tables, ASKED_FOR)?;
-        let answered: HashSet<Cell> = self
+        let mut edits = RowEdits::default();
+        self.target
+            .decode(&mut edits, &tables, REQUESTED_ROWS_SEQ)?;
+        let answered: HashSet<JsonCell> = self
             .target
             .rows(&edits)
             .map(|(row, _)| row.key.into())
@@ -480,8 +495,8 @@ impl RowWriter {
 
     /// Reads as many of these rows as fit in memory, and takes those off the list. Rows that block
     /// each other can only be written together. Tables are read in the order of their first rows.
-    pub(crate) async fn gather(&mut self, rows: &mut Vec<RowId>) -> Result<Edits> {
-        self.gathered = Some(Edits::default());
+    pub(crate) async fn gather(&mut self, rows: &mut Vec<RowId>) -> Result<RowEdits> {
+        self.gathered = Some(RowEdits::default());
         let outcome = self.reread_into_gathered(rows).await;
         let gathered = self.gathered.take();
         outcome?;
@@ -498,7 +513,7 @@ impl RowWriter {
         for (table, mut keys) in group_by_table(std::mem::take(rows)) {
             while !keys.is_empty() && bytes < MAX_GATHERED_BYTES {
                 let edits = self.reread(&table, &mut keys).await?;
-                bytes += edits.weight();
+                bytes += edits.memory_size();
                 if let Some(gathered) = &mut self.gathered {
                     gathered.append(edits);
                 }
@@ -515,11 +530,15 @@ impl RowWriter {
     }
 
     /// Writes edits in one transaction, keeps the refused rows as jobs, and sends the receipts.
-    pub(crate) async fn write(&mut self, edits: &Edits, reached: Reached<'_>) -> Result<Applied> {
+    pub(crate) async fn write(
+        &mut self,
+        edits: &RowEdits,
+        reached: EditsOrigin<'_>,
+    ) -> Result<AppliedEdits> {
         let parts = &*self.parts;
         let mut connection = parts.connector.connect().await?;
         let spill = match reached {
-            Reached::Batch(_, spill) => Some(spill),
+            EditsOrigin::Batch(_, spill) => Some(spill),
             _ => None,
         };
         let write = PlannedWrite::new(&parts.refused.jobs, &self.target, edits, &reached).await?;
@@ -544,11 +563,11 @@ impl RowWriter {
 
     /// Writes rows that were refused before. Those that are refused again keep their jobs
     /// unchanged.
-    pub(crate) async fn write_refused(&mut self, edits: &Edits) -> Result<Applied> {
+    pub(crate) async fn write_refused(&mut self, edits: &RowEdits) -> Result<AppliedEdits> {
         let mut connection = self.parts.connector.connect().await?;
         let applied = self
             .target
-            .apply(&mut connection.db, edits, Reached::Nothing, |_| async {
+            .apply(&mut connection.db, edits, EditsOrigin::Repair, |_| async {
                 Ok(())
             })
             .await?;
@@ -567,7 +586,7 @@ impl RowWriter {
         Ok(applied)
     }
 
-    fn count_commit(&self, applied: &Applied) {
+    fn count_commit(&self, applied: &AppliedEdits) {
         self.parts.view.commits.fetch_add(1, Relaxed);
         self.parts
             .view
@@ -582,7 +601,7 @@ impl RowWriter {
 async fn commit_intent(
     parts: &RowWriterParts,
     write: &PlannedWrite,
-    applied: Applied,
+    applied: AppliedEdits,
 ) -> Result<()> {
     let mut batch = Batch::default();
     parts
@@ -598,20 +617,20 @@ async fn commit_intent(
 }
 
 /// How many of the first keys fit into one query. That is at least one, if there is one.
-fn keys_per_query(keys: &[Cell]) -> usize {
+fn keys_per_query(keys: &[JsonCell]) -> usize {
     let running_sizes = keys.iter().scan(0, |total, key| {
         *total += key.to_string().len();
         Some(*total)
     });
     let fitting = running_sizes
-        .take(MOST_KEYS)
+        .take(MAX_KEYS_PER_QUERY)
         .take_while(|total| *total < MAX_KEY_BYTES)
         .count();
     fitting.max(1).min(keys.len())
 }
 
-fn group_by_table(rows: Vec<RowId>) -> Vec<(String, Vec<Cell>)> {
-    let mut groups: Vec<(String, Vec<Cell>)> = Vec::new();
+fn group_by_table(rows: Vec<RowId>) -> Vec<(String, Vec<JsonCell>)> {
+    let mut groups: Vec<(String, Vec<JsonCell>)> = Vec::new();
     for row in rows {
         match groups.iter_mut().find(|(table, _)| *table == row.table) {
             Some((_, keys)) => keys.push(row.key.into()),

@@ -44,14 +44,14 @@ impl DifferenceSample {
 
 #[cfg(test)]
 mod tests {
-    use towpath_wire::command::Subject;
+    use towpath_wire::command::DifferenceSubject;
 
     use super::*;
 
     #[test]
     fn what_a_repair_would_delete_is_counted_and_named_however_late_it_is_found() {
         let many = |kind| {
-            let subject = Subject::Row {
+            let subject = DifferenceSubject::Row {
                 table: "t".into(),
                 key: "1".into(),
             };

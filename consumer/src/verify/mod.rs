@@ -10,20 +10,26 @@ pub(crate) mod tables;
 
 use std::time::Duration;
 
-use towpath_node::commands::Replies;
+use towpath_node::commands::ReplySender;
 use towpath_wire::{
     Cause, cause,
-    command::{Reply, Step},
+    command::{CommandProgress, CommandReply},
 };
 
 /// A scheduled verification that could not be made is tried again after this long at the latest.
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(300);
 
 /// Shows progress to the user who has requested the verification, if there is one.
-fn show_progress(replies: Option<&Replies>, feed_name: &str, doing: &str, done: u64, total: u64) {
+fn show_progress(
+    replies: Option<&ReplySender>,
+    feed_name: &str,
+    doing: &str,
+    done: u64,
+    total: u64,
+) {
     if let Some(replies) = replies {
-        replies.offer(Reply::Step(Step {
-            doing: format!("{feed_name}: {doing}"),
+        replies.try_send(CommandReply::Progress(CommandProgress {
+            activity: format!("{feed_name}: {doing}"),
             done,
             total,
         }));

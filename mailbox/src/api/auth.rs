@@ -6,7 +6,7 @@ use axum::{
     extract::FromRequestParts,
     http::{HeaderMap, StatusCode, request::Parts},
 };
-use towpath_node::api::{Answer, Refusal, bears};
+use towpath_node::api::{ApiError, ApiResult, has_token};
 
 use crate::mailbox::{Mailbox, Mailboxes};
 
@@ -14,12 +14,12 @@ use crate::mailbox::{Mailbox, Mailboxes};
 pub(super) struct AuthorizedMailbox(pub(super) Arc<Mailbox>);
 
 impl FromRequestParts<Mailboxes> for AuthorizedMailbox {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, mailboxes: &Mailboxes) -> Answer<Self> {
+    async fn from_request_parts(parts: &mut Parts, mailboxes: &Mailboxes) -> ApiResult<Self> {
         match mailbox_for_token(mailboxes, &parts.headers) {
             Some(mailbox) => Ok(Self(mailbox)),
-            None => Err(Refusal::new(
+            None => Err(ApiError::new(
                 StatusCode::UNAUTHORIZED,
                 "send a mailbox's token as Authorization: Bearer",
             )),
@@ -33,6 +33,6 @@ pub(super) fn mailbox_for_token(
 ) -> Option<Arc<Mailbox>> {
     mailboxes.members().into_iter().find(|mailbox| {
         let token = mailbox.context.config.token.as_ref();
-        token.is_some_and(|token| bears(headers, token))
+        token.is_some_and(|token| has_token(headers, token))
     })
 }

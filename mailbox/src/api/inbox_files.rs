@@ -11,7 +11,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use tokio_util::io::ReaderStream;
 use towpath_node::{
-    api::{Answer, Query, Refusal, parsed},
+    api::{ApiError, ApiResult, QueryParameters, parse_parameter},
     blocking,
 };
 use utoipa::{IntoParams, ToSchema};
@@ -29,8 +29,8 @@ const DOWNLOAD_BUFFER_SIZE: usize = 256 << 10;
     responses((status = OK, body = Vec<InboxListEntry>)))]
 pub(super) async fn list_files(
     AuthorizedMailbox(mailbox): AuthorizedMailbox,
-    Query(params): Query<InboxListParams>,
-) -> Answer<Json<Vec<InboxListEntry>>> {
+    QueryParameters(params): QueryParameters<InboxListParams>,
+) -> ApiResult<Json<Vec<InboxListEntry>>> {
     let first = params.after.unwrap_or(0).saturating_add(1);
     let limit = params.limit.unwrap_or(100).clamp(1, 1000);
     let files = inbox::list(&mailbox.context, first..=i64::MAX, limit).await?;
@@ -43,9 +43,9 @@ pub(super) async fn list_files(
 pub(super) async fn fetch_file(
     AuthorizedMailbox(mailbox): AuthorizedMailbox,
     Path(number): Path<String>,
-) -> Answer<Response> {
+) -> ApiResult<Response> {
     let Some(found) = find_file(&mailbox.context, &number).await? else {
-        return Err(Refusal::unknown(format!("file {number} in the inbox")));
+        return Err(ApiError::not_found(format!("file {number} in the inbox")));
     };
     let (file, stat) =
         blocking(move || mailbox.context.inbox.folder.open()?.open_file(&found.path)).await?;
@@ -63,7 +63,7 @@ pub(super) async fn fetch_file(
 pub(super) async fn confirm_file(
     AuthorizedMailbox(mailbox): AuthorizedMailbox,
     Path(number): Path<String>,
-) -> Answer<StatusCode> {
+) -> ApiResult<StatusCode> {
     if let Some(InboxFile { path, stat, .. }) = find_file(&mailbox.context, &number).await? {
         let inbox = &mailbox.context.inbox;
         // Without the lock, another letter could take the name between the check and the removal.
@@ -79,8 +79,8 @@ pub(super) async fn confirm_file(
     Ok(StatusCode::NO_CONTENT)
 }
 
-async fn find_file(mailbox: &MailboxContext, number: &str) -> Answer<Option<InboxFile>> {
-    let seq: i64 = parsed(number)?;
+async fn find_file(mailbox: &MailboxContext, number: &str) -> ApiResult<Option<InboxFile>> {
+    let seq: i64 = parse_parameter(number)?;
     Ok(inbox::list(mailbox, seq..=seq, 1).await?.pop())
 }
 

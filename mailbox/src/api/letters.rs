@@ -13,12 +13,14 @@ use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 use tokio::io::AsyncWriteExt;
 use towpath_node::{
-    api::{Answer, Query, Refusal, Upload, optional, parsed},
+    api::{
+        ApiError, ApiResult, QueryParameters, Upload, parse_optional_parameter, parse_parameter,
+    },
     blocking,
 };
 use towpath_wire::{
-    command::Wishes,
-    mail::{FileName, LetterId, Trail},
+    command::SendOptions,
+    mail::{FileName, LetterId, LetterTrail},
 };
 use utoipa::{IntoParams, ToSchema};
 
@@ -49,13 +51,13 @@ use crate::{
     ))]
 pub(super) async fn send_letter(
     AuthorizedMailbox(mailbox): AuthorizedMailbox,
-    Query(params): Query<SendLetterParams>,
+    QueryParameters(params): QueryParameters<SendLetterParams>,
     headers: HeaderMap,
     body: Upload,
-) -> Answer<Response> {
+) -> ApiResult<Response> {
     let context = &mailbox.context;
     let options = params.options()?;
-    submit::check_size(&context.config, body.stated)?;
+    submit::check_size(&context.config, body.declared_length)?;
     let key = idempotency_key(&headers)?;
     let file = spool_upload(context, body).await?;
 
@@ -78,8 +80,8 @@ pub(super) async fn send_letter(
 pub(super) async fn letter_status(
     AuthorizedMailbox(mailbox): AuthorizedMailbox,
     Path(id): Path<String>,
-) -> Answer<Json<SentLetter>> {
-    describe_letter(&mailbox.sender, &parsed(&id)?).await
+) -> ApiResult<Json<SentLetter>> {
+    describe_letter(&mailbox.sender, &parse_parameter(&id)?).await
 }
 
 #[derive(Default, Deserialize, IntoParams)]
@@ -100,12 +102,13 @@ pub(super) struct SendLetterParams {
 }
 
 impl SendLetterParams {
-    fn options(&self) -> Answer<Wishes> {
+    fn options(&self) -> ApiResult<SendOptions> {
         let addresses = self.to.split([',', ' ']).filter(|word| !word.is_empty());
-        Ok(Wishes {
-            to: addresses.map(parsed).collect::<Answer<_>>()?,
-            priority: optional(&self.priority)?,
-            deadline: optional::<humantime::Duration>(&self.deadline)?.map(Into::into),
+        Ok(SendOptions {
+            to: addresses.map(parse_parameter).collect::<ApiResult<_>>()?,
+            priority: parse_optional_parameter(&self.priority)?,
+            deadline: parse_optional_parameter::<humantime::Duration>(&self.deadline)?
+                .map(Into::into),
             receipts: self.receipts,
         })
     }
@@ -141,8 +144,8 @@ struct RecipientProgress {
     reason: Option<String>,
 }
 
-impl From<Trail> for SentLetter {
-    fn from(trail: Trail) -> Self {
+impl From<LetterTrail> for SentLetter {
+    fn from(trail: LetterTrail) -> Self {
         let stage = trail.stage().as_str();
         let recipients = trail.steps.into_iter().map(|step| RecipientProgress {
             address: step.to.map(|to| to.to_string()).unwrap_or_default(),
@@ -160,20 +163,20 @@ impl From<Trail> for SentLetter {
     }
 }
 
-fn idempotency_key(headers: &HeaderMap) -> Answer<Option<String>> {
+fn idempotency_key(headers: &HeaderMap) -> ApiResult<Option<String>> {
     let Some(value) = headers.get("idempotency-key") else {
         return Ok(None);
     };
     match value.to_str() {
         Ok(key) if (1..=255).contains(&key.len()) => Ok(Some(key.to_owned())),
-        _ => Err(Refusal::mistaken(
+        _ => Err(ApiError::bad_request(
             "an Idempotency-Key has 1 to 255 characters of ASCII",
         )),
     }
 }
 
 /// Writes the body to a temporary file in the spool, and stops as soon as it is over `max_size`.
-async fn spool_upload(mailbox: &MailboxContext, mut body: Upload) -> Answer<NamedTempFile> {
+async fn spool_upload(mailbox: &MailboxContext, mut body: Upload) -> ApiResult<NamedTempFile> {
     let service = Arc::clone(&mailbox.service);
     let temp_file = blocking(move || service.spool.temp_file()).await?;
     let mut file = tokio::fs::File::from_std(temp_file.reopen()?);
@@ -187,9 +190,11 @@ async fn spool_upload(mailbox: &MailboxContext, mut body: Upload) -> Answer<Name
     Ok(temp_file)
 }
 
-async fn describe_letter(sender: &MailSender, id: &LetterId) -> Answer<Json<SentLetter>> {
+async fn describe_letter(sender: &MailSender, id: &LetterId) -> ApiResult<Json<SentLetter>> {
     match trails::current_trail(sender, id).await? {
         Some(trail) => Ok(Json(trail.into())),
-        None => Err(Refusal::unknown(format!("letter {id} from this mailbox"))),
+        None => Err(ApiError::not_found(format!(
+            "letter {id} from this mailbox"
+        ))),
     }
 }

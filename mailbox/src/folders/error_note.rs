@@ -14,7 +14,7 @@ pub(crate) const ID_LABEL: &str = "Id:   ";
 
 /// The name of the note about `file`.
 pub(crate) fn name_for(file: &FileName) -> FileName {
-    file.followed_by(SUFFIX)
+    file.with_suffix(SUFFIX)
 }
 
 /// The whole text of a note with this explanation.

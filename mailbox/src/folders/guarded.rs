@@ -8,16 +8,16 @@ use std::{
     sync::Arc,
 };
 
-use towpath_disk::{Guard, Tree};
+use towpath_disk::{MountGuard, Tree};
 
 /// One of a mailbox's folders, with the guards that know which disk it belongs on.
 #[derive(Clone)]
 pub(crate) struct GuardedFolder {
     pub(crate) path: PathBuf,
     /// Guards the mailbox's own folder, and the disks that are mounted below it.
-    mailbox_guard: Arc<Guard>,
+    mailbox_guard: Arc<MountGuard>,
     /// Guards the target, if this folder is a symbolic link to another place.
-    link_guard: Arc<Guard>,
+    link_guard: Arc<MountGuard>,
 }
 
 impl GuardedFolder {
@@ -27,12 +27,12 @@ impl GuardedFolder {
         path: &Path,
         names: [&str; N],
     ) -> [Self; N] {
-        let mailbox_guard = Arc::new(Guard::new(state_dir, path));
+        let mailbox_guard = Arc::new(MountGuard::new(state_dir, path));
         names.map(|name| {
             let path = path.join(name);
             Self {
                 mailbox_guard: mailbox_guard.clone(),
-                link_guard: Arc::new(Guard::new(state_dir, &path)),
+                link_guard: Arc::new(MountGuard::new(state_dir, &path)),
                 path,
             }
         })

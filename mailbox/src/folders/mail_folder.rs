@@ -98,7 +98,7 @@ impl MailFolder {
         let mut is_recovered = self.is_recovered.lock().await;
         if !*is_recovered {
             // A cancelled caller's commit may still be on its way.
-            self.store.settled().await?;
+            self.store.wait_for_commits().await?;
             let files = self.last_committed_files().await?;
             self.with_staging(|mut staging| {
                 rename_into_place(&mut staging, files)?;
@@ -117,7 +117,7 @@ impl MailFolder {
     ) -> Result<T> {
         let folder = self.folder.clone();
         let label = self.name.to_lowercase();
-        let working = self.scope.writing(move || {
+        let working = self.scope.blocking_write(move || {
             let _mounted = folder.open()?;
             work(Staging::beside(&folder.path, &label)?)
         });
@@ -143,7 +143,7 @@ impl MailFolder {
 /// Gives each work file that still exists the first of its names that is free.
 fn rename_into_place(staging: &mut Staging, files: Vec<StagedFile>) -> io::Result<()> {
     for (work_name, placement) in &files {
-        staging.place_new(work_name, placement.candidate_paths())?;
+        staging.place_without_replacing(work_name, placement.candidate_paths())?;
     }
     staging.flush_folders()
 }

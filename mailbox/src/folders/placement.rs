@@ -4,7 +4,7 @@ use std::io;
 
 use chrono::DateTime;
 use serde::{Deserialize, Serialize};
-use towpath_disk::{Stat, Tree};
+use towpath_disk::{FileStat, Tree};
 use towpath_wire::{RelPath, mail::FileName};
 
 /// Where a file goes. A placement is committed before the rename, when nobody knows yet which name
@@ -27,7 +27,9 @@ impl FilePlacement {
     /// name that any filesystem allows. The last two are built only if they are needed.
     pub(crate) fn candidate_names(&self) -> impl Iterator<Item = FileName> {
         std::iter::once(self.name.clone())
-            .chain(std::iter::once_with(|| self.name.tagged(&self.timestamp())))
+            .chain(std::iter::once_with(|| {
+                self.name.with_tag(&self.timestamp())
+            }))
             .chain(std::iter::once_with(|| self.plain_name()))
     }
 
@@ -43,7 +45,7 @@ impl FilePlacement {
     }
 
     /// Finds the file in its mail folder. Returns `None` if it has been taken away.
-    pub(crate) fn find(&self, folder: &mut Tree) -> io::Result<Option<(RelPath, Stat)>> {
+    pub(crate) fn find(&self, folder: &mut Tree) -> io::Result<Option<(RelPath, FileStat)>> {
         // No other file has the names with the timestamp, so those are tried first.
         for path in Vec::from_iter(self.candidate_paths()).into_iter().rev() {
             if let Some(stat) = folder.stat(&path)?

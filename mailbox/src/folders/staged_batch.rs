@@ -6,7 +6,7 @@ use std::{
 };
 
 use chrono::{DateTime, Utc};
-use towpath_disk::{Staging, Stat};
+use towpath_disk::{FileStat, Staging};
 use towpath_store::Batch;
 use towpath_wire::{RelPath, mail::FileName};
 
@@ -63,7 +63,7 @@ impl StagedBatch {
         write: impl FnOnce(&File) -> io::Result<()>,
     ) -> io::Result<FilePlacement> {
         let work_name = uuid::Uuid::new_v4().simple().to_string();
-        let file = self.staging.plain_file(&work_name)?;
+        let file = self.staging.open_public_work_file(&work_name)?;
         if let Err(error) = write(&file) {
             let _ = self.staging.discard(&work_name);
             return Err(error);
@@ -81,7 +81,7 @@ impl StagedBatch {
     ) -> io::Result<FilePlacement> {
         let staged_at = DateTime::from_timestamp_micros(placement.staged_at).unwrap_or_default();
         file.set_modified(staged_at.into())?;
-        let mtime = Stat::of(&file)?.stamp.mtime;
+        let mtime = FileStat::of(&file)?.stamp.mtime;
         self.staging.flush_later(file)?;
         Ok(self.push(work_name, FilePlacement { mtime, ..placement }))
     }

@@ -8,18 +8,18 @@ use std::time::Duration;
 use bytes::Bytes;
 use chrono::Utc;
 use reqwest::StatusCode;
-use towpath_cargo::{Format, LARGEST, convert_file};
-use towpath_config::{Converter, Hook, Secret};
-use towpath_node::{Node, Program, blocking};
+use towpath_cargo::{CargoFormat, MAX_CARGO_BYTES, convert_file};
+use towpath_config::{ConverterConfig, HookConfig, SecretText};
+use towpath_node::{Node, UserProgram, blocking};
 use towpath_wire::{
     Address, Cause, cause,
-    mail::{FileName, Heading},
+    mail::{FileName, LetterHeader},
 };
 
 use crate::context::MailboxContext;
 
 /// The most that a user's converter may return for one file.
-const MAX_OUTPUT_SIZE: usize = 4 * LARGEST;
+const MAX_OUTPUT_SIZE: usize = 4 * MAX_CARGO_BYTES;
 /// A receipt lists no more than this many items that the new format could not carry.
 const MAX_LISTED_LOSSES: usize = 100;
 
@@ -41,27 +41,27 @@ type ConverterVariables<'a> = [(&'a str, &'a str); 3];
 pub(super) async fn convert(
     mailbox: &MailboxContext,
     from: &Address,
-    heading: &Heading,
+    header: &LetterHeader,
     bytes: Bytes,
 ) -> ConvertedLetter {
     let original = ConvertedLetter {
-        files: vec![(heading.name.clone(), bytes)],
+        files: vec![(header.name.clone(), bytes)],
         format: None,
         losses: Vec::new(),
         failure: None,
     };
-    match try_convert(mailbox, from, heading, original.clone()).await {
+    match try_convert(mailbox, from, header, original.clone()).await {
         Ok(converted) => converted,
         Err(why) => {
             tracing::warn!(
                 "mailbox {}: {} was not converted: {why}",
                 mailbox.address(),
-                heading.name
+                header.name
             );
             let failure = cause!(
                 "conversion-failed",
                 "the conversion failed, so the original was delivered: {why}",
-                why = why.shortened(500)
+                why = why.truncated(500)
             );
             ConvertedLetter {
                 failure: Some(failure),
@@ -74,7 +74,7 @@ pub(super) async fn convert(
 async fn try_convert(
     mailbox: &MailboxContext,
     from: &Address,
-    heading: &Heading,
+    header: &LetterHeader,
     mut letter: ConvertedLetter,
 ) -> Result<ConvertedLetter, Cause> {
     if let Some(format) = mailbox.config.receive_as {
@@ -86,12 +86,12 @@ async fn try_convert(
     let variables = [
         ("from", from.as_str()),
         ("to", mailbox.address().as_str()),
-        ("id", heading.id.as_str()),
+        ("id", header.id.as_str()),
     ];
     for (_, bytes) in &mut letter.files {
         let output = match converter {
-            Converter::Program(hook) => run_program(hook, variables, bytes).await?,
-            Converter::Service { url, timeout } => {
+            ConverterConfig::Program(hook) => run_program(hook, variables, bytes).await?,
+            ConverterConfig::Service { url, timeout } => {
                 call_service(mailbox.node(), url, *timeout, variables, bytes.clone()).await?
             }
         };
@@ -106,14 +106,17 @@ async fn try_convert(
 
 /// Applies `receive_as`. A message of an unknown type, or already in that format, is not changed.
 /// If one message becomes several documents, those after the first are numbered from 2.
-fn convert_to_format(original: ConvertedLetter, format: Format) -> Result<ConvertedLetter, Cause> {
+fn convert_to_format(
+    original: ConvertedLetter,
+    format: CargoFormat,
+) -> Result<ConvertedLetter, Cause> {
     let (name, bytes) = &original.files[0];
     let converted =
-        convert_file(bytes, format, Utc::now()).map_err(|problem| Cause::shown(&problem))?;
+        convert_file(bytes, format, Utc::now()).map_err(|problem| Cause::from_display(&problem))?;
     let Some(converted) = converted else {
         return Ok(original);
     };
-    let extension = if format == Format::Xml {
+    let extension = if format == CargoFormat::Xml {
         ".xml"
     } else {
         ".txt"
@@ -123,7 +126,7 @@ fn convert_to_format(original: ConvertedLetter, format: Format) -> Result<Conver
         .zip(converted.documents)
         .map(|(number, text): (usize, _)| match number {
             1 => (name.clone(), text.into()),
-            _ => (name.tagged(&number.to_string()), text.into()),
+            _ => (name.with_tag(&number.to_string()), text.into()),
         });
 
     let listed = converted.lost.iter().take(MAX_LISTED_LOSSES);
@@ -142,14 +145,14 @@ fn convert_to_format(original: ConvertedLetter, format: Format) -> Result<Conver
 
 /// Pipes a file through the user's program, with the variables in its environment.
 async fn run_program(
-    hook: &Hook,
+    hook: &HookConfig,
     variables: ConverterVariables<'_>,
     input: &Bytes,
 ) -> Result<Vec<u8>, Cause> {
     let environment =
         variables.map(|(name, value)| (format!("TOWPATH_{}", name.to_uppercase()), value));
-    let mut program = Program::new(hook, "convert_timeout");
-    program.command.args(hook.words()).envs(environment);
+    let mut program = UserProgram::new(hook, "convert_timeout");
+    program.command.args(hook.raw_arguments()).envs(environment);
     let output = program.filter(input, MAX_OUTPUT_SIZE).await;
     output.map_err(|why| cause!("converter-failed", "the converter {why}", why))
 }
@@ -157,7 +160,7 @@ async fn run_program(
 /// Sends a file to the user's HTTP service, with the variables as headers.
 async fn call_service(
     node: &Node,
-    url: &Secret,
+    url: &SecretText,
     timeout: Duration,
     variables: ConverterVariables<'_>,
     input: Bytes,
@@ -165,7 +168,7 @@ async fn call_service(
     let client = node
         .clients
         .for_url(url.reveal(), None)
-        .map_err(|error| Cause::shown(&error))?;
+        .map_err(|error| Cause::from_display(&error))?;
     let mut request = client
         .post(url.reveal())
         .timeout(timeout)

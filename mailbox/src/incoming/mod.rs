@@ -6,9 +6,9 @@
 //! Start with `receiver`, the task that drives the rest:
 //!
 //! 1. `queue_reader` decodes the messages of one queue, and `fairness` picks the queue to serve.
-//! 2. `round` handles up to a hundred pieces with one commit, and sends their receipts.
-//! 3. For each piece, `plan` decides whether to accept, refuse or drop it.
-//! 4. `reassembly` joins the pieces of a large letter, and `convert` changes a letter's format.
+//! 2. `round` handles up to a hundred parts with one commit, and sends their receipts.
+//! 3. For each part, `plan` decides whether to accept, refuse or drop it.
+//! 4. `reassembly` joins the parts of a large letter, and `convert` changes a letter's format.
 
 mod convert;
 mod fairness;

@@ -1,19 +1,19 @@
-//! Decides what the recipient does with a piece of a letter, without a clock or a disk.
+//! Decides what the recipient does with a part of a letter, without a clock or a disk.
 //!
 //! This is where the recipient keeps letters in order: a letter is dropped until all its
 //! predecessors are in IN.
 
 use chrono::{DateTime, SecondsFormat, Utc};
-use towpath_config::Mailbox as MailboxConfig;
+use towpath_config::MailboxConfig;
 use towpath_wire::{
     Cause, cause,
-    mail::{Heading, LetterId},
+    mail::{LetterHeader, LetterId},
 };
 
 use crate::size_limit::too_large;
 
 #[derive(Debug, PartialEq)]
-pub(super) enum PieceAction {
+pub(super) enum PartAction {
     Accept,
     /// The letter was delivered before, so only its receipt is sent again.
     RepeatReceipt,
@@ -25,23 +25,23 @@ pub(super) enum PieceAction {
 
 /// `is_delivered` tells whether a letter of the same sender has entered IN.
 pub(super) fn plan(
-    heading: &Heading,
+    header: &LetterHeader,
     is_delivered: impl Fn(&LetterId) -> bool,
     config: &MailboxConfig,
     now: DateTime<Utc>,
-) -> PieceAction {
-    if is_delivered(&heading.id) {
-        PieceAction::RepeatReceipt
-    } else if let Some(deadline) = heading.deadline
+) -> PartAction {
+    if is_delivered(&header.id) {
+        PartAction::RepeatReceipt
+    } else if let Some(deadline) = header.deadline
         && deadline <= now
     {
-        PieceAction::Refuse(arrived_late(deadline))
-    } else if heading.size > config.max_size {
-        PieceAction::Refuse(too_large(config))
-    } else if !heading.after.iter().all(is_delivered) {
-        PieceAction::DropUntilPredecessorsArrive
+        PartAction::Refuse(arrived_late(deadline))
+    } else if header.size > config.max_size {
+        PartAction::Refuse(too_large(config))
+    } else if !header.predecessors.iter().all(is_delivered) {
+        PartAction::DropUntilPredecessorsArrive
     } else {
-        PieceAction::Accept
+        PartAction::Accept
     }
 }
 
@@ -55,37 +55,37 @@ fn arrived_late(deadline: DateTime<Utc>) -> Cause {
 
 #[cfg(test)]
 mod tests {
-    use towpath_store::time;
+    use towpath_store::datetime_from_millis;
     use towpath_wire::{Hash, mail::FileName};
 
-    use super::{PieceAction::*, *};
+    use super::{PartAction::*, *};
     use crate::test_support::{DAY, START, config};
 
     const DEADLINE: i64 = START + DAY;
 
-    fn heading(id: &str, predecessors: &[&str]) -> Heading {
-        Heading {
+    fn header(id: &str, predecessors: &[&str]) -> LetterHeader {
+        LetterHeader {
             id: id.parse().unwrap(),
             name: FileName::new(id.as_bytes()),
             size: 10,
             hash: Hash::default(),
-            deadline: Some(time(DEADLINE)),
-            after: predecessors.iter().map(|id| id.parse().unwrap()).collect(),
+            deadline: Some(datetime_from_millis(DEADLINE)),
+            predecessors: predecessors.iter().map(|id| id.parse().unwrap()).collect(),
         }
     }
 
-    fn action(heading: &Heading, delivered: &[&str], now: i64) -> PieceAction {
+    fn action(header: &LetterHeader, delivered: &[&str], now: i64) -> PartAction {
         plan(
-            heading,
+            header,
             |id| delivered.contains(&id.as_str()),
             &config(),
-            time(now),
+            datetime_from_millis(now),
         )
     }
 
     #[test]
     fn a_letter_is_dropped_until_all_its_predecessors_are_delivered() {
-        let letter = heading("c", &["a", "b"]);
+        let letter = header("c", &["a", "b"]);
         for delivered in [&[][..], &["a"], &["b"]] {
             assert_eq!(
                 action(&letter, delivered, START),
@@ -97,10 +97,10 @@ mod tests {
 
     #[test]
     fn letters_enter_once_and_in_order_after_a_loss_and_a_resend() {
-        let first = heading("first", &[]);
-        let second = heading("second", &["first"]);
-        let third = heading("third", &["second"]);
-        let unrelated = heading("unrelated", &[]);
+        let first = header("first", &[]);
+        let second = header("second", &["first"]);
+        let third = header("third", &["second"]);
+        let unrelated = header("unrelated", &[]);
         // The first letter is lost. All four are sent again, because a receipt was lost too.
         let arrivals = [
             &second, &third, &unrelated, &first, &second, &third, &unrelated,
@@ -116,23 +116,23 @@ mod tests {
 
     #[test]
     fn a_duplicate_gets_its_receipt_again_even_after_its_deadline() {
-        let letter = heading("b", &["a"]);
+        let letter = header("b", &["a"]);
         assert_eq!(action(&letter, &["b"], DEADLINE + 1), RepeatReceipt);
     }
 
     #[test]
     fn a_letter_is_refused_from_its_deadline_on() {
-        let letter = heading("a", &[]);
+        let letter = header("a", &[]);
         assert_eq!(action(&letter, &[], DEADLINE - 1), Accept);
         assert_eq!(
             action(&letter, &[], DEADLINE),
-            Refuse(arrived_late(time(DEADLINE)))
+            Refuse(arrived_late(datetime_from_millis(DEADLINE)))
         );
     }
 
     #[test]
     fn a_letter_that_is_too_large_is_refused_without_waiting_for_its_predecessors() {
-        let mut letter = heading("b", &["a"]);
+        let mut letter = header("b", &["a"]);
         letter.size = config().max_size;
         assert_eq!(action(&letter, &[], START), DropUntilPredecessorsArrive);
         letter.size += 1;

@@ -5,16 +5,16 @@ use std::{collections::VecDeque, sync::Arc};
 use anyhow::Result;
 use futures_util::{FutureExt, StreamExt};
 use towpath_bus::Ack;
-use towpath_node::{Incoming, Messages};
+use towpath_node::{Incoming, IncomingStream};
 use towpath_wire::{
-    Address, Binding, Body, Frame, Invalid, Message, Name,
-    mail::{FileName, Line, Piece},
+    Address, Binding, Body, Frame, InvalidValue, Message, Name,
+    mail::{FileName, LetterPart, MailRoute},
 };
 
 use crate::{context::MailboxContext, folders::error_note};
 
-/// A round handles no more pieces than this, so no more are read ahead.
-pub(super) const MAX_PIECES_PER_ROUND: usize = 100;
+/// A round handles no more parts than this, so no more are read ahead.
+pub(super) const MAX_PARTS_PER_ROUND: usize = 100;
 /// Reading ahead also stops at this many bytes.
 const MAX_BUFFERED_BYTES: usize = 16 << 20;
 
@@ -22,22 +22,22 @@ const MAX_BUFFERED_BYTES: usize = 16 << 20;
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct LetterOrigin {
     pub(super) node: Name,
-    pub(super) route: Line,
+    pub(super) route: MailRoute,
 }
 
 /// One item of work from a queue. A message makes any number of these, and then an `EndOfMessage`.
 pub(super) enum MailEntry {
     /// A whole letter, or a part of a large one.
-    Piece(Arc<LetterOrigin>, Piece),
+    Part(Arc<LetterOrigin>, LetterPart),
     Probe(ReceivedProbe),
     /// The message may be acknowledged once all the entries before this one are handled.
     EndOfMessage(Ack),
 }
 
 impl MailEntry {
-    pub(super) fn piece(&self) -> Option<&Piece> {
+    pub(super) fn part(&self) -> Option<&LetterPart> {
         match self {
-            Self::Piece(_, piece) => Some(piece),
+            Self::Part(_, part) => Some(part),
             Self::Probe(_) | Self::EndOfMessage(_) => None,
         }
     }
@@ -52,14 +52,18 @@ pub(super) struct ReceivedProbe {
 
 /// The urgent or the normal queue, with the entries that were read from it and not yet handled.
 pub(super) struct MailQueueReader {
-    pub(super) messages: Messages,
+    pub(super) messages: IncomingStream,
     pub(super) entries: VecDeque<MailEntry>,
     urgent: bool,
 }
 
 impl MailQueueReader {
     pub(super) async fn open(mailbox: &MailboxContext, urgent: bool) -> Result<Self> {
-        let messages = mailbox.node().post.listen(&mailbox.queue(urgent)).await?;
+        let messages = mailbox
+            .node()
+            .messenger
+            .listen(&mailbox.queue(urgent))
+            .await?;
         Ok(Self {
             messages,
             entries: VecDeque::new(),
@@ -81,13 +85,13 @@ impl MailQueueReader {
     }
 
     fn has_room(&self) -> bool {
-        let mut pieces = 0;
+        let mut parts = 0;
         let mut bytes = 0;
-        for piece in self.entries.iter().filter_map(MailEntry::piece) {
-            pieces += 1;
-            bytes += piece.bytes.len();
+        for part in self.entries.iter().filter_map(MailEntry::part) {
+            parts += 1;
+            bytes += part.bytes.len();
         }
-        pieces < MAX_PIECES_PER_ROUND && bytes < MAX_BUFFERED_BYTES
+        parts < MAX_PARTS_PER_ROUND && bytes < MAX_BUFFERED_BYTES
     }
 
     /// Appends a message's entries. A message that is unusable is still acknowledged in its turn.
@@ -121,7 +125,12 @@ impl MailQueueReader {
         );
         let queue = mailbox.queue(self.urgent).name;
         let binding = Binding::mail(alias, self.urgent);
-        mailbox.node().post.bus().unbind(&queue, &binding).await?;
+        mailbox
+            .node()
+            .messenger
+            .bus()
+            .unbind(&queue, &binding)
+            .await?;
         Ok(())
     }
 }
@@ -129,35 +138,35 @@ impl MailQueueReader {
 /// The address in the routing key, if the mailbox no longer has it. A queue keeps its binding for
 /// an alias after that alias has left the config.
 fn removed_alias(mailbox: &MailboxContext, frame: &Frame) -> Option<Address> {
-    let address: Address = frame.key.split('.').nth(1)?.parse().ok()?;
+    let address: Address = frame.routing_key.split('.').nth(1)?.parse().ok()?;
     let is_current = mailbox.config.addresses().contains(&address);
     (!is_current).then_some(address)
 }
 
 /// Returns `None` if the message was damaged on the way, and an error if its sender made it wrong.
-fn decode_entries(message: Message) -> Result<Option<Vec<MailEntry>>, Invalid> {
+fn decode_entries(message: Message) -> Result<Option<Vec<MailEntry>>, InvalidValue> {
     let node = message.source;
     match message.body {
         Body::Letters(letters) => {
             let origin = Arc::new(LetterOrigin {
                 node,
-                route: letters.line.clone(),
+                route: letters.route.clone(),
             });
-            let Some(pieces) = letters.open().transpose()? else {
+            let Some(parts) = letters.into_parts().transpose()? else {
                 return Ok(None);
             };
-            let entries = pieces
+            let entries = parts
                 .into_iter()
-                .map(|piece| MailEntry::Piece(origin.clone(), piece));
+                .map(|part| MailEntry::Part(origin.clone(), part));
             Ok(Some(entries.collect()))
         }
-        Body::Roll(probe) => {
+        Body::DeliveryProbe(probe) => {
             let probe = ReceivedProbe {
                 origin: Arc::new(LetterOrigin {
                     node,
-                    route: probe.line,
+                    route: probe.route,
                 }),
-                publish_offset: probe.mark,
+                publish_offset: probe.probe_id,
             };
             Ok(Some(vec![MailEntry::Probe(probe)]))
         }
@@ -166,8 +175,11 @@ fn decode_entries(message: Message) -> Result<Option<Vec<MailEntry>>, Invalid> {
 }
 
 /// Keeps a message that breaks the format in ERR, since its sender may have no other copy.
-async fn save_in_err(mailbox: &MailboxContext, frame: Frame, why: Invalid) -> Result<()> {
-    let source = format!("{:.60}", frame.key.split('.').next().unwrap_or_default());
+async fn save_in_err(mailbox: &MailboxContext, frame: Frame, why: InvalidValue) -> Result<()> {
+    let source = format!(
+        "{:.60}",
+        frame.routing_key.split('.').next().unwrap_or_default()
+    );
     tracing::warn!(
         "mailbox {}: a message from {source:?} is in ERR: {why}",
         mailbox.address()

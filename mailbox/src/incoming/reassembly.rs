@@ -1,6 +1,6 @@
-//! Joins the pieces of a letter that is larger than one packet.
+//! Joins the parts of a letter that is larger than one packet.
 //!
-//! Each such letter grows in a work file of IN, in whatever order its pieces arrive. The table
+//! Each such letter grows in a work file of IN, in whatever order its parts arrive. The table
 //! `mail_parts` records which bytes are still missing, so a restart loses no progress.
 
 use std::{
@@ -13,12 +13,12 @@ use std::{
 use anyhow::Result;
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
-use towpath_cargo::LARGEST;
-use towpath_disk::{Staging, Stat, hash_file};
+use towpath_cargo::MAX_CARGO_BYTES;
+use towpath_disk::{FileStat, Staging, hash_file};
 use towpath_store::{Batch, now};
 use towpath_wire::{
     Address, Cause, Hash, cause,
-    mail::{Heading, Lacking, LetterId, Piece},
+    mail::{LetterHeader, LetterId, LetterPart, MissingRanges},
 };
 
 use crate::{
@@ -48,28 +48,28 @@ pub(super) enum ReassemblyOutcome {
 }
 
 impl Reassembler {
-    /// Writes a piece into its letter's work file. A piece whose size or hash differs from the
+    /// Writes a part into its letter's work file. A part whose size or hash differs from the
     /// earlier ones starts the letter again.
     pub(super) async fn add(
         &mut self,
         mailbox: &MailboxContext,
         from: &Address,
-        piece: Piece,
+        part: LetterPart,
     ) -> Result<ReassemblyOutcome> {
-        let heading = &piece.heading;
-        let slot = match self.letters.entry((from.clone(), heading.id.clone())) {
+        let header = &part.header;
+        let slot = match self.letters.entry((from.clone(), header.id.clone())) {
             Entry::Occupied(slot) => slot.into_mut(),
             Entry::Vacant(slot) => {
-                slot.insert(PartialLetter::load(mailbox, from, &heading.id).await?)
+                slot.insert(PartialLetter::load(mailbox, from, &header.id).await?)
             }
         };
         let earlier = slot
             .take()
-            .filter(|partial| partial.size == heading.size && partial.hash == heading.hash);
+            .filter(|partial| partial.size == header.size && partial.hash == header.hash);
         let address = mailbox.address().clone();
         let writing = mailbox
             .inbox
-            .with_staging(move |staging| write_piece(&staging, &address, earlier, &piece));
+            .with_staging(move |staging| write_part(&staging, &address, earlier, &part));
         let (partial, outcome) = writing.await?;
         *slot = partial;
         Ok(outcome)
@@ -103,7 +103,7 @@ impl Reassembler {
     }
 }
 
-/// A letter of which some pieces have arrived. `mail_parts.part` holds it as JSON.
+/// A letter of which some parts have arrived. `mail_parts.part` holds it as JSON.
 #[derive(Serialize, Deserialize)]
 struct PartialLetter {
     #[serde(rename = "work")]
@@ -119,12 +119,12 @@ struct PartialLetter {
 }
 
 impl PartialLetter {
-    fn new(heading: &Heading) -> Self {
+    fn new(header: &LetterHeader) -> Self {
         Self {
             work_name: format!("{KEPT_PREFIX}{}", uuid::Uuid::new_v4().simple()),
-            size: heading.size,
-            hash: heading.hash,
-            missing: ByteRanges::all(heading.size),
+            size: header.size,
+            hash: header.hash,
+            missing: ByteRanges::all(header.size),
             forget_at: 0,
             unflushed: None,
         }
@@ -141,41 +141,41 @@ impl PartialLetter {
     }
 }
 
-/// Writes a piece to the disk. Also returns the letter's new record, if more pieces are to be added
+/// Writes a part to the disk. Also returns the letter's new record, if more parts are to be added
 /// to it.
-fn write_piece(
+fn write_part(
     staging: &Staging,
     address: &Address,
     earlier: Option<PartialLetter>,
-    piece: &Piece,
+    part: &LetterPart,
 ) -> io::Result<(Option<PartialLetter>, ReassemblyOutcome)> {
-    let heading = &piece.heading;
-    if earlier.is_none() && staging.free_bytes()? < heading.size {
+    let header = &part.header;
+    if earlier.is_none() && staging.free_bytes()? < header.size {
         let why = cause!(
             "no-room-for-letter",
             "the disk of {address} has no room for {size}; have room made there",
             address,
-            size = ByteSize(heading.size)
+            size = ByteSize(header.size)
         );
         return Ok((None, ReassemblyOutcome::NoRoom(why)));
     }
-    let mut partial = earlier.unwrap_or_else(|| PartialLetter::new(heading));
-    let file = staging.plain_file(&partial.work_name)?;
+    let mut partial = earlier.unwrap_or_else(|| PartialLetter::new(header));
+    let file = staging.open_public_work_file(&partial.work_name)?;
     let mut missing = partial.missing.clone();
-    missing.remove(piece.offset, piece.offset + piece.bytes.len() as u64);
-    // A piece that would leave too many gaps is dropped. It is requested again later.
+    missing.remove(part.offset, part.offset + part.bytes.len() as u64);
+    // A part that would leave too many gaps is dropped. It is requested again later.
     if missing.0.len() <= ByteRanges::MAX_RANGES {
-        file.write_all_at(&piece.bytes, piece.offset)?;
+        file.write_all_at(&part.bytes, part.offset)?;
         partial.missing = missing;
     }
     if partial.missing.is_empty() {
-        return Ok((None, verify(staging, address, heading, partial, file)?));
+        return Ok((None, verify(staging, address, header, partial, file)?));
     }
-    // The pieces are useless after the deadline, when the letter would be refused.
-    let deadline = heading
+    // The parts are useless after the deadline, when the letter would be refused.
+    let deadline = header
         .deadline
         .map_or(i64::MAX, |deadline| deadline.timestamp_millis());
-    partial.forget_at = deadline.min(inbox::forget_at(heading));
+    partial.forget_at = deadline.min(inbox::forget_at(header));
     partial.unflushed = Some(file);
     Ok((Some(partial), ReassemblyOutcome::Incomplete))
 }
@@ -185,13 +185,13 @@ fn write_piece(
 fn verify(
     staging: &Staging,
     address: &Address,
-    heading: &Heading,
+    header: &LetterHeader,
     letter: PartialLetter,
     mut file: File,
 ) -> io::Result<ReassemblyOutcome> {
-    let is_intact = hash_file(&file, &Stat::of(&file)?)? == Some(letter.hash);
+    let is_intact = hash_file(&file, &FileStat::of(&file)?)? == Some(letter.hash);
     let work_name = letter.work_name;
-    if is_intact && letter.size > LARGEST as u64 {
+    if is_intact && letter.size > MAX_CARGO_BYTES as u64 {
         return Ok(ReassemblyOutcome::Complete(ArrivalContent::WorkFile {
             work_name,
             file,
@@ -201,7 +201,7 @@ fn verify(
     if !is_intact {
         tracing::warn!(
             "mailbox {address}: {} does not match its hash, and will be asked for again",
-            heading.name
+            header.name
         );
         return Ok(ReassemblyOutcome::Incomplete);
     }
@@ -217,7 +217,7 @@ fn verify(
 pub(super) async fn missing_ranges(
     mailbox: &MailboxContext,
     from: &Address,
-) -> Result<Vec<Lacking>> {
+) -> Result<Vec<MissingRanges>> {
     let sql = "SELECT id, part FROM mail_parts
         WHERE mailbox = ? AND sender = ? AND forget_at > ? LIMIT 100";
     let query = sqlx::query_as(sql)
@@ -226,7 +226,7 @@ pub(super) async fn missing_ranges(
         .bind(now());
     let rows: Vec<(String, String)> = query.fetch_all(mailbox.store().reader()).await?;
     let parse = |(id, json): (String, String)| {
-        Ok(Lacking {
+        Ok(MissingRanges {
             id: id.parse()?,
             ranges: serde_json::from_str::<PartialLetter>(&json)?.missing.0,
         })

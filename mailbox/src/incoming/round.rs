@@ -19,14 +19,16 @@ use towpath_node::{Outbox, crash};
 use towpath_store::Batch;
 use towpath_wire::{
     Address, Body, Cause, cause,
-    mail::{FileName, Heading, LetterId, LetterReceipt, LetterReceipts, Piece, Verdict},
-    outbox::in_messages,
+    mail::{
+        FileName, LetterHeader, LetterId, LetterOutcome, LetterPart, LetterReceipt, LetterReceipts,
+    },
+    outbox::split_into_messages,
 };
 
 use super::{
     convert::convert,
-    plan::{PieceAction, plan},
-    queue_reader::{LetterOrigin, MAX_PIECES_PER_ROUND, MailEntry, ReceivedProbe},
+    plan::{PartAction, plan},
+    queue_reader::{LetterOrigin, MAX_PARTS_PER_ROUND, MailEntry, ReceivedProbe},
     reassembly::{self, Reassembler, ReassemblyOutcome},
 };
 use crate::{
@@ -34,7 +36,7 @@ use crate::{
     inbox::{self, ArrivalContent, InboxArrival, RECEIPT_SUFFIX},
 };
 
-/// A round takes no further piece after this long, so that a slow converter cannot keep an urgent
+/// A round takes no further part after this long, so that a slow converter cannot keep an urgent
 /// letter waiting for a hundred conversions.
 const ROUND_TIMEOUT: Duration = Duration::from_millis(200);
 
@@ -47,18 +49,18 @@ pub(super) async fn run(
 ) -> Result<()> {
     let mut round = ReceiveRound::begin(mailbox, entries).await?;
     let began = Instant::now();
-    let mut pieces = 0;
+    let mut parts = 0;
     let mut acks = Vec::new();
     let mut probe = None;
     loop {
-        let has_time = pieces == 0 || began.elapsed() < ROUND_TIMEOUT;
-        let has_room = probe.is_none() && pieces < MAX_PIECES_PER_ROUND && has_time;
+        let has_time = parts == 0 || began.elapsed() < ROUND_TIMEOUT;
+        let has_room = probe.is_none() && parts < MAX_PARTS_PER_ROUND && has_time;
         let belongs_to_round =
             |entry: &mut MailEntry| has_room || matches!(entry, MailEntry::EndOfMessage(_));
         match entries.pop_front_if(belongs_to_round) {
-            Some(MailEntry::Piece(origin, piece)) => {
-                round.add_piece(origin, piece).await?;
-                pieces += 1;
+            Some(MailEntry::Part(origin, part)) => {
+                round.add_part(origin, part).await?;
+                parts += 1;
             }
             Some(MailEntry::Probe(received)) => probe = Some(received),
             Some(MailEntry::EndOfMessage(ack)) => acks.push(ack),
@@ -87,13 +89,13 @@ impl<'a> ReceiveRound<'a> {
     /// Looks up, with one query, every letter and predecessor that the round can meet.
     async fn begin(mailbox: &'a MailboxContext, entries: &VecDeque<MailEntry>) -> Result<Self> {
         let mut ids = Vec::new();
-        for piece in entries
+        for part in entries
             .iter()
-            .filter_map(MailEntry::piece)
-            .take(MAX_PIECES_PER_ROUND)
+            .filter_map(MailEntry::part)
+            .take(MAX_PARTS_PER_ROUND)
         {
-            ids.push(&piece.heading.id);
-            ids.extend(&piece.heading.after);
+            ids.push(&part.header.id);
+            ids.extend(&part.header.predecessors);
         }
         Ok(Self {
             mailbox,
@@ -105,28 +107,28 @@ impl<'a> ReceiveRound<'a> {
         })
     }
 
-    async fn add_piece(&mut self, origin: Arc<LetterOrigin>, piece: Piece) -> Result<()> {
+    async fn add_part(&mut self, origin: Arc<LetterOrigin>, part: LetterPart) -> Result<()> {
         let from = &origin.route.from;
-        let heading = piece.heading.clone();
+        let header = part.header.clone();
         let key = |id: &LetterId| (from.clone(), id.clone());
         let is_delivered = |id: &LetterId| self.delivered.contains_key(&key(id));
-        let receipt = match plan(&heading, is_delivered, &self.mailbox.config, Utc::now()) {
-            PieceAction::DropUntilPredecessorsArrive => return Ok(()),
-            PieceAction::RepeatReceipt => self.delivered[&key(&heading.id)].clone(),
-            PieceAction::Refuse(why) => refusal_receipt(&heading, why),
-            PieceAction::Accept if piece.is_whole() => {
-                self.deliver(&origin, &heading, ArrivalContent::Bytes(piece.bytes))
+        let receipt = match plan(&header, is_delivered, &self.mailbox.config, Utc::now()) {
+            PartAction::DropUntilPredecessorsArrive => return Ok(()),
+            PartAction::RepeatReceipt => self.delivered[&key(&header.id)].clone(),
+            PartAction::Refuse(why) => refusal_receipt(&header, why),
+            PartAction::Accept if part.is_whole() => {
+                self.deliver(&origin, &header, ArrivalContent::Bytes(part.bytes))
                     .await
             }
-            PieceAction::Accept => match self.reassembler.add(self.mailbox, from, piece).await? {
+            PartAction::Accept => match self.reassembler.add(self.mailbox, from, part).await? {
                 ReassemblyOutcome::Incomplete => return Ok(()),
-                ReassemblyOutcome::NoRoom(why) => refusal_receipt(&heading, why),
+                ReassemblyOutcome::NoRoom(why) => refusal_receipt(&header, why),
                 ReassemblyOutcome::Complete(content) => {
-                    self.deliver(&origin, &heading, content).await
+                    self.deliver(&origin, &header, content).await
                 }
             },
         };
-        // Each piece of a refused or duplicate letter yields the same receipt, and one is enough.
+        // Each part of a refused or duplicate letter yields the same receipt, and one is enough.
         let receipts = self.receipts_for_senders.entry(origin).or_default();
         receipts.pop_if(|last| {
             last.id == receipt.id
@@ -141,14 +143,14 @@ impl<'a> ReceiveRound<'a> {
     async fn deliver(
         &mut self,
         origin: &Arc<LetterOrigin>,
-        heading: &Heading,
+        header: &LetterHeader,
         content: ArrivalContent,
     ) -> LetterReceipt {
         let from = &origin.route.from;
-        let mut receipt = new_receipt(heading, Verdict::Delivered);
+        let mut receipt = new_receipt(header, LetterOutcome::Delivered);
         let files = match content {
             ArrivalContent::Bytes(bytes) => {
-                let converted = convert(self.mailbox, from, heading, bytes).await;
+                let converted = convert(self.mailbox, from, header, bytes).await;
                 receipt.converted = converted.format;
                 receipt.lost = converted.losses;
                 receipt.reason = converted.failure;
@@ -164,23 +166,23 @@ impl<'a> ReceiveRound<'a> {
                         "it is over 8 MiB, so the original was delivered without being converted"
                     ));
                 }
-                vec![(heading.name.clone(), work_file)]
+                vec![(header.name.clone(), work_file)]
             }
         };
         for (name, content) in files {
             self.arrivals.push(InboxArrival {
                 sender: from.clone(),
-                id: heading.id.clone(),
+                id: header.id.clone(),
                 name: unlike_a_receipt(name),
                 content,
                 receipt: Some(receipt.clone()),
-                forget_at: inbox::forget_at(heading),
+                forget_at: inbox::forget_at(header),
             });
         }
         let for_ledger = self.receipts_for_ledger.entry(origin.clone()).or_default();
         for_ledger.push(receipt.clone());
         self.delivered
-            .insert((from.clone(), heading.id.clone()), receipt.clone());
+            .insert((from.clone(), header.id.clone()), receipt.clone());
         receipt
     }
 
@@ -194,7 +196,7 @@ impl<'a> ReceiveRound<'a> {
         }
         let received: usize = self.receipts_for_ledger.values().map(Vec::len).sum();
         for (origin, receipts) in self.receipts_for_ledger {
-            for items in in_messages(receipts) {
+            for items in split_into_messages(receipts) {
                 let body = Body::LetterReceipts(receipts_message(mailbox, &origin, items));
                 Outbox::add(&mut batch, Some(&origin.node), &body);
             }
@@ -203,7 +205,7 @@ impl<'a> ReceiveRound<'a> {
         received_count.fetch_add(received as u64, Relaxed);
 
         for (origin, receipts) in self.receipts_for_senders {
-            for items in in_messages(receipts) {
+            for items in split_into_messages(receipts) {
                 send_reply(mailbox, &origin, receipts_message(mailbox, &origin, items));
             }
         }
@@ -219,8 +221,8 @@ impl<'a> ReceiveRound<'a> {
 async fn answer_probe(mailbox: &MailboxContext, probe: ReceivedProbe) -> Result<()> {
     let origin = &probe.origin;
     let reply = LetterReceipts {
-        mark: Some(probe.publish_offset),
-        lacking: reassembly::missing_ranges(mailbox, &origin.route.from).await?,
+        probe_id: Some(probe.publish_offset),
+        missing: reassembly::missing_ranges(mailbox, &origin.route.from).await?,
         ..receipts_message(mailbox, origin, Vec::new())
     };
     send_reply(mailbox, origin, reply);
@@ -232,8 +234,8 @@ async fn answer_probe(mailbox: &MailboxContext, probe: ReceivedProbe) -> Result<
 fn send_reply(mailbox: &MailboxContext, origin: &LetterOrigin, reply: LetterReceipts) {
     mailbox
         .node()
-        .post
-        .tell(&origin.node, Body::LetterReceipts(reply));
+        .messenger
+        .send_best_effort(&origin.node, Body::LetterReceipts(reply));
 }
 
 fn receipts_message(
@@ -242,19 +244,19 @@ fn receipts_message(
     items: Vec<LetterReceipt>,
 ) -> LetterReceipts {
     LetterReceipts {
-        line: origin.route.clone(),
+        route: origin.route.clone(),
         mailbox: mailbox.address().clone(),
         items,
-        mark: None,
-        lacking: Vec::new(),
+        probe_id: None,
+        missing: Vec::new(),
     }
 }
 
-fn new_receipt(heading: &Heading, outcome: Verdict) -> LetterReceipt {
+fn new_receipt(header: &LetterHeader, outcome: LetterOutcome) -> LetterReceipt {
     LetterReceipt {
-        id: heading.id.clone(),
-        name: heading.name.clone(),
-        size: heading.size,
+        id: header.id.clone(),
+        name: header.name.clone(),
+        size: header.size,
         outcome,
         at: Utc::now().trunc_subsecs(3),
         reason: None,
@@ -265,11 +267,11 @@ fn new_receipt(heading: &Heading, outcome: Verdict) -> LetterReceipt {
 }
 
 /// A refusal repeats the letter's deadline, so that it cannot end a later retry of the letter.
-fn refusal_receipt(heading: &Heading, why: Cause) -> LetterReceipt {
+fn refusal_receipt(header: &LetterHeader, why: Cause) -> LetterReceipt {
     LetterReceipt {
         reason: Some(why),
-        deadline: heading.deadline,
-        ..new_receipt(heading, Verdict::Refused)
+        deadline: header.deadline,
+        ..new_receipt(header, LetterOutcome::Refused)
     }
 }
 
@@ -279,7 +281,7 @@ fn unlike_a_receipt(name: FileName) -> FileName {
         .extension()
         .eq_ignore_ascii_case(RECEIPT_SUFFIX.as_bytes())
     {
-        name.followed_by(".letter")
+        name.with_suffix(".letter")
     } else {
         name
     }

@@ -6,11 +6,11 @@ use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
 use towpath_node::Outbox;
-use towpath_store::{Batch, time};
+use towpath_store::{Batch, datetime_from_millis};
 use towpath_wire::{
     Address, Body,
-    mail::{LetterId, Recipient, Stage, Step, Trail, Trails},
-    outbox::in_messages,
+    mail::{LetterId, LetterStage, LetterTrail, ReceiptOrigin, TrailBatch, TrailStep},
+    outbox::split_into_messages,
 };
 
 use super::{
@@ -38,7 +38,7 @@ pub(super) fn report_with_receipts<'a>(
     batch: &mut Batch,
     from: &Address,
     letters: impl IntoIterator<Item = &'a OutgoingLetterRow>,
-    deliveries: impl IntoIterator<Item = (&'a MailDelivery, Option<Recipient>)>,
+    deliveries: impl IntoIterator<Item = (&'a MailDelivery, Option<ReceiptOrigin>)>,
 ) {
     let mut steps_by_letter = HashMap::<_, Vec<_>>::new();
     for (delivery, receipt_from) in deliveries {
@@ -49,8 +49,8 @@ pub(super) fn report_with_receipts<'a>(
         let steps = steps_by_letter.remove(&stored.seq).unwrap_or_default();
         trail(&stored.letter, steps)
     });
-    for letters in in_messages(trails.filter(|trail| !trail.steps.is_empty())) {
-        let trails = Trails {
+    for letters in split_into_messages(trails.filter(|trail| !trail.steps.is_empty())) {
+        let trails = TrailBatch {
             from: from.clone(),
             letters,
         };
@@ -60,7 +60,10 @@ pub(super) fn report_with_receipts<'a>(
 
 /// Reads a letter's trail from the state, with the latest step for each recipient. A file that was
 /// split has the steps of all its messages. Returns `None` for an unknown id.
-pub(crate) async fn current_trail(sender: &MailSender, id: &LetterId) -> Result<Option<Trail>> {
+pub(crate) async fn current_trail(
+    sender: &MailSender,
+    id: &LetterId,
+) -> Result<Option<LetterTrail>> {
     let mut attempts = sender.letters.attempts(id).await?;
     let Some(letter) = attempts.last().map(|stored| stored.letter.clone()) else {
         return Ok(None);
@@ -75,7 +78,10 @@ pub(crate) async fn current_trail(sender: &MailSender, id: &LetterId) -> Result<
     if is_split {
         steps.extend(latest_fault_steps(&attempts));
         for (message, step) in &mut steps {
-            step.reason = step.reason.take().map(|reason| reason.about(&message.name));
+            step.reason = step
+                .reason
+                .take()
+                .map(|reason| reason.with_subject(&message.name));
         }
     }
     let steps = steps.into_iter().map(|(_, step)| step).collect();
@@ -86,7 +92,7 @@ pub(crate) async fn current_trail(sender: &MailSender, id: &LetterId) -> Result<
 fn latest_delivery_steps<'a>(
     attempts: &'a [OutgoingLetterRow],
     deliveries: &[MailDelivery],
-) -> Vec<(&'a OutgoingLetter, Step)> {
+) -> Vec<(&'a OutgoingLetter, TrailStep)> {
     let letters = letters_by_seq(attempts);
     let mut seen = HashSet::new();
     let mut steps = Vec::new();
@@ -101,7 +107,7 @@ fn latest_delivery_steps<'a>(
 }
 
 /// A step for each letter whose latest attempt has a fault, newest first.
-fn latest_fault_steps(attempts: &[OutgoingLetterRow]) -> Vec<(&OutgoingLetter, Step)> {
+fn latest_fault_steps(attempts: &[OutgoingLetterRow]) -> Vec<(&OutgoingLetter, TrailStep)> {
     let mut seen = HashSet::new();
     let newest_first = attempts.iter().rev().map(|stored| &stored.letter);
     newest_first
@@ -110,12 +116,12 @@ fn latest_fault_steps(attempts: &[OutgoingLetterRow]) -> Vec<(&OutgoingLetter, S
         .collect()
 }
 
-fn trail(letter: &OutgoingLetter, steps: Vec<Step>) -> Trail {
-    Trail {
+fn trail(letter: &OutgoingLetter, steps: Vec<TrailStep>) -> LetterTrail {
+    LetterTrail {
         id: letter.id.clone(),
         name: letter.name.to_string(),
         size: letter.size,
-        taken_at: time(letter.taken_at),
+        taken_at: datetime_from_millis(letter.taken_at),
         priority: letter.priority,
         kind: letter.kind.clone(),
         flight: letter.flight.clone(),
@@ -124,22 +130,22 @@ fn trail(letter: &OutgoingLetter, steps: Vec<Step>) -> Trail {
     }
 }
 
-fn fault_step(letter: &OutgoingLetter) -> Option<Step> {
+fn fault_step(letter: &OutgoingLetter) -> Option<TrailStep> {
     let fault = letter.fault.clone()?;
-    Some(Step {
+    Some(TrailStep {
         to: None,
-        stage: Stage::Failed,
-        at: time(letter.taken_at),
+        stage: LetterStage::Failed,
+        at: datetime_from_millis(letter.taken_at),
         reason: Some(fault),
         receipt_from: None,
     })
 }
 
-fn delivery_step(delivery: &MailDelivery) -> Step {
-    Step {
+fn delivery_step(delivery: &MailDelivery) -> TrailStep {
+    TrailStep {
         to: Some(delivery.recipient.clone()),
         stage: delivery.stage,
-        at: time(delivery.stage_since),
+        at: datetime_from_millis(delivery.stage_since),
         reason: delivery.reason.clone(),
         receipt_from: None,
     }
@@ -147,21 +153,21 @@ fn delivery_step(delivery: &MailDelivery) -> Step {
 
 /// A delivery through a gateway has two steps. The recipient's ends as forwarded, and the trail
 /// goes on under the gateway's address, because the gateway's receipt has that address.
-fn ledger_steps(delivery: &MailDelivery, receipt_from: Option<Recipient>) -> Vec<Step> {
+fn ledger_steps(delivery: &MailDelivery, receipt_from: Option<ReceiptOrigin>) -> Vec<TrailStep> {
     let step = delivery_step(delivery);
     if delivery.address == delivery.recipient {
-        return vec![Step {
+        return vec![TrailStep {
             receipt_from,
             ..step
         }];
     }
-    let forwarded = Step {
-        stage: Stage::Forwarded,
-        at: time(delivery.taken_at + 1),
+    let forwarded = TrailStep {
+        stage: LetterStage::Forwarded,
+        at: datetime_from_millis(delivery.taken_at + 1),
         reason: Some(delivery.address.to_string().into()),
         ..step.clone()
     };
-    let at_gateway = Step {
+    let at_gateway = TrailStep {
         to: Some(delivery.address.clone()),
         receipt_from,
         ..step

@@ -4,12 +4,12 @@ use std::cmp::Reverse;
 
 use anyhow::Result;
 use serde::Serialize;
-use towpath_config::Subscription;
+use towpath_config::SubscriptionConfig;
 use towpath_node::Node;
 use towpath_wire::{
-    Cause, Kind, cause,
-    health::{Health, Host, ShareHealth, SubscriptionHealth},
-    status::{ShareStatus, Shared, SubscriptionStatus},
+    Cause, ShareKind, cause,
+    health::{HealthReport, HostSample, ShareHealth, SubscriptionHealth},
+    status::{ShareDetails, ShareStatus, SubscriptionStatus},
 };
 
 use crate::probe;
@@ -24,9 +24,9 @@ const MAX_DIFFERENCE_BYTES: usize = 16 << 10;
 /// Builds the report. `configs` are the subscriptions of the node's config.
 pub(crate) async fn collect(
     node: &Node,
-    configs: &[Subscription],
-    host: Option<Host>,
-) -> Result<Health> {
+    configs: &[SubscriptionConfig],
+    host: Option<HostSample>,
+) -> Result<HealthReport> {
     let status = node.status().await?;
     let subscriptions = status
         .subscriptions
@@ -34,7 +34,7 @@ pub(crate) async fn collect(
         .map(|status| subscription_health(node, configs, status));
     let mut subscriptions = Vec::from_iter(subscriptions);
     shorten_differences(node, &mut subscriptions);
-    Ok(Health {
+    Ok(HealthReport {
         version: status.version,
         started_at: status.started_at,
         problems: shorten_problems(status.problems),
@@ -62,7 +62,7 @@ fn shorten_differences(node: &Node, subscriptions: &mut [SubscriptionHealth]) {
     verifications.sort_by_key(|verification| Reverse(verification.at));
     let mut room = MAX_DIFFERENCE_BYTES;
     for verification in verifications {
-        let may_name = verification.of == Kind::Files || node.trust.may_quote_rows();
+        let may_name = verification.kind == ShareKind::Files || node.trust.may_quote_rows();
         verification
             .differences
             .truncate(if may_name { MAX_DIFFERENCES } else { 0 });
@@ -75,15 +75,15 @@ fn shorten_differences(node: &Node, subscriptions: &mut [SubscriptionHealth]) {
 
 fn subscription_health(
     node: &Node,
-    configs: &[Subscription],
+    configs: &[SubscriptionConfig],
     status: SubscriptionStatus,
 ) -> SubscriptionHealth {
     let folder = configs
         .iter()
         .find(|entry| entry.id() == status.name)
-        .and_then(Subscription::to_folder);
+        .and_then(SubscriptionConfig::folder_destination);
     // The problems of refused rows name the rows' keys, and quote the database.
-    let has_refused_rows = status.of == Kind::Rows && status.retrying + status.parked > 0;
+    let has_refused_rows = status.kind == ShareKind::Rows && status.retrying + status.parked > 0;
     let problems = if has_refused_rows && !node.trust.may_quote_rows() {
         vec![cause!(
             "rows-refused-see-parked",
@@ -97,14 +97,14 @@ fn subscription_health(
         state: state_name(status.state),
         name: status.name,
         from: status.from,
-        of: status.of,
+        kind: status.kind,
         problems,
-        position: status.position,
+        checkpoint: status.checkpoint,
         backlog: status.backlog,
         lag_seconds: status.lag_seconds,
         retrying: status.retrying,
         parked: status.parked,
-        different: status.different,
+        differences: status.differences,
         filter: folder
             .map(|into| into.selector.filter().clone())
             .unwrap_or_default(),
@@ -114,17 +114,17 @@ fn subscription_health(
 }
 
 fn share_health(status: ShareStatus) -> ShareHealth {
-    let (files, bytes) = match &status.of {
-        Shared::Files(folder) => (folder.files, folder.bytes),
-        Shared::Rows(_) => (0, 0),
+    let (files, bytes) = match &status.details {
+        ShareDetails::Files(folder) => (folder.files, folder.bytes),
+        ShareDetails::Rows(_) => (0, 0),
     };
-    let of = match status.of {
-        Shared::Files(_) => Kind::Files,
-        Shared::Rows(_) => Kind::Rows,
+    let of = match status.details {
+        ShareDetails::Files(_) => ShareKind::Files,
+        ShareDetails::Rows(_) => ShareKind::Rows,
     };
     ShareHealth {
         share: status.share.share,
-        of,
+        kind: of,
         path: status.path,
         state: state_name(status.state),
         problems: shorten_problems(status.problems),
@@ -146,7 +146,7 @@ fn shorten_problems(problems: Vec<Cause>) -> Vec<Cause> {
     problems
         .iter()
         .take(8)
-        .map(|problem| problem.shortened(1000))
+        .map(|problem| problem.truncated(1000))
         .collect()
 }
 

@@ -10,8 +10,8 @@ use chrono::{SubsecRound, Utc};
 use sysinfo::{
     Disks, Networks, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind,
 };
-use towpath_config::Watched;
-use towpath_wire::health::{Disk, Host, Process};
+use towpath_config::WatchedProcess;
+use towpath_wire::health::{DiskSample, HostSample, ProcessSample};
 
 use crate::process::ProcessIdentity;
 
@@ -21,7 +21,7 @@ const MAX_DISKS: usize = 64;
 /// Takes samples of the machine. It keeps the previous counters, because rates and CPU use are
 /// differences between two readings. All its methods block.
 pub(crate) struct HostSampler {
-    watched: Vec<Watched>,
+    watched: Vec<WatchedProcess>,
     system: System,
     disks: Disks,
     networks: Networks,
@@ -30,7 +30,7 @@ pub(crate) struct HostSampler {
 
 impl HostSampler {
     /// Takes a first reading, and sleeps long enough for the first sample to show CPU use.
-    pub(crate) fn new(watched: Vec<Watched>) -> Result<Self> {
+    pub(crate) fn new(watched: Vec<WatchedProcess>) -> Result<Self> {
         let mut sampler = Self {
             watched,
             system: System::new()?,
@@ -65,7 +65,7 @@ impl HostSampler {
     }
 
     /// The sample's clock offset is left for the caller to fill in.
-    pub(crate) fn sample(&mut self) -> Host {
+    pub(crate) fn sample(&mut self) -> HostSample {
         let seconds = self.refresh().as_secs_f64().max(0.001);
         let rate = |bytes: u64| (bytes as f64 / seconds) as u64;
         let outward = || {
@@ -76,7 +76,7 @@ impl HostSampler {
         };
         let load =
             System::load_average().map_or([0.0; 3], |load| [load.one, load.five, load.fifteen]);
-        Host {
+        HostSample {
             at: Utc::now().trunc_subsecs(3),
             name: System::host_name().unwrap_or_default(),
             cores: self.system.cpus().len() as u32,
@@ -101,7 +101,7 @@ impl HostSampler {
 
     /// Lists each filesystem once, at its shortest mount point. Read-only images are left out,
     /// because they are always full.
-    fn disks(&self, rate: impl Fn(u64) -> u64) -> Vec<Disk> {
+    fn disks(&self, rate: impl Fn(u64) -> u64) -> Vec<DiskSample> {
         let is_image = |disk: &sysinfo::Disk| {
             ["squashfs", "iso9660", "erofs", "udf"]
                 .iter()
@@ -120,7 +120,7 @@ impl HostSampler {
                 && devices.insert((disk.name(), disk.total_space()))
                 && mounts.insert(disk.mount_point())
         });
-        let disks = disks.iter().take(MAX_DISKS).map(|disk| Disk {
+        let disks = disks.iter().take(MAX_DISKS).map(|disk| DiskSample {
             mount: disk.mount_point().display().to_string(),
             total: disk.total_space(),
             free: disk.available_space(),
@@ -131,10 +131,10 @@ impl HostSampler {
     }
 
     /// Sums up all processes of one watched program.
-    fn process(&self, watched: &Watched) -> Process {
-        let mut sum = Process {
+    fn process(&self, watched: &WatchedProcess) -> ProcessSample {
+        let mut sum = ProcessSample {
             name: watched.name.clone(),
-            ..Process::default()
+            ..ProcessSample::default()
         };
         let processes = self.system.processes().values();
         for process in processes.filter(|process| is_watched(watched, process)) {
@@ -153,7 +153,7 @@ impl HostSampler {
     }
 }
 
-fn is_watched(watched: &Watched, process: &sysinfo::Process) -> bool {
+fn is_watched(watched: &WatchedProcess, process: &sysinfo::Process) -> bool {
     ProcessIdentity {
         name: process.name(),
         command: process.cmd(),

@@ -35,17 +35,17 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use anyhow::Result;
 use async_trait::async_trait;
-use towpath_config::{ChannelName, Config, Health, Subscription};
-use towpath_node::{Fleet, Node, Role, commands::Replies};
+use towpath_config::{ChannelName, Config, HealthConfig, SubscriptionConfig};
+use towpath_node::{Node, Reconciler, Role, commands::ReplySender};
 use towpath_pager::Pager;
 use towpath_wire::{
     Body, Message, cause,
-    command::{Command, Reply},
+    command::{Command, CommandReply},
     status::Status,
-    trust::Registration,
+    trust::NodeRegistration,
 };
 
-pub use catalogue::catalogue;
+pub use catalogue::search_catalogue;
 use probe::BrokerProber;
 use register::Registrar;
 pub use registration::check_registration;
@@ -60,8 +60,8 @@ pub struct Agent {
     last_report: Arc<LastReport>,
     /// The tasks that probe, sample and report. Like `registrar`, this fleet has one member, which
     /// starts afresh whenever its settings change.
-    health_tasks: Fleet<(Health, Vec<Subscription>), ()>,
-    registrar: Fleet<(Registration, Vec<ChannelName>), Registrar>,
+    health_tasks: Reconciler<(HealthConfig, Vec<SubscriptionConfig>), ()>,
+    registrar: Reconciler<(NodeRegistration, Vec<ChannelName>), Registrar>,
 }
 
 impl Agent {
@@ -82,8 +82,8 @@ impl Agent {
             node: node.clone(),
             pager: pager.clone(),
             last_report: Arc::default(),
-            health_tasks: Fleet::new(&node.scope),
-            registrar: Fleet::new(&node.scope),
+            health_tasks: Reconciler::new(&node.scope),
+            registrar: Reconciler::new(&node.scope),
         })
     }
 
@@ -92,7 +92,7 @@ impl Agent {
             String::new(),
             (config.health.clone(), config.subscriptions.clone()),
         )];
-        let start = |(settings, subscriptions): (Health, _), scope: towpath_node::Scope| {
+        let start = |(settings, subscriptions): (HealthConfig, _), scope: towpath_node::Scope| {
             let prober = BrokerProber {
                 node: self.node.clone(),
                 pager: self.pager.clone(),
@@ -147,25 +147,27 @@ impl Role for Agent {
     }
 
     /// A monitor sends `Refresh` when it lacks this node's latest report.
-    async fn answer(&self, request: &Message) -> Option<Result<Body>> {
-        if request.body != Body::Refresh {
+    async fn answer_request(&self, request: &Message) -> Option<Result<Body>> {
+        if request.body != Body::HealthRequest {
             return None;
         }
         self.last_report.resend_requested.store(true, Relaxed);
-        Some(Ok(Body::Refresh))
+        Some(Ok(Body::HealthRequest))
     }
 
-    async fn report(&self, status: &mut Status) -> Result<()> {
+    async fn report_status(&self, status: &mut Status) -> Result<()> {
         for registrar in self.registrar.members() {
             status.problems.extend(registrar.problems());
         }
         Ok(())
     }
 
-    async fn command(&self, command: &Command, replies: &Replies) -> Result<()> {
+    async fn execute_command(&self, command: &Command, replies: &ReplySender) -> Result<()> {
         if let Command::Catalogue(search) = command {
-            for entry in catalogue(&self.node, search.clone()).await? {
-                replies.send(Reply::Entry(entry.into())).await?;
+            for entry in search_catalogue(&self.node, search.clone()).await? {
+                replies
+                    .send(CommandReply::CatalogueEntry(entry.into()))
+                    .await?;
             }
         }
         Ok(())

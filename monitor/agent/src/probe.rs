@@ -8,13 +8,13 @@ use anyhow::Result;
 use chrono::Utc;
 use sqlx::{Row, sqlite::SqliteRow};
 use tokio::time::{Instant, sleep_until, timeout};
-use towpath_config::{Health, Level, Metric};
+use towpath_config::{AlertLevel, HealthConfig, Metric};
 use towpath_node::Node;
-use towpath_pager::{Event, News, Page, Pager, Route};
-use towpath_store::{Batch, Store, now, time};
+use towpath_pager::{AlertEvent, AlertUpdate, Page, PageRoute, Pager};
+use towpath_store::{Batch, Store, datetime_from_millis, now};
 use towpath_wire::{
     Body, Cause, cause,
-    health::{Outage, Pulse},
+    health::{Heartbeat, ReportedOutage},
 };
 
 use crate::report::LastReport;
@@ -31,7 +31,7 @@ const MAX_KEPT_OUTAGES: u32 = 20;
 pub(crate) struct BrokerProber {
     pub(crate) node: Arc<Node>,
     pub(crate) pager: Pager,
-    pub(crate) settings: Health,
+    pub(crate) settings: HealthConfig,
     pub(crate) last_report: Arc<LastReport>,
 }
 
@@ -47,7 +47,7 @@ struct OngoingOutage {
 impl BrokerProber {
     pub(crate) async fn run(self) -> Result<()> {
         let store = &self.node.store;
-        store.settled().await?;
+        store.wait_for_commits().await?;
         let mut ongoing = ongoing_outage(store).await?;
         loop {
             let next = Instant::now() + self.settings.probe_every;
@@ -72,14 +72,14 @@ impl BrokerProber {
 
     /// Publishes one heartbeat, and waits for the broker's confirm. Fails with the likely cause.
     async fn probe(&self) -> Result<(), Cause> {
-        let post = &self.node.post;
+        let post = &self.node.messenger;
         let every_ms = Some(self.settings.probe_every.as_millis() as u64);
         let _ = timeout(CONNECT_TIMEOUT, post.bus().connected()).await;
-        let pulse = Pulse {
-            every_ms,
+        let pulse = Heartbeat {
+            interval_ms: every_ms,
             reported_at: *towpath_node::lock(&self.last_report.sent_at),
         };
-        let why = match timeout(PROBE_TIMEOUT, post.announce([Body::Pulse(pulse)])).await {
+        let why = match timeout(PROBE_TIMEOUT, post.announce([Body::Heartbeat(pulse)])).await {
             Ok(Ok(())) => return Ok(()),
             Ok(Err(error)) => error.into(),
             Err(_) => {
@@ -107,7 +107,7 @@ impl BrokerProber {
             ..before
         };
         if outage.paged && !before.paged {
-            self.page(batch, &outage, Event::Opened);
+            self.page(batch, &outage, AlertEvent::Opened);
         }
         if (&outage.cause, outage.paged) != (&before.cause, before.paged) {
             let sql = "REPLACE INTO outages (began, paged, cause, cause_coded) VALUES (?, ?, ?, ?)";
@@ -126,11 +126,11 @@ impl BrokerProber {
         let seconds = (now() - outage.began) / 1000;
         tracing::warn!(
             "the broker was out of reach for {seconds} s, from {}: {}",
-            time(outage.began),
+            datetime_from_millis(outage.began),
             outage.cause
         );
         if outage.paged {
-            self.page(batch, outage, Event::Recovered);
+            self.page(batch, outage, AlertEvent::Recovered);
         }
         batch.push(sqlx::query("UPDATE outages SET ended = ? WHERE ended IS NULL").bind(now()));
         let trim = "DELETE FROM outages WHERE began IN (SELECT began FROM outages ORDER BY began DESC LIMIT -1 OFFSET ?)";
@@ -138,7 +138,7 @@ impl BrokerProber {
     }
 
     /// Queues a page for each recipient of the channels in `notify`.
-    fn page(&self, batch: &mut Batch, outage: &OngoingOutage, event: Event) {
+    fn page(&self, batch: &mut Batch, outage: &OngoingOutage, event: AlertEvent) {
         let channels = self
             .settings
             .notify
@@ -147,24 +147,24 @@ impl BrokerProber {
         let at = Utc::now();
         let seconds = (now() - outage.began) as f64 / 1000.0;
         let pages = channels
-            .flat_map(|channel| Route::all_of(&channel))
+            .flat_map(|channel| PageRoute::to_channel_recipients(&channel))
             .map(|route| {
-                let voice = self.pager.voice(route.language);
-                let span = voice.span(seconds.round());
+                let locale = self.pager.locale(route.language);
+                let span = locale.format_duration(seconds.round());
                 let (text, detail) = match event {
-                    Event::Recovered => (
-                        voice.count("the broker is back after {n}", span),
+                    AlertEvent::Recovered => (
+                        locale.count("the broker is back after {n}", span),
                         String::new(),
                     ),
                     _ => (
-                        voice.count("no broker for {n}", span),
-                        voice.cause(&outage.cause),
+                        locale.count("no broker for {n}", span),
+                        locale.cause(&outage.cause),
                     ),
                 };
-                let news = News {
+                let news = AlertUpdate {
                     alert: None,
                     event,
-                    level: Level::Critical,
+                    level: AlertLevel::Critical,
                     metric: Some(Metric::BrokerOutageSeconds),
                     node: self.node.name.clone(),
                     text,
@@ -174,7 +174,7 @@ impl BrokerProber {
                 };
                 Page::new(route, vec![news])
             });
-        self.pager.add(batch, pages);
+        self.pager.enqueue(batch, pages);
     }
 }
 
@@ -191,13 +191,13 @@ async fn ongoing_outage(store: &Store) -> Result<Option<OngoingOutage>> {
 }
 
 /// The latest outages that have ended, oldest first.
-pub(crate) async fn outages(store: &Store) -> Result<Vec<Outage>> {
+pub(crate) async fn outages(store: &Store) -> Result<Vec<ReportedOutage>> {
     let sql = "SELECT began, ended, cause, cause_coded FROM outages WHERE ended IS NOT NULL ORDER BY began";
     let mut outages = Vec::new();
     for row in sqlx::query(sql).fetch_all(store.reader()).await? {
-        outages.push(Outage {
-            from: time(row.try_get("began")?),
-            until: time(row.try_get("ended")?),
+        outages.push(ReportedOutage {
+            from: datetime_from_millis(row.try_get("began")?),
+            until: datetime_from_millis(row.try_get("ended")?),
             cause: stored_cause(&row)?,
         });
     }
@@ -205,7 +205,7 @@ pub(crate) async fn outages(store: &Store) -> Result<Vec<Outage>> {
 }
 
 fn stored_cause(row: &SqliteRow) -> Result<Cause> {
-    Ok(Cause::restored(
+    Ok(Cause::from_stored(
         row.try_get("cause")?,
         row.try_get("cause_coded")?,
     ))

@@ -6,7 +6,7 @@ use std::{
     path::Path,
 };
 
-use towpath_config::Watched;
+use towpath_config::WatchedProcess;
 
 /// The kernel cuts a program's name to this length.
 const MAX_KERNEL_NAME_BYTES: usize = 15;
@@ -24,7 +24,7 @@ pub(crate) struct ProcessIdentity<'a> {
 impl ProcessIdentity<'_> {
     /// A `watched` with a `command` matches on that text alone. Otherwise its name must be the
     /// program's whole name, even where the kernel has cut that.
-    pub(crate) fn matches(&self, watched: &Watched) -> bool {
+    pub(crate) fn matches(&self, watched: &WatchedProcess) -> bool {
         if let Some(part) = &watched.command {
             let command_line = self.command.join(" ".as_ref());
             return command_line.to_string_lossy().contains(part);
@@ -129,7 +129,7 @@ mod tests {
                 executable: None,
             };
             assert_eq!(
-                seen.matches(&Watched {
+                seen.matches(&WatchedProcess {
                     name: name.into(),
                     command: None
                 }),

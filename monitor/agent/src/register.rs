@@ -10,13 +10,13 @@ use std::{
 use anyhow::Result;
 use chrono::Utc;
 use tokio::time::sleep;
-use towpath_config::{ChannelName, Level, Metric};
+use towpath_config::{AlertLevel, ChannelName, Metric};
 use towpath_node::{Node, lock};
-use towpath_pager::{Event, News, Page, Pager, Route};
+use towpath_pager::{AlertEvent, AlertUpdate, Page, PageRoute, Pager};
 use towpath_store::Batch;
 use towpath_wire::{
-    Address, Body, Cause, Kind, Queue, ShareId, cause, jitter,
-    trust::{Registered, Registration},
+    Address, Body, Cause, Queue, ShareId, ShareKind, cause, jitter,
+    trust::{NodeRegistration, RegistrationResponse},
 };
 
 use crate::request::{quote_refusal, request_monitor};
@@ -38,7 +38,7 @@ pub(crate) struct Registrar {
     node: Arc<Node>,
     pager: Pager,
     /// What the config says. It lacks the tables' columns, which only the databases know.
-    registration: Registration,
+    registration: NodeRegistration,
     /// The channels through which the node itself pages.
     notify: Vec<ChannelName>,
     /// The addresses that the node does not claim, because another node is reading their letters.
@@ -51,7 +51,7 @@ impl Registrar {
     pub(crate) fn new(
         node: &Arc<Node>,
         pager: &Pager,
-        registration: Registration,
+        registration: NodeRegistration,
         notify: Vec<ChannelName>,
     ) -> Self {
         Self {
@@ -83,7 +83,7 @@ impl Registrar {
             if !wants_directory && serde_json::to_vec(&known_columns)?.len() < MAX_COLUMN_BYTES {
                 for (name, tables) in known_columns {
                     if let Some(listing) = registration.shares.get_mut(&name)
-                        && listing.of == Kind::Rows
+                        && listing.kind == ShareKind::Rows
                     {
                         listing.tables.extend(tables);
                     }
@@ -123,7 +123,7 @@ impl Registrar {
             };
             tokio::select! {
                 () = sleep(jitter(wait)) => {}
-                () = trust.nudged.notified() => {}
+                () = trust.registration_due.notified() => {}
                 _ = columns.changed() => {}
             }
         }
@@ -131,12 +131,12 @@ impl Registrar {
 
     /// The config's registration, with the version of the node's directory. The directory itself is
     /// added if the monitor `wants_directory`.
-    fn current_registration(&self, wants_directory: bool) -> Registration {
+    fn current_registration(&self, wants_directory: bool) -> NodeRegistration {
         let view = self.node.trust.view();
         let mut registration = self.registration.clone();
-        registration.directory = view.directory.version;
+        registration.directory_version = view.directory.version;
         registration.directory_run = Some(view.directory.revision().run);
-        registration.newer = view.signed.clone().filter(|_| wants_directory);
+        registration.requested_directory = view.signed.clone().filter(|_| wants_directory);
         registration
     }
 
@@ -145,7 +145,7 @@ impl Registrar {
     fn log_failure(&self, failure: &Result<Body>, logged: &mut Option<Cause>) {
         let cause = match failure {
             Ok(Body::Refusal(refusal)) => Some(quote_refusal(refusal)),
-            Err(error) if self.node.trust.monitor().is_some() => Some(Cause::shown(error)),
+            Err(error) if self.node.trust.monitor().is_some() => Some(Cause::from_display(error)),
             _ => None,
         };
         if let Some(why) = &cause
@@ -175,7 +175,7 @@ impl Registrar {
         for address in addresses.filter(|address| view.owner(address).is_none()) {
             let queue = Queue::mail(address, &[], false);
             // The request fails if there is no such queue.
-            let readers = self.node.post.bus().readers(&queue.name).await;
+            let readers = self.node.messenger.bus().reader_count(&queue.name).await;
             if readers.is_ok_and(|readers| readers > 0) {
                 in_use.insert(address.clone());
             }
@@ -204,14 +204,14 @@ impl Registrar {
     /// frequent prompts could cancel every request before its response.
     async fn prompted_again(&self) {
         sleep(Duration::from_secs(1)).await;
-        self.node.trust.nudged.notified().await;
+        self.node.trust.registration_due.notified().await;
     }
 
     /// Adopts the directory and the node's grants, if the node has joined this monitor. Pages about
     /// newly withdrawn shares are committed together with the grants.
-    async fn apply_response(&self, response: Registered) -> Result<()> {
-        let Registered {
-            standing,
+    async fn apply_response(&self, response: RegistrationResponse) -> Result<()> {
+        let RegistrationResponse {
+            grants: standing,
             directory,
             ..
         } = response;
@@ -223,11 +223,10 @@ impl Registrar {
             trust.adopt(directory).await?;
         }
         let view = trust.view();
-        let newly_withdrawn =
-            Vec::from_iter(standing.withdrawn.difference(&view.standing.withdrawn));
+        let newly_withdrawn = Vec::from_iter(standing.withdrawn.difference(&view.grants.withdrawn));
         let mut pages = Batch::default();
         self.page_withdrawals(&mut pages, &newly_withdrawn);
-        trust.set_standing(standing, pages).await
+        trust.set_grants(standing, pages).await
     }
 
     fn page_withdrawals(&self, batch: &mut Batch, withdrawn: &[&ShareId]) {
@@ -242,17 +241,17 @@ impl Registrar {
             .iter()
             .filter_map(|name| self.pager.channel(name));
         let pages = channels
-            .flat_map(|channel| Route::all_of(&channel))
+            .flat_map(|channel| PageRoute::to_channel_recipients(&channel))
             .map(|route| {
-                let news = withdrawn.iter().map(|share| News {
+                let news = withdrawn.iter().map(|share| AlertUpdate {
                     alert: None,
-                    event: Event::Opened,
-                    level: Level::Major,
+                    event: AlertEvent::Opened,
+                    level: AlertLevel::Major,
                     metric: Some(Metric::SubscriptionEnded),
                     node: self.node.name.clone(),
                     text: self
                         .pager
-                        .voice(route.language)
+                        .locale(route.language)
                         .count("the share {n} has been withdrawn", share),
                     detail: String::new(),
                     at: Utc::now(),
@@ -261,7 +260,7 @@ impl Registrar {
                 let news = news.collect();
                 Page::new(route, news)
             });
-        self.pager.add(batch, pages);
+        self.pager.enqueue(batch, pages);
     }
 }
 

@@ -2,17 +2,17 @@
 //! mailboxes.
 
 use anyhow::{Result, ensure};
-use towpath_config::{Config, Publication};
+use towpath_config::{Config, PublicationConfig};
 use towpath_wire::{
-    Kind, MAX_MESSAGE, Name, cause,
-    trust::{Listing, MailboxRouting, Registration, Want},
+    MAX_MESSAGE_BYTES, Name, ShareKind, cause,
+    trust::{MailboxRouting, NodeRegistration, ShareListing, WantedShare},
 };
 
 /// The room that a message needs for its envelope, signature and seal.
 const ENVELOPE_BYTES: usize = 4096;
 
 /// The part of a registration that the config alone decides. The tables have no columns yet.
-pub(crate) fn registration_of(config: &Config) -> Registration {
+pub(crate) fn registration_of(config: &Config) -> NodeRegistration {
     let shares = config
         .publications
         .iter()
@@ -22,7 +22,7 @@ pub(crate) fn registration_of(config: &Config) -> Registration {
         .subscriptions
         .iter()
         .filter(|subscription| subscription.sr3.is_none())
-        .map(|subscription| Want {
+        .map(|subscription| WantedShare {
             from: subscription.from.clone(),
             purpose: subscription.purpose.clone(),
         });
@@ -42,29 +42,29 @@ pub(crate) fn registration_of(config: &Config) -> Registration {
             addresses: mailbox.addresses(),
             central_routes: mailbox.central_routes.clone(),
         });
-    Registration {
+    NodeRegistration {
         shares: shares.collect(),
-        wants: wants.collect(),
+        wanted_shares: wants.collect(),
         offers: offers.collect(),
         addresses: addresses.collect(),
         mailboxes: mailboxes.collect(),
-        ..Registration::default()
+        ..NodeRegistration::default()
     }
 }
 
 /// The catalogue's entry for the share `name`.
-fn listing(config: &Config, name: &Name, publication: &Publication) -> Listing {
+fn listing(config: &Config, name: &Name, publication: &PublicationConfig) -> ShareListing {
     let folder = config.shares.iter().find(|share| share.name == *name);
     let tables = config
         .table_shares
         .iter()
         .filter(|share| share.name == *name)
         .flat_map(|share| &share.tables);
-    Listing {
-        of: if folder.is_some() {
-            Kind::Files
+    ShareListing {
+        kind: if folder.is_some() {
+            ShareKind::Files
         } else {
-            Kind::Rows
+            ShareKind::Rows
         },
         access: publication.access,
         about: publication.about.clone(),
@@ -81,12 +81,12 @@ fn listing(config: &Config, name: &Name, publication: &Publication) -> Listing {
 pub fn check_registration(config: &Config) -> Result<()> {
     let bytes = serde_json::to_vec(&registration_of(config))?.len() + ENVELOPE_BYTES;
     ensure!(
-        bytes <= MAX_MESSAGE,
+        bytes <= MAX_MESSAGE_BYTES,
         cause!(
             "registration-too-large",
             "it has {size} KiB, and a monitor takes {limit} KiB; shorten the shares' descriptions, metadata and `include`, and the subscriptions' purposes",
             size = bytes.div_ceil(1024),
-            limit = MAX_MESSAGE / 1024
+            limit = MAX_MESSAGE_BYTES / 1024
         )
     );
     Ok(())

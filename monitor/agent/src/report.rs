@@ -16,9 +16,9 @@ use tokio::{
     sync::watch,
     time::{Instant, timeout},
 };
-use towpath_config::Subscription;
+use towpath_config::SubscriptionConfig;
 use towpath_node::{Node, blocking, every, lock};
-use towpath_wire::{Body, Clock, health::Host};
+use towpath_wire::{Body, ClockReading, health::HostSample};
 
 use crate::{health, host::HostSampler};
 
@@ -41,18 +41,18 @@ pub(crate) struct LastReport {
 pub(crate) struct HealthReporter {
     node: Arc<Node>,
     last: Arc<LastReport>,
-    settings: towpath_config::Health,
-    subscriptions: Arc<[Subscription]>,
+    settings: towpath_config::HealthConfig,
+    subscriptions: Arc<[SubscriptionConfig]>,
     /// The latest sample of the machine.
-    host: watch::Sender<Option<Host>>,
+    host: watch::Sender<Option<HostSample>>,
 }
 
 impl HealthReporter {
     pub(crate) fn new(
         node: &Arc<Node>,
         last: &Arc<LastReport>,
-        settings: towpath_config::Health,
-        subscriptions: Vec<Subscription>,
+        settings: towpath_config::HealthConfig,
+        subscriptions: Vec<SubscriptionConfig>,
     ) -> Self {
         Self {
             node: node.clone(),
@@ -72,7 +72,7 @@ impl HealthReporter {
             let clock_offset_ms = self.clock_offset().await;
             let (host, returned_sampler) = blocking(move || (sampler.sample(), sampler)).await;
             sampler = returned_sampler;
-            self.host.send_replace(Some(Host {
+            self.host.send_replace(Some(HostSample {
                 clock_offset_ms,
                 ..host
             }));
@@ -84,13 +84,13 @@ impl HealthReporter {
     /// have read its clock halfway through the exchange.
     async fn clock_offset(&self) -> Option<i64> {
         let sent_at = Utc::now();
-        let request = Body::Clock(Clock { now: sent_at });
+        let request = Body::Clock(ClockReading { now: sent_at });
         let response = self
             .node
-            .post
-            .ask_monitor(request, CLOCK_REQUEST_TIMEOUT)
+            .messenger
+            .request_from_any_monitor(request, CLOCK_REQUEST_TIMEOUT)
             .await?;
-        let Body::Clock(Clock { now: monitor_time }) = response else {
+        let Body::Clock(ClockReading { now: monitor_time }) = response else {
             return None;
         };
         let halfway = sent_at + (Utc::now() - sent_at) / 2;
@@ -118,7 +118,7 @@ impl HealthReporter {
             }
             let now = Utc::now().trunc_subsecs(3);
             let report = Body::Health(health.clone().into());
-            if self.node.post.announce([report]).await.is_ok() {
+            if self.node.messenger.announce([report]).await.is_ok() {
                 *lock(&self.last.sent_at) = Some(now);
                 last_sent = Some(health);
             } else {

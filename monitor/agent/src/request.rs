@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use towpath_node::{AskError, Node};
-use towpath_wire::{Body, Cause, Refusal, cause};
+use towpath_node::{Node, RequestError};
+use towpath_wire::{Body, Cause, RequestRefusal, cause};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -12,13 +12,17 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// that has not joined takes the response of any monitor.
 pub(crate) async fn request_monitor(node: &Node, request: Body) -> Result<Body> {
     match node.trust.monitor() {
-        Some(monitor) => match node.post.ask(monitor, request, REQUEST_TIMEOUT).await {
-            Err(AskError::Refused(_, refusal)) => Ok(Body::Refusal(refusal)),
+        Some(monitor) => match node
+            .messenger
+            .request(monitor, request, REQUEST_TIMEOUT)
+            .await
+        {
+            Err(RequestError::Refused(_, refusal)) => Ok(Body::Refusal(refusal)),
             answer => Ok(answer?),
         },
         None => node
-            .post
-            .ask_monitor(request, REQUEST_TIMEOUT)
+            .messenger
+            .request_from_any_monitor(request, REQUEST_TIMEOUT)
             .await
             .with_context(|| {
                 cause!(
@@ -30,13 +34,13 @@ pub(crate) async fn request_monitor(node: &Node, request: Body) -> Result<Body> 
 }
 
 /// Quotes the monitor's reason. It is another node's text, so it is escaped and shortened.
-pub(crate) fn quote_refusal(refusal: &Refusal) -> Cause {
+pub(crate) fn quote_refusal(refusal: &RequestRefusal) -> Cause {
     cause!(
         "monitor-says",
         "the monitor says: {reason}",
         reason = refusal
             .reason
             .map_texts(|text| text.escape_debug().to_string())
-            .shortened(500)
+            .truncated(500)
     )
 }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use towpath_node::Node;
-use towpath_wire::{Body, jitter, log::Log};
+use towpath_wire::{Body, jitter, log::LogBatch};
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
@@ -14,16 +14,16 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// monitor, and any other node sends them only to the monitors that its config names.
 pub(crate) async fn forward_warnings(node: Arc<Node>) -> Result<()> {
     loop {
-        let lines = node.log.complaints().await;
-        let log = Body::Log(Log { lines });
+        let lines = node.log.next_warnings().await;
+        let log = Body::Log(LogBatch { lines });
         let recipients = match node.trust.monitor() {
             Some(_) => vec![None],
             None => node.trust.commanders().into_iter().map(Some).collect(),
         };
         for to in recipients {
-            while node.post.send(to.clone(), log.clone()).await.is_err() {
+            while node.messenger.send(to.clone(), log.clone()).await.is_err() {
                 tokio::time::sleep(jitter(RETRY_DELAY)).await;
-                node.post.bus().connected().await;
+                node.messenger.bus().connected().await;
             }
         }
     }

@@ -10,12 +10,12 @@ use chrono::{DateTime, Utc};
 use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
 use sqlx::{Row, sqlite::SqliteRow};
-use towpath_config::{ChannelName, Language, Quota, WEB};
+use towpath_config::{ChannelName, Language, PageQuota, WEB_CHANNEL};
 use towpath_node::every;
-use towpath_store::{Batch, Query, Store, json_rows, now};
+use towpath_store::{Batch, Store, StoreQuery, json_rows, now};
 use towpath_wire::{Cause, cause::beside};
 
-use crate::page::{Page, Route};
+use crate::page::{Page, PageRoute};
 
 const DAY_MS: i64 = 86_400_000;
 const RETENTION_MS: i64 = 400 * DAY_MS;
@@ -27,11 +27,11 @@ const SHARED: &str = "shared";
 
 /// Reads the record of attempts.
 #[derive(Clone)]
-pub struct Attempts(pub(crate) Store);
+pub struct AttemptLog(pub(crate) Store);
 
 /// One attempt to send a page.
 #[derive(Debug, Clone, Serialize)]
-pub struct Attempt {
+pub struct PageAttempt {
     pub id: i64,
     pub at: DateTime<Utc>,
     pub channel: String,
@@ -39,7 +39,7 @@ pub struct Attempt {
     pub contact: Option<String>,
     /// The organisation of the contact, if it has one.
     pub organisation: Option<String>,
-    pub outcome: Outcome,
+    pub outcome: AttemptOutcome,
     #[serde(flatten, with = "beside::Error")]
     pub error: Option<Cause>,
     pub text: String,
@@ -50,7 +50,7 @@ pub struct Attempt {
 /// How an attempt ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Outcome {
+pub enum AttemptOutcome {
     /// The provider accepted the page. That does not prove that anyone has read it.
     Sent,
     /// The attempt failed, and the same channel will be tried again.
@@ -61,7 +61,7 @@ pub enum Outcome {
     Failed,
 }
 
-impl Outcome {
+impl AttemptOutcome {
     /// The outcome as it is stored.
     pub fn name(self) -> &'static str {
         match self {
@@ -81,7 +81,7 @@ pub(crate) struct UnreachedRecipient {
 }
 
 /// The recipient as it is stored: empty for a channel that posts to a fixed place.
-fn recipient(route: &Route) -> String {
+fn recipient(route: &PageRoute) -> String {
     route.to.clone().unwrap_or_default()
 }
 
@@ -91,11 +91,11 @@ pub(crate) fn record(
     page: &Page,
     language: Language,
     text: &str,
-    outcome: Outcome,
+    outcome: AttemptOutcome,
     error: Option<&Cause>,
 ) {
     batch.push(insertion(page, language, text, outcome.name(), error));
-    if outcome == Outcome::Sent {
+    if outcome == AttemptOutcome::Sent {
         let query = sqlx::query("DELETE FROM unreached WHERE channel = ? AND recipient = ?");
         batch.push(
             query
@@ -116,7 +116,7 @@ fn insertion(
     text: &str,
     outcome: &'static str,
     error: Option<&Cause>,
-) -> Query {
+) -> StoreQuery {
     let sql =
         "INSERT INTO page_attempts (channel, recipient, at, contact, outcome, error, error_coded, text, alerts, news, organisation)
         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
@@ -137,7 +137,7 @@ fn insertion(
 }
 
 /// Marks a recipient as unreached, which the node's status then shows as a problem.
-pub(crate) fn note_unreached(route: &Route, error: &Cause) -> Query {
+pub(crate) fn note_unreached(route: &PageRoute, error: &Cause) -> StoreQuery {
     let query = sqlx::query(
         "REPLACE INTO unreached (channel, recipient, at, error, error_coded) VALUES (?, ?, ?, ?, ?)",
     );
@@ -149,11 +149,11 @@ pub(crate) fn note_unreached(route: &Route, error: &Cause) -> Query {
 }
 
 /// Clears the marks of all recipients of a channel.
-pub(crate) fn forget_unreached(channel: &ChannelName) -> Query {
+pub(crate) fn forget_unreached(channel: &ChannelName) -> StoreQuery {
     sqlx::query("DELETE FROM unreached WHERE channel = ?").bind(channel.to_string())
 }
 
-impl Attempts {
+impl AttemptLog {
     /// The attempts about an alert that opened at `since`, oldest first. With an `organisation`,
     /// only the attempts to its own contacts.
     pub async fn of_alert(
@@ -161,7 +161,7 @@ impl Attempts {
         organisation: Option<&str>,
         alert: i64,
         since: DateTime<Utc>,
-    ) -> Result<Vec<Attempt>> {
+    ) -> Result<Vec<PageAttempt>> {
         let sql = "SELECT * FROM page_attempts WHERE (?1 IS NULL AND outcome != 'shared' OR organisation = ?1) AND at >= ?2
             AND ?3 IN (SELECT value FROM jsonb_each(alerts)) ORDER BY at, id LIMIT 500";
         let query = sqlx::query(sql)
@@ -179,7 +179,7 @@ impl Attempts {
         organisation: Option<&str>,
         ids: Range<i64>,
         limit: u32,
-    ) -> Result<Vec<Attempt>> {
+    ) -> Result<Vec<PageAttempt>> {
         let sql = match organisation {
             Some(_) => {
                 "SELECT * FROM page_attempts WHERE organisation = ? AND id >= ? AND id < ? AND channel != ?
@@ -194,16 +194,19 @@ impl Attempts {
             .bind(organisation)
             .bind(ids.start)
             .bind(ids.end)
-            .bind(WEB)
+            .bind(WEB_CHANNEL)
             .bind(limit);
         let rows = query.fetch_all(self.0.reader()).await?;
         rows.iter().map(read_attempt).collect()
     }
 
     /// The pages to the console, newest first: each attempt's id, and the ids of its alerts.
-    pub async fn of_web(&self, after: i64, limit: u32) -> Result<Vec<(i64, Vec<i64>)>> {
+    pub async fn console_pages(&self, after: i64, limit: u32) -> Result<Vec<(i64, Vec<i64>)>> {
         let sql = "SELECT id, alerts FROM page_attempts WHERE id > ? AND channel = ? AND outcome != 'shared' ORDER BY id DESC LIMIT ?";
-        let query = sqlx::query_as(sql).bind(after).bind(WEB).bind(limit);
+        let query = sqlx::query_as(sql)
+            .bind(after)
+            .bind(WEB_CHANNEL)
+            .bind(limit);
         let rows: Vec<(i64, String)> = query.fetch_all(self.0.reader()).await?;
         rows.into_iter()
             .map(|(id, alerts)| Ok((id, serde_json::from_str(&alerts)?)))
@@ -211,7 +214,7 @@ impl Attempts {
     }
 
     /// The ids of the news that was sent to this route's channel and recipient in the last day.
-    pub(crate) async fn recently_sent(&self, route: &Route) -> Result<HashSet<String>> {
+    pub(crate) async fn recently_sent(&self, route: &PageRoute) -> Result<HashSet<String>> {
         let sql = "SELECT value FROM page_attempts, jsonb_each(news)
             WHERE channel = ? AND recipient = ? AND at > ? AND outcome = 'sent'";
         let query = sqlx::query_scalar(sql)
@@ -226,7 +229,10 @@ impl Attempts {
 
     /// Like [`Self::recently_sent`], but only the news that the record shows as sent to this
     /// route's own contact.
-    pub(crate) async fn recently_sent_to_contact(&self, route: &Route) -> Result<HashSet<String>> {
+    pub(crate) async fn recently_sent_to_contact(
+        &self,
+        route: &PageRoute,
+    ) -> Result<HashSet<String>> {
         let sql = "SELECT value FROM page_attempts, jsonb_each(news)
             WHERE channel = ? AND recipient = ? AND at > ? AND outcome IN ('sent', 'shared')
                 AND organisation IS ? AND contact IS ?";
@@ -242,7 +248,7 @@ impl Attempts {
 
     /// The alerts whose latest page for this route went by the fallback, within 30 days. A node's
     /// page about its own broker outage counts as alert 0.
-    pub(crate) async fn alerts_sent_by_fallback(&self, route: &Route) -> Result<HashSet<i64>> {
+    pub(crate) async fn alerts_sent_by_fallback(&self, route: &PageRoute) -> Result<HashSet<i64>> {
         let sql = "SELECT CAST(value AS INTEGER) FROM page_attempts AS attempt, jsonb_each(news)
             WHERE channel = ? AND recipient = ? AND at > ? AND outcome IN ('sent', 'fell_back') AND value NOT LIKE '% Test %'
             GROUP BY 1 HAVING max(attempt.id) = max(attempt.id) FILTER (WHERE outcome = 'fell_back')";
@@ -259,8 +265,8 @@ impl Attempts {
     /// How long the next page must wait to stay within `quota`, or `None` if it can go now.
     pub(crate) async fn quota_delay(
         &self,
-        route: &Route,
-        quota: Quota,
+        route: &PageRoute,
+        quota: PageQuota,
     ) -> Result<Option<Duration>> {
         let sql = "SELECT at FROM page_attempts WHERE channel = ? AND recipient = ? AND at BETWEEN ? AND ?
             AND outcome = 'sent' ORDER BY at DESC LIMIT 1 OFFSET ?";
@@ -306,23 +312,23 @@ fn read_unreached(row: &SqliteRow) -> Result<UnreachedRecipient> {
     Ok(UnreachedRecipient {
         channel: row.try_get("channel")?,
         recipient: row.try_get("recipient")?,
-        error: Cause::restored(row.try_get("error")?, row.try_get("error_coded")?),
+        error: Cause::from_stored(row.try_get("error")?, row.try_get("error_coded")?),
     })
 }
 
-fn read_attempt(row: &SqliteRow) -> Result<Attempt> {
-    Ok(Attempt {
+fn read_attempt(row: &SqliteRow) -> Result<PageAttempt> {
+    Ok(PageAttempt {
         id: row.try_get("id")?,
-        at: towpath_store::time(row.try_get("at")?),
+        at: towpath_store::datetime_from_millis(row.try_get("at")?),
         channel: row.try_get("channel")?,
         recipient: row.try_get("recipient")?,
         contact: row.try_get("contact")?,
         organisation: row.try_get("organisation")?,
         outcome: match row.try_get("outcome")? {
-            SHARED => Outcome::Sent,
+            SHARED => AttemptOutcome::Sent,
             name => serde_json::from_value(name.into())?,
         },
-        error: Cause::restored_if_any(row.try_get("error")?, row.try_get("error_coded")?),
+        error: Cause::from_optional_stored(row.try_get("error")?, row.try_get("error_coded")?),
         text: row.try_get("text")?,
         alerts: serde_json::from_str(row.try_get("alerts")?)?,
     })

@@ -2,26 +2,26 @@
 
 use std::sync::Mutex;
 
-use towpath_config::{Channel, ChannelName, Config, Language, WEB};
+use towpath_config::{ChannelConfig, ChannelName, Config, Language, WEB_CHANNEL};
 use towpath_node::lock;
 use towpath_wire::{Cause, cause};
-use towpath_words::Voice;
+use towpath_words::Locale;
 
-use crate::page::{Page, Route};
+use crate::page::{Page, PageRoute};
 
 /// The current channels. They change when the config is reloaded, or is edited in the console.
 pub(crate) struct PagerChannels(Mutex<PagerSettings>);
 
 struct PagerSettings {
-    voice: Voice,
-    from_file: Vec<Channel>,
-    from_console: Vec<Channel>,
+    locale: Locale,
+    from_file: Vec<ChannelConfig>,
+    from_console: Vec<ChannelConfig>,
 }
 
 impl PagerChannels {
     pub(crate) fn new(config: &Config) -> Self {
         Self(Mutex::new(PagerSettings {
-            voice: default_voice(config),
+            locale: default_locale(config),
             from_file: config.channels.clone(),
             from_console: Vec::new(),
         }))
@@ -30,16 +30,16 @@ impl PagerChannels {
     /// Takes the channels, the language and the zone from a config that was reloaded.
     pub(crate) fn configure(&self, config: &Config) {
         let mut settings = lock(&self.0);
-        settings.voice = default_voice(config);
+        settings.locale = default_locale(config);
         settings.from_file = config.channels.clone();
     }
 
-    pub(crate) fn set_from_console(&self, channels: Vec<Channel>) {
+    pub(crate) fn set_from_console(&self, channels: Vec<ChannelConfig>) {
         lock(&self.0).from_console = channels;
     }
 
     /// A channel of the config file takes precedence over one of the console with the same name.
-    pub(crate) fn get(&self, name: &ChannelName) -> Option<Channel> {
+    pub(crate) fn get(&self, name: &ChannelName) -> Option<ChannelConfig> {
         let settings = lock(&self.0);
         settings
             .from_file
@@ -49,10 +49,10 @@ impl PagerChannels {
             .cloned()
     }
 
-    /// The voice for a recipient who reads `language`, or else the node's language.
-    pub(crate) fn voice(&self, language: Option<Language>) -> Voice {
-        let default = lock(&self.0).voice;
-        Voice {
+    /// The locale for a recipient who reads `language`, or else the node's language.
+    pub(crate) fn locale(&self, language: Option<Language>) -> Locale {
+        let default = lock(&self.0).locale;
+        Locale {
             language: language.unwrap_or(default.language),
             ..default
         }
@@ -71,7 +71,7 @@ impl PagerChannels {
             .collect()
     }
 
-    fn fallback_routes(&self, page: &Page) -> Option<Vec<Route>> {
+    fn fallback_routes(&self, page: &Page) -> Option<Vec<PageRoute>> {
         let failed = self.get(&page.route.channel)?;
         let name = failed.fallback.as_ref()?;
         if page.tried.contains_key(name) {
@@ -79,14 +79,14 @@ impl PagerChannels {
         }
         match self.get(name) {
             Some(fallback) => Some(page.route.by_fallback(&failed, &fallback)),
-            None => (name.as_str() == WEB).then(|| vec![Route::fixed(name.clone())]),
+            None => (name.as_str() == WEB_CHANNEL).then(|| vec![PageRoute::fixed(name.clone())]),
         }
     }
 }
 
 /// The node's own language and time zone.
-pub(crate) fn default_voice(config: &Config) -> Voice {
-    Voice {
+pub(crate) fn default_locale(config: &Config) -> Locale {
+    Locale {
         language: config.language,
         zone: config.zone,
     }
@@ -95,7 +95,7 @@ pub(crate) fn default_voice(config: &Config) -> Voice {
 /// The error for a name that no channel has.
 pub(crate) fn unknown_channel(channel: &ChannelName) -> Cause {
     match channel.as_str() {
-        WEB => cause!(
+        WEB_CHANNEL => cause!(
             "web-channel-untestable",
             "web is the console itself, and has nothing to try"
         ),

@@ -30,8 +30,8 @@ mod queue;
 mod test_page;
 mod text;
 
-pub use attempts::{Attempt, Attempts, Outcome};
-pub use page::{Event, News, Page, Route};
+pub use attempts::{AttemptLog, AttemptOutcome, PageAttempt};
+pub use page::{AlertEvent, AlertUpdate, Page, PageRoute};
 pub use pager::{JOB_OWNER, Pager};
-pub use providers::check;
-pub use test_page::{test_alone, test_routes};
+pub use providers::check_channel;
+pub use test_page::{test_routes, test_without_node};

@@ -7,14 +7,14 @@ use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use towpath_config::{Channel, ChannelName, Contact, Language, Level, Metric};
+use towpath_config::{AlertLevel, ChannelConfig, ChannelName, ContactConfig, Language, Metric};
 use towpath_wire::Name;
 
 /// A message to one recipient about one or more alerts.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Page {
-    pub route: Route,
-    pub news: Vec<News>,
+    pub route: PageRoute,
+    pub news: Vec<AlertUpdate>,
     /// The console's URL, with which the page's link starts.
     pub console: Option<String>,
     /// The channels that have failed to send this page, and why.
@@ -24,7 +24,7 @@ pub struct Page {
 
 /// The way to one recipient: a channel, and an address on it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Route {
+pub struct PageRoute {
     pub channel: ChannelName,
     /// The address, or `None` if the channel posts to a fixed place such as a group chat.
     pub to: Option<String>,
@@ -40,11 +40,11 @@ pub struct Route {
 
 /// One thing that has happened to one alert.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct News {
+pub struct AlertUpdate {
     /// The alert's id. `None` for a test, and for what a node pages about by itself.
     pub alert: Option<i64>,
-    pub event: Event,
-    pub level: Level,
+    pub event: AlertEvent,
+    pub level: AlertLevel,
     pub metric: Option<Metric>,
     pub node: Name,
     /// What is wrong, in a few words and in the recipient's language.
@@ -52,7 +52,7 @@ pub struct News {
     /// The cause, in the recipient's language.
     pub detail: String,
     pub at: DateTime<Utc>,
-    /// With [`Event::Recovered`]: the alert closed only because it is no longer watched, so the
+    /// With [`AlertEvent::Recovered`]: the alert closed only because it is no longer watched, so the
     /// fault may still be there.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unwatched: bool,
@@ -61,7 +61,7 @@ pub struct News {
 /// What has happened to an alert.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Event {
+pub enum AlertEvent {
     Opened,
     /// The alert's level has risen.
     Raised,
@@ -72,7 +72,7 @@ pub enum Event {
     Test,
 }
 
-/// See [`News::topic`].
+/// See [`AlertUpdate::topic`].
 #[derive(PartialEq, Eq, Hash)]
 pub(crate) struct NewsTopic<'a> {
     alert: Option<i64>,
@@ -80,7 +80,7 @@ pub(crate) struct NewsTopic<'a> {
     text: Option<&'a str>,
 }
 
-impl Route {
+impl PageRoute {
     /// The route of a channel that posts to a fixed place.
     pub fn fixed(channel: ChannelName) -> Self {
         Self {
@@ -94,12 +94,12 @@ impl Route {
     }
 
     /// A route to each of the channel's own recipients.
-    pub fn all_of(channel: &Channel) -> Vec<Self> {
+    pub fn to_channel_recipients(channel: &ChannelConfig) -> Vec<Self> {
         let fixed = Self {
             language: channel.language,
             ..Self::fixed(channel.name.clone())
         };
-        match channel.provider.address() {
+        match channel.provider.address_kind() {
             None => vec![fixed],
             Some(_) => channel
                 .to
@@ -114,7 +114,7 @@ impl Route {
 
     /// The route to a contact, or `None` if the contact lacks the kind of address that the channel
     /// needs.
-    pub fn to_contact(channel: &Channel, contact: &Contact) -> Option<Self> {
+    pub fn to_contact(channel: &ChannelConfig, contact: &ContactConfig) -> Option<Self> {
         let addresses = contact
             .addresses
             .iter()
@@ -129,8 +129,8 @@ impl Route {
     }
 
     /// The route to the same person by `channel`, if they have an address for it.
-    fn with_channel(&self, channel: &Channel) -> Option<Self> {
-        let to = match channel.provider.address() {
+    fn with_channel(&self, channel: &ChannelConfig) -> Option<Self> {
+        let to = match channel.provider.address_kind() {
             Some(kind) => Some(self.addresses.get(kind.key())?.clone()),
             None => None,
         };
@@ -143,20 +143,24 @@ impl Route {
 
     /// The route to the same person by `fallback`, or else the routes to that channel's own
     /// recipients.
-    pub(crate) fn by_fallback(&self, failed: &Channel, fallback: &Channel) -> Vec<Self> {
+    pub(crate) fn by_fallback(
+        &self,
+        failed: &ChannelConfig,
+        fallback: &ChannelConfig,
+    ) -> Vec<Self> {
         let mut known = self.clone();
         // A recipient who is not a contact has only the failed channel's address. That is used if
         // the fallback has no recipients of its own.
         if self.contact.is_none()
             && fallback.to.is_empty()
-            && let Some(kind) = failed.provider.address()
+            && let Some(kind) = failed.provider.address_kind()
             && let Some(to) = &self.to
         {
             known.addresses.insert(kind.key().to_owned(), to.clone());
         }
         match known.with_channel(fallback) {
             Some(route) => vec![route],
-            None => Self::all_of(fallback),
+            None => Self::to_channel_recipients(fallback),
         }
     }
 
@@ -183,7 +187,7 @@ impl Route {
     }
 }
 
-impl News {
+impl AlertUpdate {
     /// Identifies this news for all recipients who read `language`. The id is stored, and holds the
     /// `Debug` spelling of the event.
     pub(crate) fn id(&self, language: Language) -> String {
@@ -207,13 +211,13 @@ impl News {
     }
 
     pub(crate) fn is_bad(&self) -> bool {
-        !matches!(self.event, Event::Recovered | Event::Test)
+        !matches!(self.event, AlertEvent::Recovered | AlertEvent::Test)
     }
 }
 
 impl Page {
     /// A page without a link to the console.
-    pub fn new(route: Route, news: Vec<News>) -> Self {
+    pub fn new(route: PageRoute, news: Vec<AlertUpdate>) -> Self {
         Self {
             route,
             news,
@@ -223,7 +227,7 @@ impl Page {
     }
 
     /// The highest level among the bad news, or `None` if all news is good.
-    pub(crate) fn level(&self) -> Option<Level> {
+    pub(crate) fn level(&self) -> Option<AlertLevel> {
         self.news
             .iter()
             .filter(|news| news.is_bad())

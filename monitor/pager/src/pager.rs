@@ -4,20 +4,20 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use async_trait::async_trait;
-use towpath_config::{Channel, ChannelName, Config, Language};
-use towpath_node::{Clients, Node, Role, commands::Replies};
-use towpath_store::{Batch, Jobs, Store};
+use towpath_config::{ChannelConfig, ChannelName, Config, Language};
+use towpath_node::{HttpClients, Node, Role, commands::ReplySender};
+use towpath_store::{Batch, JobTable, Store};
 use towpath_wire::{
     Cause, Name, cause,
-    command::{Command, Reply, Tested},
+    command::{ChannelTestResult, Command, CommandReply},
     status::Status,
 };
-use towpath_words::Voice;
+use towpath_words::Locale;
 
 use crate::{
-    attempts::{self, Attempts, Outcome, UnreachedRecipient},
+    attempts::{self, AttemptLog, AttemptOutcome, UnreachedRecipient},
     channels::{PagerChannels, unknown_channel},
-    page::{Page, Route},
+    page::{Page, PageRoute},
     providers::Providers,
     queue::PageQueue,
     test_page::{send_test_page, test_routes},
@@ -48,8 +48,8 @@ impl Pager {
     pub async fn open(node: &Node, config: &Config) -> Result<Self> {
         node.store.migrate("pager", MIGRATIONS).await?;
         let channels = Arc::new(PagerChannels::new(config));
-        let providers = Arc::new(Providers::new(Clients::new(config)?));
-        let jobs = Jobs::new(&node.store, JOB_OWNER.into());
+        let providers = Arc::new(Providers::new(HttpClients::new(config)?));
+        let jobs = JobTable::new(&node.store, JOB_OWNER.into());
         let queue = PageQueue::new(&node.store, jobs, &channels, &providers);
         Ok(Self {
             node: node.name.clone(),
@@ -71,36 +71,40 @@ impl Pager {
         node.scope.supervise(
             cause!("task-forgetting-pages", "forgetting old pages"),
             &self.attempts(),
-            Attempts::trim_daily,
+            AttemptLog::trim_daily,
         );
     }
 
     /// Replaces the channels that were set up in the console, as opposed to the config file.
-    pub fn add_channels(&self, channels: Vec<Channel>) {
+    pub fn set_console_channels(&self, channels: Vec<ChannelConfig>) {
         self.channels.set_from_console(channels);
     }
 
-    pub fn channel(&self, name: &ChannelName) -> Option<Channel> {
+    pub fn channel(&self, name: &ChannelName) -> Option<ChannelConfig> {
         self.channels.get(name)
     }
 
-    /// The voice for a recipient who reads `language`, or else the node's language.
-    pub fn voice(&self, language: Option<Language>) -> Voice {
-        self.channels.voice(language)
+    /// The locale for a recipient who reads `language`, or else the node's language.
+    pub fn locale(&self, language: Option<Language>) -> Locale {
+        self.channels.locale(language)
     }
 
-    pub fn attempts(&self) -> Attempts {
-        Attempts(self.store.clone())
+    pub fn attempts(&self) -> AttemptLog {
+        AttemptLog(self.store.clone())
     }
 
     /// Queues pages. They are sent once `batch` is committed.
-    pub fn add(&self, batch: &mut Batch, pages: impl IntoIterator<Item = Page>) {
+    pub fn enqueue(&self, batch: &mut Batch, pages: impl IntoIterator<Item = Page>) {
         self.queue.add(batch, pages);
     }
 
     /// Sends a test page by each route at once, with no retry and no fallback, and records the
     /// attempts.
-    pub async fn test(&self, name: &ChannelName, routes: Vec<Route>) -> Result<Vec<Tested>> {
+    pub async fn test(
+        &self,
+        name: &ChannelName,
+        routes: Vec<PageRoute>,
+    ) -> Result<Vec<ChannelTestResult>> {
         let Some(channel) = self.channel(name) else {
             bail!(unknown_channel(name))
         };
@@ -109,18 +113,18 @@ impl Pager {
         let mut batch = Batch::default();
         let mut results = Vec::new();
         for route in routes {
-            let voice = self.voice(route.language);
+            let locale = self.locale(route.language);
             let (page, tested) =
-                send_test_page(&self.providers, &self.node, &channel, route, voice).await;
+                send_test_page(&self.providers, &self.node, &channel, route, locale).await;
             let outcome = if tested.error.is_none() {
-                Outcome::Sent
+                AttemptOutcome::Sent
             } else {
-                Outcome::Failed
+                AttemptOutcome::Failed
             };
             attempts::record(
                 &mut batch,
                 &page,
-                voice.language,
+                locale.language,
                 &page.news[0].text,
                 outcome,
                 tested.error.as_ref(),
@@ -142,7 +146,7 @@ impl Role for Pager {
         Ok(())
     }
 
-    async fn report(&self, status: &mut Status) -> Result<()> {
+    async fn report_status(&self, status: &mut Status) -> Result<()> {
         for unreached in self.attempts().unreached().await? {
             let name = unreached.channel.parse();
             let still_exists = name.is_ok_and(|name| self.channel(&name).is_some());
@@ -153,19 +157,19 @@ impl Role for Pager {
         Ok(())
     }
 
-    async fn command(&self, command: &Command, replies: &Replies) -> Result<()> {
+    async fn execute_command(&self, command: &Command, replies: &ReplySender) -> Result<()> {
         let Command::TestChannel { channel, to } = command else {
             return Ok(());
         };
         let channel = &match channel.parse::<ChannelName>() {
             Ok(channel) => channel,
-            Err(why) => return replies.send(Reply::Mistaken(why)).await,
+            Err(why) => return replies.send(CommandReply::UsageError(why)).await,
         };
         match test_routes(channel, self.channel(channel).as_ref(), to) {
-            Err(why) => replies.send(Reply::Mistaken(why)).await,
+            Err(why) => replies.send(CommandReply::UsageError(why)).await,
             Ok(routes) => {
                 for tested in self.test(channel, routes).await? {
-                    replies.send(Reply::Tested(tested)).await?;
+                    replies.send(CommandReply::ChannelTested(tested)).await?;
                 }
                 Ok(())
             }

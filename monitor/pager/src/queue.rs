@@ -8,15 +8,17 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use chrono::TimeDelta;
-use towpath_config::{Channel, Language, Provider, WEB};
+use towpath_config::{ChannelConfig, Language, ProviderConfig, WEB_CHANNEL};
 use towpath_node::crash;
-use towpath_store::{Batch, Fault, Job, Jobs, Lane, NewJob, Scheduler, Store, Verdict, now};
+use towpath_store::{
+    Batch, Failure, Job, JobLane, JobRetryDecision, JobScheduler, JobTable, NewJob, Store, now,
+};
 use towpath_wire::{Cause, cause};
 
 use crate::{
-    attempts::{self, Attempts, Outcome},
+    attempts::{self, AttemptLog, AttemptOutcome},
     channels::{PagerChannels, unknown_channel},
-    page::{News, Page},
+    page::{AlertUpdate, Page},
     providers::{self, Providers, RetryHint, SendFailure, SendResult},
     text::{CHARACTERS, PageText},
 };
@@ -37,8 +39,8 @@ const RECORDED_CHARACTERS: usize = 2000;
 /// The pages that wait, and the task that sends them.
 pub(crate) struct PageQueue {
     store: Store,
-    jobs: Jobs<Page>,
-    attempts: Attempts,
+    jobs: JobTable<Page>,
+    attempts: AttemptLog,
     channels: Arc<PagerChannels>,
     providers: Arc<Providers>,
 }
@@ -53,23 +55,23 @@ struct SendAttempt {
     sent: SendResult,
     /// Recoveries of alerts whose last page went by the fallback. The fallback's recipients must
     /// get these too.
-    fallback_recoveries: Vec<News>,
+    fallback_recoveries: Vec<AlertUpdate>,
     /// News for an organisation's contact that already went to the same place for somebody else. It
     /// is not sent again, but is recorded for that organisation.
-    shared: Vec<News>,
+    shared: Vec<AlertUpdate>,
 }
 
 impl PageQueue {
     pub(crate) fn new(
         store: &Store,
-        jobs: Jobs<Page>,
+        jobs: JobTable<Page>,
         channels: &Arc<PagerChannels>,
         providers: &Arc<Providers>,
     ) -> Self {
         Self {
             store: store.clone(),
             jobs,
-            attempts: Attempts(store.clone()),
+            attempts: AttemptLog(store.clone()),
             channels: channels.clone(),
             providers: providers.clone(),
         }
@@ -85,13 +87,13 @@ impl PageQueue {
     pub(crate) async fn run(self: Arc<Self>) -> Result<()> {
         // Each kind of channel has its own lane, so that a modem that hangs does not hold up a
         // chat.
-        let kinds = Provider::KINDS.into_iter().chain([WEB]);
+        let kinds = ProviderConfig::KINDS.into_iter().chain([WEB_CHANNEL]);
         let lanes = kinds
-            .map(|kind| Lane::new(kind, MAX_CONCURRENT_PAGES))
+            .map(|kind| JobLane::new(kind, MAX_CONCURRENT_PAGES))
             .collect();
         let queue = self.clone();
         let work = move |job: &Job<Page>| queue.clone().attempt(job.clone());
-        let mut scheduler = Scheduler::new(self.jobs.clone(), lanes, work);
+        let mut scheduler = JobScheduler::new(self.jobs.clone(), lanes, work);
         loop {
             scheduler.start_due().await?;
             let mut batch = Batch::default();
@@ -112,7 +114,7 @@ impl PageQueue {
         // Each level gives a day's head start, so worse news goes first.
         let head_start_days = page.level().map_or(0, |level| level as i64 + 1);
         NewJob {
-            lane: channel.map_or(WEB, |channel| channel.provider.kind()),
+            lane: channel.map_or(WEB_CHANNEL, |channel| channel.provider.kind()),
             key: page.route.key(),
             label: page.label(),
             head_start: TimeDelta::days(head_start_days),
@@ -123,18 +125,18 @@ impl PageQueue {
 
     /// Sends the job's page, merged with later ones. A provider's failure is part of the result. An
     /// error means that nothing was tried.
-    async fn attempt(self: Arc<Self>, job: Job<Page>) -> Result<SendAttempt, Fault> {
+    async fn attempt(self: Arc<Self>, job: Job<Page>) -> Result<SendAttempt, Failure> {
         let (job_ids, mut page) = self.merge_waiting(job).await.map_err(retry_later)?;
-        let voice = self.channels.voice(page.route.language);
+        let locale = self.channels.locale(page.route.language);
         let shared = self
-            .remove_already_sent(&mut page, voice.language)
+            .remove_already_sent(&mut page, locale.language)
             .await
             .map_err(retry_later)?;
         let fallback_recoveries = self.fallback_recoveries(&page).await.map_err(retry_later)?;
         let mut text = String::new();
         let mut sent = Ok(());
         if !page.news.is_empty() {
-            let page_text = PageText::new(&page, voice);
+            let page_text = PageText::new(&page, locale);
             sent = self.send(&page, &page_text).await?;
             text = page_text.text(RECORDED_CHARACTERS, CHARACTERS);
         }
@@ -166,9 +168,13 @@ impl PageQueue {
 
     /// Removes the news that the destination has had already, as when several failed pages fall
     /// back to one chat. Returns what belongs in [`SendAttempt::shared`].
-    async fn remove_already_sent(&self, page: &mut Page, language: Language) -> Result<Vec<News>> {
+    async fn remove_already_sent(
+        &self,
+        page: &mut Page,
+        language: Language,
+    ) -> Result<Vec<AlertUpdate>> {
         let sent = self.attempts.recently_sent(&page.route).await?;
-        let was_sent = |news: &mut News| sent.contains(&news.id(language));
+        let was_sent = |news: &mut AlertUpdate| sent.contains(&news.id(language));
         let mut removed = Vec::from_iter(page.news.extract_if(.., was_sent));
         if page.route.organisation.is_none() || removed.is_empty() {
             return Ok(Vec::new());
@@ -178,7 +184,7 @@ impl PageQueue {
         Ok(removed)
     }
 
-    async fn fallback_recoveries(&self, page: &Page) -> Result<Vec<News>> {
+    async fn fallback_recoveries(&self, page: &Page) -> Result<Vec<AlertUpdate>> {
         let alerts = self.attempts.alerts_sent_by_fallback(&page.route).await?;
         let recoveries = page
             .news
@@ -189,11 +195,11 @@ impl PageQueue {
 
     /// Hands the page to its provider, unless a rate limit forbids that. A page that must wait is
     /// blocked, but it fails at once if the wait is long and it can fall back.
-    async fn send(&self, page: &Page, page_text: &PageText) -> Result<SendResult, Fault> {
+    async fn send(&self, page: &Page, page_text: &PageText) -> Result<SendResult, Failure> {
         let route = &page.route;
         let Some(channel) = self.channels.get(&route.channel) else {
             // The console reads its pages from the record of attempts.
-            if route.channel.as_str() == WEB {
+            if route.channel.as_str() == WEB_CHANNEL {
                 return Ok(Ok(()));
             }
             let why = unknown_channel(&route.channel);
@@ -208,7 +214,7 @@ impl PageQueue {
                 let why = cause!("rate-limit-reached", "its rate limit is reached");
                 return Ok(Err(SendFailure::new(RetryHint::Wait(delay), why)));
             }
-            return Err(Fault::Blocked(cause!(
+            return Err(Failure::Blocked(cause!(
                 "channel-rate-limit-reached",
                 "the channel's rate limit is reached"
             )));
@@ -223,7 +229,11 @@ impl PageQueue {
     }
 
     /// The longer of the provider's cooldown and the wait for the channel's quota.
-    async fn rate_limit_delay(&self, channel: &Channel, page: &Page) -> Result<Option<Duration>> {
+    async fn rate_limit_delay(
+        &self,
+        channel: &ChannelConfig,
+        page: &Page,
+    ) -> Result<Option<Duration>> {
         let cooldown = self.providers.cooldown(channel, page.route.to.as_deref());
         let Some(quota) = providers::quota(channel) else {
             return Ok(cooldown);
@@ -241,21 +251,21 @@ impl PageQueue {
             fallback_recoveries,
             shared,
         } = attempt;
-        let voice = self.channels.voice(page.route.language);
-        let language = voice.language;
+        let locale = self.channels.locale(page.route.language);
+        let language = locale.language;
         if !shared.is_empty() {
             let shared = Page {
                 news: shared,
                 ..page.clone()
             };
-            let text = PageText::new(&shared, voice).text(RECORDED_CHARACTERS, CHARACTERS);
+            let text = PageText::new(&shared, locale).text(RECORDED_CHARACTERS, CHARACTERS);
             attempts::record_shared(batch, &shared, language, &text);
         }
         match sent {
             Ok(()) => {
                 if !page.news.is_empty() {
                     tracing::info!("paged {}", page.label());
-                    attempts::record(batch, &page, language, &text, Outcome::Sent, None);
+                    attempts::record(batch, &page, language, &text, AttemptOutcome::Sent, None);
                 }
                 if !fallback_recoveries.is_empty() {
                     page.news = fallback_recoveries;
@@ -268,7 +278,8 @@ impl PageQueue {
                 page.tried
                     .insert(page.route.channel.clone(), why.to_string());
                 let outcome = self.handle_failure(batch, job, &job_ids, &page, &failure);
-                let is_repeat = outcome == Outcome::Retrying && job.reason.as_ref() == Some(why);
+                let is_repeat =
+                    outcome == AttemptOutcome::Retrying && job.reason.as_ref() == Some(why);
                 if !is_repeat {
                     tracing::warn!("a page by {} failed: {why}", page.route.key());
                 }
@@ -285,7 +296,7 @@ impl PageQueue {
         job_ids: &[i64],
         page: &Page,
         failure: &SendFailure,
-    ) -> Outcome {
+    ) -> AttemptOutcome {
         let SendFailure { retry_hint, why } = failure;
         if self.is_channel_exhausted(job, *retry_hint) {
             batch.push(attempts::note_unreached(&page.route, why));
@@ -293,16 +304,16 @@ impl PageQueue {
             if !fallback_pages.is_empty() {
                 self.jobs.finish(batch, job_ids);
                 self.add(batch, fallback_pages);
-                return Outcome::FellBack;
+                return AttemptOutcome::FellBack;
             }
         }
         let fault = match retry_hint {
-            RetryHint::Never => Fault::Park(why.clone()),
-            _ => Fault::Retry(why.clone()),
+            RetryHint::Never => Failure::Permanent(why.clone()),
+            _ => Failure::Transient(why.clone()),
         };
         match self.jobs.fail(batch, job, &fault, RETRY_TIMEOUT) {
-            Verdict::RetryIn(_) => Outcome::Retrying,
-            Verdict::Park => {
+            JobRetryDecision::RetryIn(_) => AttemptOutcome::Retrying,
+            JobRetryDecision::Park => {
                 // The merged page is parked as one job. It forgets the channels that it has tried,
                 // so that a retry by an operator can fall back again.
                 self.jobs.finish(batch, job_ids);
@@ -311,7 +322,7 @@ impl PageQueue {
                     ..page.clone()
                 });
                 self.jobs.add_parked(batch, parked, why, MAX_PARKED_PAGES);
-                Outcome::Failed
+                AttemptOutcome::Failed
             }
         }
     }
@@ -332,6 +343,6 @@ impl PageQueue {
 }
 
 /// The fault for an error in reading the node's own state.
-fn retry_later(error: anyhow::Error) -> Fault {
-    Fault::Retry(Cause::of(&error))
+fn retry_later(error: anyhow::Error) -> Failure {
+    Failure::Transient(Cause::of(&error))
 }

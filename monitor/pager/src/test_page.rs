@@ -3,14 +3,14 @@
 
 use anyhow::Result;
 use chrono::Utc;
-use towpath_config::{Channel, ChannelName, Config, Level};
-use towpath_node::Clients;
-use towpath_wire::{Cause, Name, cause, command::Tested};
-use towpath_words::Voice;
+use towpath_config::{AlertLevel, ChannelConfig, ChannelName, Config};
+use towpath_node::HttpClients;
+use towpath_wire::{Cause, Name, cause, command::ChannelTestResult};
+use towpath_words::Locale;
 
 use crate::{
-    channels::{default_voice, unknown_channel},
-    page::{Event, News, Page, Route},
+    channels::{default_locale, unknown_channel},
+    page::{AlertEvent, AlertUpdate, Page, PageRoute},
     providers::Providers,
     text::PageText,
 };
@@ -19,17 +19,17 @@ use crate::{
 /// `None` if there is no channel with this `name`.
 pub fn test_routes(
     name: &ChannelName,
-    channel: Option<&Channel>,
+    channel: Option<&ChannelConfig>,
     to: &[String],
-) -> Result<Vec<Route>, Cause> {
+) -> Result<Vec<PageRoute>, Cause> {
     let mut channel = channel.ok_or_else(|| unknown_channel(name))?.clone();
-    if let Some(address) = channel.provider.address().filter(|_| !to.is_empty()) {
+    if let Some(address) = channel.provider.address_kind().filter(|_| !to.is_empty()) {
         channel.to = to
             .iter()
-            .map(|written| address.check(written))
+            .map(|written| address.normalize(written))
             .collect::<Result<_, _>>()?;
     }
-    let routes = Route::all_of(&channel);
+    let routes = PageRoute::to_channel_recipients(&channel);
     if routes.is_empty() {
         return Err(cause!(
             "channel-without-recipient",
@@ -42,12 +42,12 @@ pub fn test_routes(
 
 /// Like [`crate::Pager::test`], for a node that is not running. Nothing is recorded. The inner
 /// error is a mistake in `name` or `to`.
-pub async fn test_alone(
+pub async fn test_without_node(
     config: &Config,
     name: &ChannelName,
     to: &[String],
-) -> Result<Result<Vec<Tested>, Cause>> {
-    let providers = Providers::new(Clients::new(config)?);
+) -> Result<Result<Vec<ChannelTestResult>, Cause>> {
+    let providers = Providers::new(HttpClients::new(config)?);
     let Some(channel) = config.channels.iter().find(|channel| channel.name == *name) else {
         return Ok(Err(unknown_channel(name)));
     };
@@ -57,11 +57,11 @@ pub async fn test_alone(
     };
     let mut results = Vec::new();
     for route in routes {
-        let voice = Voice {
+        let locale = Locale {
             language: route.language.unwrap_or(config.language),
-            ..default_voice(config)
+            ..default_locale(config)
         };
-        let (_, tested) = send_test_page(&providers, &config.node, channel, route, voice).await;
+        let (_, tested) = send_test_page(&providers, &config.node, channel, route, locale).await;
         results.push(tested);
     }
     Ok(Ok(results))
@@ -71,27 +71,27 @@ pub async fn test_alone(
 pub(crate) async fn send_test_page(
     providers: &Providers,
     node: &Name,
-    channel: &Channel,
-    route: Route,
-    voice: Voice,
-) -> (Page, Tested) {
-    let news = News {
+    channel: &ChannelConfig,
+    route: PageRoute,
+    locale: Locale,
+) -> (Page, ChannelTestResult) {
+    let news = AlertUpdate {
         alert: None,
-        event: Event::Test,
-        level: Level::Minor,
+        event: AlertEvent::Test,
+        level: AlertLevel::Minor,
         metric: None,
         node: node.clone(),
-        text: voice.say("Towpath can reach you here").into(),
+        text: locale.say("Towpath can reach you here").into(),
         detail: String::new(),
         at: Utc::now(),
         unwatched: false,
     };
     let page = Page::new(route, vec![news]);
-    let text = PageText::new(&page, voice);
+    let text = PageText::new(&page, locale);
     let sent = providers
         .send(channel, page.route.to.as_deref(), &text)
         .await;
-    let tested = Tested {
+    let tested = ChannelTestResult {
         to: page.route.to.clone(),
         error: sent.err().map(|failure| failure.why),
     };

@@ -2,10 +2,10 @@
 
 use std::{cmp::Reverse, collections::HashSet};
 
-use towpath_config::{Part, Template};
-use towpath_words::Voice;
+use towpath_config::{PagePart, PageTemplate};
+use towpath_words::Locale;
 
-use crate::page::{Event, News, Page};
+use crate::page::{AlertEvent, AlertUpdate, Page};
 
 /// The limit for one alert's line, so that a long file name cannot crowd out the other alerts.
 const MAX_LINE_CHARACTERS: usize = 300;
@@ -13,10 +13,10 @@ const MAX_LINE_CHARACTERS: usize = 300;
 /// A page that is ready to be worded, as free text or as the fields of a template.
 pub(crate) struct PageText {
     /// The latest news about each alert, the worst first. There is at least one.
-    pub(crate) news: Vec<News>,
+    pub(crate) news: Vec<AlertUpdate>,
     /// The address of the alert in the console, or of the list if there are several.
     pub(crate) link: Option<String>,
-    pub(crate) voice: Voice,
+    pub(crate) locale: Locale,
 }
 
 /// How a provider measures the length of a text.
@@ -26,7 +26,7 @@ pub(crate) const BYTES: TextMeasure = str::len;
 pub(crate) const CHARACTERS: TextMeasure = |text| text.encode_utf16().count();
 
 impl PageText {
-    pub(crate) fn new(page: &Page, voice: Voice) -> Self {
+    pub(crate) fn new(page: &Page, locale: Locale) -> Self {
         let mut topics = HashSet::new();
         let mut news = Vec::from_iter(
             page.news
@@ -39,7 +39,7 @@ impl PageText {
         news.sort_by_key(|news| (Reverse((news.is_bad(), news.level)), news.at));
         let path = match news[..] {
             [
-                News {
+                AlertUpdate {
                     alert: Some(id), ..
                 },
             ] => format!("/alerts/{id}"),
@@ -51,7 +51,7 @@ impl PageText {
                 .console
                 .as_ref()
                 .map(|console| format!("{console}{path}")),
-            voice,
+            locale,
         }
     }
 
@@ -66,7 +66,7 @@ impl PageText {
         };
         let ending = |left: usize| match left {
             0 => link.clone(),
-            _ => format!("\n{}{link}", self.voice.count("… and {n} more", left)),
+            _ => format!("\n{}{link}", self.locale.count("… and {n} more", left)),
         };
         let first_limit =
             limit.saturating_sub(measure(&text) + measure(&ending(self.news.len() - 1)));
@@ -91,22 +91,22 @@ impl PageText {
         let bad = self.news.iter().filter(|news| news.is_bad()).count();
         let good = self.news.len() - bad;
         let counts = [("bad", &bad as _), ("good", &good as _)];
-        let voice = &self.voice;
+        let locale = &self.locale;
         let heading = if good == 0 {
-            voice.fill("Towpath: {bad} in trouble", &counts)
+            locale.fill("Towpath: {bad} in trouble", &counts)
         } else if self.news.iter().any(|news| news.unwatched) {
-            voice.fill("Towpath: {bad} in trouble, {good} closed", &counts)
+            locale.fill("Towpath: {bad} in trouble, {good} closed", &counts)
         } else if bad == 0 {
-            voice.fill("Towpath: {good} recovered", &counts)
+            locale.fill("Towpath: {good} recovered", &counts)
         } else {
-            voice.fill("Towpath: {bad} in trouble, {good} recovered", &counts)
+            locale.fill("Towpath: {bad} in trouble, {good} recovered", &counts)
         };
         heading + "\n"
     }
 
-    fn line(&self, news: &News) -> String {
+    fn line(&self, news: &AlertUpdate) -> String {
         let tag = self.tag(news);
-        let time = self.voice.time_as(news.at, "%m-%d %T");
+        let time = self.locale.time_as(news.at, "%m-%d %T");
         let detail = if news.detail.is_empty() {
             String::new()
         } else {
@@ -117,16 +117,16 @@ impl PageText {
     }
 
     /// The word in brackets at the start of an alert's line.
-    fn tag(&self, news: &News) -> String {
-        let voice = &self.voice;
-        let level = voice.level(news.level);
+    fn tag(&self, news: &AlertUpdate) -> String {
+        let locale = &self.locale;
+        let level = locale.level(news.level);
         match news.event {
-            Event::Opened | Event::Raised => level.into(),
-            Event::Reminder => voice.fill("{level}, reminder", &[("level", &level)]),
-            Event::Escalated => voice.fill("{level}, unacknowledged", &[("level", &level)]),
-            Event::Recovered if news.unwatched => voice.say("No longer watched").into(),
-            Event::Recovered => voice.say("Recovered").into(),
-            Event::Test => voice.say("Test").into(),
+            AlertEvent::Opened | AlertEvent::Raised => level.into(),
+            AlertEvent::Reminder => locale.fill("{level}, reminder", &[("level", &level)]),
+            AlertEvent::Escalated => locale.fill("{level}, unacknowledged", &[("level", &level)]),
+            AlertEvent::Recovered if news.unwatched => locale.say("No longer watched").into(),
+            AlertEvent::Recovered => locale.say("Recovered").into(),
+            AlertEvent::Test => locale.say("Test").into(),
         }
     }
 
@@ -134,34 +134,34 @@ impl PageText {
     /// level or node that has no field of its own is put in front of the text.
     pub(crate) fn fields<'a>(
         &self,
-        template: &'a Template,
+        template: &'a PageTemplate,
     ) -> impl Iterator<Item = (&'a str, String)> {
         let first = &self.news[0];
         let count = self.news.len();
         let level = if first.is_bad() {
-            self.voice.level(first.level).to_owned()
+            self.locale.level(first.level).to_owned()
         } else {
             self.tag(first)
         };
         let has_field = |part| template.fields.values().any(|&field| field == part);
         let mut text = String::new();
-        if count > 1 && !has_field(Part::Count) {
+        if count > 1 && !has_field(PagePart::Count) {
             text += &format!("({count}) ");
         }
-        if !has_field(Part::Level) {
+        if !has_field(PagePart::Level) {
             text += &format!("{level} ");
         }
-        if !has_field(Part::Node) {
+        if !has_field(PagePart::Node) {
             text += &format!("{} ", first.node);
         }
         text += &sanitize(&first.text);
         template.fields.iter().map(move |(name, part)| {
             let value = match part {
-                Part::Level => level.clone(),
-                Part::Node => first.node.to_string(),
-                Part::Text => text.clone(),
-                Part::Count => count.to_string(),
-                Part::Time => self.voice.time(first.at),
+                PagePart::Level => level.clone(),
+                PagePart::Node => first.node.to_string(),
+                PagePart::Text => text.clone(),
+                PagePart::Count => count.to_string(),
+                PagePart::Time => self.locale.time(first.at),
             };
             (name.as_str(), value)
         })
@@ -195,24 +195,24 @@ pub(crate) fn truncate(text: &str, limit: usize, measure: TextMeasure) -> String
 #[cfg(test)]
 mod tests {
     use chrono::DateTime;
-    use towpath_config::{Language, Level};
+    use towpath_config::{AlertLevel, Language};
 
     use super::*;
-    use crate::page::Route;
+    use crate::page::PageRoute;
 
     fn page_text(count: i64, text: &str) -> PageText {
-        let news = (1..=count).map(|id| News {
+        let news = (1..=count).map(|id| AlertUpdate {
             unwatched: false,
             alert: Some(id),
             event: if id == 2 {
-                Event::Recovered
+                AlertEvent::Recovered
             } else {
-                Event::Opened
+                AlertEvent::Opened
             },
             level: if id == 3 {
-                Level::Critical
+                AlertLevel::Critical
             } else {
-                Level::Major
+                AlertLevel::Major
             },
             metric: None,
             node: "jx".parse().unwrap(),
@@ -220,14 +220,14 @@ mod tests {
             detail: String::new(),
             at: DateTime::UNIX_EPOCH,
         });
-        let route = Route::fixed("duty".parse().unwrap());
+        let route = PageRoute::fixed("duty".parse().unwrap());
         let page = Page {
             console: Some("https://m".into()),
             ..Page::new(route, news.collect())
         };
         PageText::new(
             &page,
-            Voice {
+            Locale {
                 language: Language::English,
                 zone: chrono_tz::UTC,
             },

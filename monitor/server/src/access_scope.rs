@@ -16,12 +16,12 @@ use towpath_wire::{Address, Name, ShareId};
 pub(crate) enum AccessScope {
     /// The whole network: for an account without an organisation, and for the monitor's own work.
     Network,
-    Organisation(Arc<Organisation>),
+    Organisation(Arc<OrganisationScope>),
 }
 
 /// An organisation's part of the network, as the registry had it when the request began.
 #[derive(Debug)]
-pub(crate) struct Organisation {
+pub(crate) struct OrganisationScope {
     pub(crate) name: String,
     /// The nodes that the organisation owns now.
     pub(crate) nodes: BTreeSet<Name>,
@@ -33,7 +33,7 @@ pub(crate) struct Organisation {
     pub(crate) addresses: BTreeSet<Address>,
     /// For each node that has changed its owner: the periods in which this organisation owned it.
     /// The organisation sees that node's records of these periods only.
-    pub(crate) moved: Vec<Tenure>,
+    pub(crate) ownership_periods: Vec<OwnershipPeriod>,
 }
 
 /// The organisation of each node that has one.
@@ -41,17 +41,17 @@ pub(crate) type NodeOwners = BTreeMap<Name, String>;
 
 /// A period in which an organisation owned a node.
 #[derive(Debug)]
-pub(crate) struct Tenure {
+pub(crate) struct OwnershipPeriod {
     pub(crate) node: Name,
     /// `None` if the organisation was the node's first owner.
-    pub(crate) from: Option<Move>,
+    pub(crate) from: Option<OwnershipChange>,
     /// `None` if the organisation still owns the node.
-    pub(crate) until: Option<Move>,
+    pub(crate) until: Option<OwnershipChange>,
 }
 
 /// The moment at which a node passed from one organisation to another.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Move {
+pub(crate) struct OwnershipChange {
     pub(crate) at: DateTime<Utc>,
     /// The day of `at`, in the monitor's time zone.
     pub(crate) day: NaiveDate,
@@ -59,10 +59,10 @@ pub(crate) struct Move {
     pub(crate) day_bounds: [DateTime<Utc>; 2],
 }
 
-impl Organisation {
+impl OrganisationScope {
     /// Every time that a node came to this organisation or left it.
-    pub(crate) fn moves(&self) -> impl Iterator<Item = (&Name, Move)> {
-        self.moved.iter().flat_map(|period| {
+    pub(crate) fn ownership_changes(&self) -> impl Iterator<Item = (&Name, OwnershipChange)> {
+        self.ownership_periods.iter().flat_map(|period| {
             let ends = period.from.into_iter().chain(period.until);
             ends.map(|change| (&period.node, change))
         })
@@ -71,7 +71,7 @@ impl Organisation {
 
 impl AccessScope {
     /// The organisation that the scope is limited to, or `None` for the whole network.
-    pub(crate) fn organisation(&self) -> Option<&Organisation> {
+    pub(crate) fn organisation(&self) -> Option<&OrganisationScope> {
         match self {
             Self::Network => None,
             Self::Organisation(organisation) => Some(organisation),
@@ -86,8 +86,8 @@ impl AccessScope {
 
     /// When the organisation got this node from another one, if it did. The node's earlier alerts
     /// and logs are outside the scope.
-    pub(crate) fn has_node_since(&self, node: &Name) -> Option<DateTime<Utc>> {
-        let periods = &self.organisation()?.moved;
+    pub(crate) fn owned_since(&self, node: &Name) -> Option<DateTime<Utc>> {
+        let periods = &self.organisation()?.ownership_periods;
         let current = periods
             .iter()
             .find(|period| period.node == *node && period.until.is_none())?;

@@ -4,22 +4,25 @@
 use axum::http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use towpath_node::api::{Answer, Refusal};
+use towpath_node::api::{ApiError, ApiResult};
 use towpath_wire::{
     Name,
-    command::{Command, Reply},
+    command::{Command, CommandReply},
     log::LogSearch,
 };
 
 use crate::{
     access_scope::AccessScope,
     accounts::{Account, Actor},
-    directory::{Fields, Task},
+    directory::{DirectoryCommand, FieldParser},
     services::MonitorServices,
 };
 
 /// Runs a command and returns its replies. A command for another role has none.
-pub(crate) async fn run(services: &MonitorServices, command: &Command) -> Answer<Vec<Reply>> {
+pub(crate) async fn run(
+    services: &MonitorServices,
+    command: &Command,
+) -> ApiResult<Vec<CommandReply>> {
     match command {
         Command::Logs { node, search, .. } => search_log(services, node.as_ref(), search).await,
         Command::NewPassword {
@@ -29,7 +32,7 @@ pub(crate) async fn run(services: &MonitorServices, command: &Command) -> Answer
         } => {
             let password =
                 new_password(services, user, role.as_deref(), organisation.as_deref()).await?;
-            Ok(vec![Reply::Secret(password)])
+            Ok(vec![CommandReply::Secret(password)])
         }
         Command::NewToken {
             name,
@@ -37,7 +40,7 @@ pub(crate) async fn run(services: &MonitorServices, command: &Command) -> Answer
             organisation,
         } => {
             let secret = new_token(services, name, role, organisation.as_deref()).await?;
-            Ok(vec![Reply::Secret(secret)])
+            Ok(vec![CommandReply::Secret(secret)])
         }
         Command::Directory { task } => run_directory_task(services, task).await,
         _ => Ok(Vec::new()),
@@ -48,13 +51,15 @@ async fn search_log(
     services: &MonitorServices,
     node: Option<&Name>,
     search: &LogSearch,
-) -> Answer<Vec<Reply>> {
+) -> ApiResult<Vec<CommandReply>> {
     let page = services
         .orders
         .search_log(&AccessScope::Network, node, search, None)
         .await?;
-    let lines = page.lines.into_iter().map(Reply::Line);
-    Ok(lines.chain(page.unasked.map(Reply::Partial)).collect())
+    let lines = page.lines.into_iter().map(CommandReply::LogLine);
+    Ok(lines
+        .chain(page.node_log_error.map(CommandReply::Partial))
+        .collect())
 }
 
 /// Gives a user a new password, and returns it.
@@ -66,7 +71,7 @@ async fn new_password(
     name: &str,
     role: Option<&str>,
     organisation: Option<&str>,
-) -> Answer<String> {
+) -> ApiResult<String> {
     let accounts = &services.accounts;
     let shell = Actor::shell();
     let role = role.map(str::parse).transpose()?;
@@ -76,7 +81,7 @@ async fn new_password(
     let existing = match accounts.user(&shell, name).await {
         Err(refusal) if refusal.status == StatusCode::NOT_FOUND => {
             let role = role.ok_or_else(|| {
-                Refusal::unknown(format!("user {name:?}; give a role to make one"))
+                ApiError::not_found(format!("user {name:?}; give a role to make one"))
             })?;
             let user = Account {
                 name: name.into(),
@@ -109,7 +114,7 @@ async fn new_token(
     name: &str,
     role: &str,
     organisation: Option<&str>,
-) -> Answer<String> {
+) -> ApiResult<String> {
     let organisation = parse_organisation(services, organisation.unwrap_or_default())?;
     let token = Account {
         name: name.into(),
@@ -121,33 +126,36 @@ async fn new_token(
     Ok(secret)
 }
 
-fn parse_organisation(services: &MonitorServices, text: &str) -> Answer<String> {
+fn parse_organisation(services: &MonitorServices, text: &str) -> ApiResult<String> {
     let shell = Actor::shell();
-    let existing = services.directory.register().organisations(&shell);
-    Fields(shell.voice).organisation(text, existing.iter().map(String::as_str))
+    let existing = services.directory.registry().organisations(&shell);
+    FieldParser(shell.locale).organisation(text, existing.iter().map(String::as_str))
 }
 
 /// Adds a line about an account to the audit log.
-async fn audit(services: &MonitorServices, action: &str, account: &Account) -> Answer<()> {
+async fn audit(services: &MonitorServices, action: &str, account: &Account) -> ApiResult<()> {
     let shell = Actor::shell();
     services
         .directory
-        .note(&shell, &account.organisation, action, account.describe())
+        .append_audit_line(&shell, &account.organisation, action, account.describe())
         .await?;
     Ok(())
 }
 
-async fn run_directory_task(services: &MonitorServices, task: &Value) -> Answer<Vec<Reply>> {
-    let rows = match Task::deserialize(task)? {
-        Task::List(list) => services.directory.list(list).await?,
-        Task::Change(request) => {
+async fn run_directory_task(
+    services: &MonitorServices,
+    task: &Value,
+) -> ApiResult<Vec<CommandReply>> {
+    let rows = match DirectoryCommand::deserialize(task)? {
+        DirectoryCommand::List(list) => services.directory.list(list).await?,
+        DirectoryCommand::DirectoryChange(request) => {
             // A change may write a time into the audit log, where people read it in the monitor's
             // zone.
             let mut shell = Actor::shell();
-            shell.voice.zone = services.alerts.settings().voice.zone;
+            shell.locale.zone = services.alerts.settings().locale.zone;
             let outcome = services.directory.change(request, shell).await?;
             vec![json!(outcome)]
         }
     };
-    Ok(rows.into_iter().map(Reply::Row).collect())
+    Ok(rows.into_iter().map(CommandReply::Row).collect())
 }

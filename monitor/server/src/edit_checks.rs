@@ -6,9 +6,9 @@
 use axum::http::StatusCode;
 use serde::Serialize;
 use serde_json::json;
-use towpath_node::api::Refusal;
+use towpath_node::api::ApiError;
 use towpath_wire::Hash;
-use towpath_words::Voice;
+use towpath_words::Locale;
 
 /// The version of a thing that does not exist. A form that adds something sends this as `seen`.
 pub(crate) const ABSENT_VERSION: &str = "none";
@@ -23,10 +23,10 @@ pub(crate) fn version_of(content: Option<impl Serialize>) -> String {
 }
 
 /// The refusal for an edit whose `seen` is not the current version.
-pub(crate) fn version_conflict(voice: Voice) -> Refusal {
-    let why = voice
+pub(crate) fn version_conflict(locale: Locale) -> ApiError {
+    let why = locale
         .say("somebody has changed this since you saw it, so nothing was done; look at it again");
-    Refusal::new(StatusCode::CONFLICT, why)
+    ApiError::new(StatusCode::CONFLICT, why)
 }
 
 /// Whether a name consists of dots alone. Such a name cannot be part of a link, because browsers

@@ -44,9 +44,9 @@ mod services;
 mod stored_text;
 
 pub use accounts::first_password;
-pub use alerts::{Flaw, flaws};
-pub use directory::{Asked, Change, List, Task};
-pub use export::{Format, LogExport};
+pub use alerts::{SettingsProblem, check_alert_settings};
+pub use directory::{DirectoryChange, DirectoryChangeRequest, DirectoryCommand, DirectoryListing};
+pub use export::{ExportFormat, LogExport};
 pub use ledger::check_ledger;
 pub use monitor::Monitor;
 

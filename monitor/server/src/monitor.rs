@@ -6,7 +6,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 use tokio::time::timeout;
 use towpath_config::Config;
-use towpath_node::{Node, Role, commands::Replies};
+use towpath_node::{Node, Role, commands::ReplySender};
 use towpath_pager::Pager;
 use towpath_wire::{Body, Message, cause, command::Command, status::Status};
 
@@ -97,7 +97,7 @@ impl Monitor {
                 "recovering a forgotten directory"
             ),
             &self.directory,
-            directory::Keeper::recover_forgotten_directories,
+            directory::RegistryService::recover_forgotten_directories,
         );
         scope.supervise(
             cause!("task-listing-logins", "listing logins in the directory"),
@@ -136,7 +136,7 @@ impl Monitor {
         scope.supervise(
             cause!("task-trimming-ledger", "trimming the ledger"),
             self,
-            Self::trim,
+            Self::run_retention,
         );
     }
 
@@ -155,7 +155,7 @@ impl Role for Monitor {
         self.settings_editor.reload(config).await
     }
 
-    async fn command(&self, command: &Command, replies: &Replies) -> Result<()> {
+    async fn execute_command(&self, command: &Command, replies: &ReplySender) -> Result<()> {
         let outcome = admin_commands::run(self, command).await;
         for reply in outcome.unwrap_or_else(|refusal| vec![refusal.into()]) {
             replies.send(reply).await?;
@@ -163,11 +163,11 @@ impl Role for Monitor {
         Ok(())
     }
 
-    async fn answer(&self, request: &Message) -> Option<Result<Body>> {
+    async fn answer_request(&self, request: &Message) -> Option<Result<Body>> {
         directory::answer_node_request(&self.directory, request).await
     }
 
-    async fn report(&self, _: &mut Status) -> Result<()> {
+    async fn report_status(&self, _: &mut Status) -> Result<()> {
         Ok(())
     }
 }

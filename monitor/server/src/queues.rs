@@ -8,7 +8,7 @@ use chrono::Utc;
 use futures_util::{StreamExt, future::join_all};
 use towpath_bus::Ack;
 use towpath_node::{Incoming, crash};
-use towpath_wire::{Binding, Body, Clock, Exchange, Message, Queue, Refusal};
+use towpath_wire::{Binding, Body, ClockReading, Exchange, Message, Queue, RequestRefusal};
 
 use crate::{Monitor, directory, services::MonitorServices};
 
@@ -40,7 +40,7 @@ pub(crate) async fn read_ledger_queue(monitor: Monitor) -> Result<()> {
 }
 
 async fn prepare_ledger(monitor: &Monitor, queue: &Queue) -> Result<()> {
-    let post = &monitor.node.post;
+    let post = &monitor.node.messenger;
     post.bus().connected().await;
     // Release 0.1 bound the queue to progress messages, and the broker keeps that binding. Those
     // messages would fill the queue while the monitor is down.
@@ -59,23 +59,24 @@ async fn record_in_ledger(monitor: &Monitor, messages: Vec<Message>) -> Result<(
     let node = &monitor.node;
     let registry = monitor.directory.settled_registry().await;
     let directory = node.trust.view();
-    let voice = monitor.pager.voice(None);
-    let horizon = Utc::now() - monitor.alerts.settings().settings.keep_for;
+    let locale = monitor.pager.locale(None);
+    let horizon = Utc::now() - monitor.alerts.settings().monitor_config.keep_for;
     let resend_requests = monitor
         .ledger
-        .record(messages, &node.name, &directory, &registry, voice, horizon)
+        .record(messages, &node.name, &directory, &registry, locale, horizon)
         .await?;
     crash::point("ledger-written");
     // A request that is lost is made again when the node next announces the head of its outbox.
     for (recipient, request) in resend_requests {
-        node.post.tell(&recipient, Body::Resend(request));
+        node.messenger
+            .send_best_effort(&recipient, Body::ResendRequest(request));
     }
     monitor.update_awaited_nodes().await
 }
 
 /// Answers the nodes' requests: to join, to register, to search the catalogue, and for the time.
 pub(crate) async fn read_enquiries_queue(monitor: Monitor) -> Result<()> {
-    let queue = Queue::enquiries(&monitor.node.name);
+    let queue = Queue::monitor_requests(&monitor.node.name);
     let handle = |requests: Vec<Message>| async {
         let answers = requests
             .into_iter()
@@ -89,14 +90,14 @@ pub(crate) async fn read_enquiries_queue(monitor: Monitor) -> Result<()> {
 async fn answer_enquiry(services: &MonitorServices, request: Message) {
     let answer = match directory::answer_node_request(&services.directory, &request).await {
         Some(Ok(answer)) => answer,
-        Some(Err(error)) => Body::Refusal(Refusal {
+        Some(Err(error)) => Body::Refusal(RequestRefusal {
             reason: error.into(),
             gone: false,
         }),
-        None => Body::Clock(Clock { now: Utc::now() }),
+        None => Body::Clock(ClockReading { now: Utc::now() }),
     };
     // A node that gets no answer repeats its request.
-    let _ = services.node.post.reply(&request, answer).await;
+    let _ = services.node.messenger.reply(&request, answer).await;
 }
 
 /// Reads a queue in batches, across reconnections, until an error occurs.
@@ -116,7 +117,7 @@ where
     let mut is_first_connection = true;
     loop {
         prepare().await?;
-        let deliveries = services.node.post.listen(queue).await?;
+        let deliveries = services.node.messenger.listen(queue).await?;
         let mut batches = deliveries.ready_chunks(queue.prefetch.into());
         if is_first_connection {
             is_first_connection = false;
@@ -135,7 +136,9 @@ where
             {
                 match message {
                     Ok(message) => messages.push(message),
-                    Err(why) => tracing::warn!("{} was ignored: {why}", frame.key.escape_debug()),
+                    Err(why) => {
+                        tracing::warn!("{} was ignored: {why}", frame.routing_key.escape_debug())
+                    }
                 }
                 acks.push(ack);
             }

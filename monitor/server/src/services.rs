@@ -5,22 +5,24 @@ use std::sync::{Arc, OnceLock};
 use anyhow::Result;
 use tokio::sync::watch;
 use towpath_config::Config;
-use towpath_node::{Listener, Node, api::Answer};
+use towpath_node::{HttpListener, Node, api::ApiResult};
 use towpath_pager::Pager;
-use towpath_wire::{Name, command::Parked, log::LogSearch};
-use towpath_words::Voice;
+use towpath_wire::{Name, command::ParkedItem, log::LogSearch};
+use towpath_words::Locale;
 
 use crate::{
     access_scope::AccessScope,
     accounts::AccountService,
     alerts::{
-        AlertService, BoardView, SettingsEditor,
-        settings::{Edit, EffectiveSettings, Entry, SavedSetting, SettingsView, Target},
+        AlertService, AlertsView, SettingsEditor,
+        settings::{
+            EffectiveSettings, SavedSetting, SettingEdit, SettingEntry, SettingTarget, SettingsView,
+        },
     },
-    directory::Keeper,
+    directory::RegistryService,
     ledger::{Ledger, LogCursor, VerificationTask},
     migrations::MIGRATIONS,
-    orders::{FoundLines, OrderService},
+    orders::{LogLinesPage, OrderService},
 };
 
 /// Everything that a running monitor shares between its tasks and its console.
@@ -31,11 +33,11 @@ pub struct MonitorServices {
     pub(crate) pager: Pager,
     pub(crate) ledger: Arc<Ledger>,
     pub(crate) accounts: AccountService,
-    pub(crate) directory: Arc<Keeper>,
+    pub(crate) directory: Arc<RegistryService>,
     pub(crate) alerts: Arc<AlertService>,
     pub(crate) settings_editor: Arc<SettingsEditor>,
     pub(crate) orders: OrderService,
-    pub(crate) listener: Listener,
+    pub(crate) listener: HttpListener,
     /// The address of the console. It is set once the listener is bound.
     pub(crate) console_url: OnceLock<String>,
     /// How many of the monitor's queues have got a reader since the start.
@@ -48,12 +50,12 @@ impl MonitorServices {
         node: &Arc<Node>,
         pager: &Pager,
         config: &Config,
-        monitor_config: &towpath_config::Monitor,
+        monitor_config: &towpath_config::MonitorConfig,
     ) -> Result<Self> {
         node.store.migrate("monitor", MIGRATIONS).await?;
         let accounts = AccountService::open(&node.store, &node.state_dir).await?;
-        let directory = Arc::new(Keeper::open(node).await?);
-        let owners = directory.register().node_owners();
+        let directory = Arc::new(RegistryService::open(node).await?);
+        let owners = directory.registry().node_owners();
         let alerts = Arc::new(AlertService::open(node, pager, config, owners).await?);
         let settings_editor = SettingsEditor::new(&node.store, alerts.clone(), directory.clone());
         let ledger = Arc::new(Ledger::new(&monitor_config.database)?);
@@ -66,7 +68,7 @@ impl MonitorServices {
             directory,
             alerts,
             settings_editor: Arc::new(settings_editor),
-            listener: Listener::new(&monitor_config.listener, &node.state_dir, &node.scope),
+            listener: HttpListener::new(&monitor_config.listener, &node.state_dir, &node.scope),
             console_url: OnceLock::new(),
             started_readers: watch::Sender::new(0),
         })
@@ -75,7 +77,7 @@ impl MonitorServices {
 
 /// Shorthands for the console. Each calls one method of one part, where it is documented.
 impl MonitorServices {
-    pub(crate) fn setup(&self) -> Arc<EffectiveSettings> {
+    pub(crate) fn settings(&self) -> Arc<EffectiveSettings> {
         self.alerts.settings()
     }
 
@@ -83,7 +85,7 @@ impl MonitorServices {
         self.alerts.is_alive().await
     }
 
-    pub(crate) async fn board_view<'a>(&'a self, scope: &'a AccessScope) -> BoardView<'a> {
+    pub(crate) async fn alerts_view<'a>(&'a self, scope: &'a AccessScope) -> AlertsView<'a> {
         self.alerts.view(scope).await
     }
 
@@ -91,22 +93,22 @@ impl MonitorServices {
         self.alerts.settings_view(scope)
     }
 
-    pub(crate) async fn set(
+    pub(crate) async fn save_setting(
         &self,
         scope: &AccessScope,
-        edit: Edit,
-        voice: Voice,
-    ) -> Answer<SavedSetting> {
-        self.settings_editor.save(scope, edit, voice).await
+        edit: SettingEdit,
+        locale: Locale,
+    ) -> ApiResult<SavedSetting> {
+        self.settings_editor.save(scope, edit, locale).await
     }
 
-    pub(crate) async fn unset(
+    pub(crate) async fn remove_setting(
         &self,
         scope: &AccessScope,
-        target: Target,
-        voice: Voice,
-    ) -> Answer<Entry> {
-        self.settings_editor.remove(scope, target, voice).await
+        target: SettingTarget,
+        locale: Locale,
+    ) -> ApiResult<SettingEntry> {
+        self.settings_editor.remove(scope, target, locale).await
     }
 
     pub(crate) async fn search_log(
@@ -115,36 +117,36 @@ impl MonitorServices {
         node: Option<&Name>,
         search: &LogSearch,
         before: Option<LogCursor>,
-    ) -> Answer<FoundLines> {
+    ) -> ApiResult<LogLinesPage> {
         self.orders.search_log(scope, node, search, before).await
     }
 
-    pub(crate) async fn parked(
+    pub(crate) async fn list_parked(
         &self,
         scope: &AccessScope,
         node: &Name,
-        voice: Voice,
-    ) -> Answer<Vec<Parked>> {
-        self.orders.list_parked(scope, node, voice).await
+        locale: Locale,
+    ) -> ApiResult<Vec<ParkedItem>> {
+        self.orders.list_parked(scope, node, locale).await
     }
 
-    pub(crate) async fn retry(
+    pub(crate) async fn retry_parked(
         &self,
         scope: &AccessScope,
         node: &Name,
         ids: Option<Vec<i64>>,
         by: &str,
-        voice: Voice,
-    ) -> Answer<u64> {
-        self.orders.retry_parked(scope, node, ids, by, voice).await
+        locale: Locale,
+    ) -> ApiResult<u64> {
+        self.orders.retry_parked(scope, node, ids, by, locale).await
     }
 
-    pub(crate) async fn verify(
+    pub(crate) async fn start_verification(
         &self,
         task: &VerificationTask<'_>,
         target: Option<String>,
-        voice: Voice,
-    ) -> Answer<()> {
-        self.orders.start_verification(task, target, voice).await
+        locale: Locale,
+    ) -> ApiResult<()> {
+        self.orders.start_verification(task, target, locale).await
     }
 }

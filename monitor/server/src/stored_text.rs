@@ -6,8 +6,8 @@
 
 use std::fmt::Display;
 
-use towpath_wire::trust::{EndReason, Event};
-use towpath_words::Voice;
+use towpath_wire::trust::{AuditEvent, EndReason};
+use towpath_words::Locale;
 
 /// The phrases in the details of audit lines about accounts and the directory. A detail consists of
 /// several, with `; ` between them.
@@ -67,35 +67,35 @@ const LABELS_WITH_PHRASES: [&str; 6] = [
 ];
 
 /// Translates the reason why a request for a share has ended.
-pub(crate) fn request_reason(voice: Voice, reason: &str) -> String {
-    voice.cause(&EndReason::restore(reason))
+pub(crate) fn request_reason(locale: Locale, reason: &str) -> String {
+    locale.cause(&EndReason::restore(reason))
 }
 
 /// Translates one difference that a verification found.
-pub(crate) fn difference(voice: Voice, subject: &str) -> String {
-    translate(voice, subject, DIFFERENCE_PHRASES)
+pub(crate) fn difference(locale: Locale, subject: &str) -> String {
+    translate(locale, subject, DIFFERENCE_PHRASES)
 }
 
 /// Translates the name of a parked job's owner.
-pub(crate) fn job_owner(voice: Voice, owner: &str) -> String {
+pub(crate) fn job_owner(locale: Locale, owner: &str) -> String {
     match owner {
-        towpath_pager::JOB_OWNER => voice.say("Pages").to_owned(),
-        _ => translate(voice, owner, JOB_OWNER_PHRASES),
+        towpath_pager::JOB_OWNER => locale.say("Pages").to_owned(),
+        _ => translate(locale, owner, JOB_OWNER_PHRASES),
     }
 }
 
 /// Translates the detail of an audit line.
-pub(crate) fn audit_detail(voice: Voice, event: &Event) -> String {
-    if let Some(detail) = labelled_detail(voice, &event.action, &event.detail) {
+pub(crate) fn audit_detail(locale: Locale, event: &AuditEvent) -> String {
+    if let Some(detail) = labelled_detail(locale, &event.action, &event.detail) {
         return detail;
     }
     match event.action.as_str() {
         // These details are a person's own words.
         "requested" | "returned" => event.detail.clone(),
-        "revoked" | "withdrawn" => request_reason(voice, &event.detail),
+        "revoked" | "withdrawn" => request_reason(locale, &event.detail),
         _ => {
             let parts = event.detail.split("; ");
-            let translated = parts.map(|part| translate(voice, part, AUDIT_PHRASES));
+            let translated = parts.map(|part| translate(locale, part, AUDIT_PHRASES));
             Vec::from_iter(translated).join("; ")
         }
     }
@@ -103,7 +103,7 @@ pub(crate) fn audit_detail(voice: Voice, event: &Event) -> String {
 
 /// Translates a detail that consists of `Label: value` parts. Returns `None` if this action has
 /// another kind of detail.
-pub(crate) fn labelled_detail(voice: Voice, action: &str, detail: &str) -> Option<String> {
+pub(crate) fn labelled_detail(locale: Locale, action: &str, detail: &str) -> Option<String> {
     if !LABELLED_ACTIONS
         .iter()
         .any(|prefix| action.starts_with(prefix))
@@ -111,28 +111,28 @@ pub(crate) fn labelled_detail(voice: Voice, action: &str, detail: &str) -> Optio
         return None;
     }
     let (parts, note) = match detail.split_once(&format!("; {NOTE_LABEL}: ")) {
-        Some((parts, note)) => (parts, Some(format!("{}: {note}", voice.say(NOTE_LABEL)))),
+        Some((parts, note)) => (parts, Some(format!("{}: {note}", locale.say(NOTE_LABEL)))),
         None => (detail, None),
     };
     let parts = parts.split("; ").map(|part| match part.split_once(": ") {
         Some((label, value)) if LABELS_WITH_PHRASES.contains(&label) => {
-            let words = Vec::from_iter(value.split(" → ").map(|word| voice.say(word)));
-            format!("{}: {}", voice.say(label), words.join(" → "))
+            let words = Vec::from_iter(value.split(" → ").map(|word| locale.say(word)));
+            format!("{}: {}", locale.say(label), words.join(" → "))
         }
-        Some((label, value)) => format!("{}: {value}", voice.say(label)),
+        Some((label, value)) => format!("{}: {value}", locale.say(label)),
         None => part.to_owned(),
     });
     Some(Vec::from_iter(parts.chain(note)).join("; "))
 }
 
 /// Translates a sentence by the first phrase that it matches.
-fn translate(voice: Voice, sentence: &str, phrases: &[&str]) -> String {
+fn translate(locale: Locale, sentence: &str, phrases: &[&str]) -> String {
     for phrase in phrases {
         if let Some(values) = match_phrase(sentence, phrase) {
             let values = values
                 .iter()
                 .map(|(name, value)| (*name, value as &dyn Display));
-            return voice.fill(phrase, &Vec::from_iter(values));
+            return locale.fill(phrase, &Vec::from_iter(values));
         }
     }
     sentence.to_owned()
@@ -162,11 +162,11 @@ mod tests {
 
     use super::*;
 
-    const CHINESE: Voice = Voice {
+    const CHINESE: Locale = Locale {
         language: Language::Chinese,
         zone: chrono_tz::UTC,
     };
-    const ENGLISH: Voice = Voice {
+    const ENGLISH: Locale = Locale {
         language: Language::English,
         ..CHINESE
     };

@@ -2,19 +2,19 @@
 
 use std::{collections::HashMap, sync::LazyLock};
 
-use towpath_wire::cause::{Coded, JOINED, Param};
+use towpath_wire::cause::{CauseCode, CauseParam, JOINED_CODE};
 
 static CHINESE: LazyLock<HashMap<String, String>> = LazyLock::new(|| {
     toml::from_str(include_str!("../zh/causes.toml")).expect("the file is a table of texts")
 });
 
 /// Returns `None` if the code is not known, or if a parameter of its template is missing.
-pub(crate) fn in_chinese(coded: &Coded) -> Option<String> {
-    if coded.code != JOINED {
+pub(crate) fn in_chinese(coded: &CauseCode) -> Option<String> {
+    if coded.code != JOINED_CODE {
         return coded.fill(CHINESE.get(&coded.code)?, param_in_chinese);
     }
     // A joined cause has no template. Its parts are translated, and so is the punctuation between.
-    let Param::List(parts) = coded.params.get("parts")? else {
+    let CauseParam::List(parts) = coded.params.get("parts")? else {
         return None;
     };
     let separator = match coded.params.get("separator")?.text().as_str() {
@@ -29,10 +29,10 @@ pub(crate) fn in_chinese(coded: &Coded) -> Option<String> {
     Some(Vec::from_iter(parts.iter().map(param_in_chinese)).join(separator))
 }
 
-fn param_in_chinese(param: &Param) -> String {
+fn param_in_chinese(param: &CauseParam) -> String {
     match param {
-        Param::Cause { text, coded } => in_chinese(coded).unwrap_or_else(|| text.clone()),
-        Param::Text(_) | Param::List(_) => param.text(),
+        CauseParam::Cause { text, coded } => in_chinese(coded).unwrap_or_else(|| text.clone()),
+        CauseParam::Text(_) | CauseParam::List(_) => param.text(),
     }
 }
 
@@ -43,11 +43,11 @@ mod tests {
     use towpath_config::Language;
     use towpath_wire::{Cause, cause};
 
-    use crate::Voice;
+    use crate::Locale;
 
     #[test]
     fn what_is_known_of_a_cause_is_translated_and_the_rest_stays() {
-        let voice = Voice {
+        let locale = Locale {
             language: Language::Chinese,
             zone: chrono_tz::UTC,
         };
@@ -58,24 +58,24 @@ mod tests {
             path = "/{why}",
             why
         );
-        assert_eq!(voice.cause(&full), "无法写入 /{why}：磁盘空间不足");
+        assert_eq!(locale.cause(&full), "无法写入 /{why}：磁盘空间不足");
         assert_eq!(
-            Voice {
+            Locale {
                 language: Language::English,
-                ..voice
+                ..locale
             }
             .cause(&full),
             full.as_str()
         );
 
-        let restored = |json: &str| Cause::restored("its text".into(), Some(json.into()));
+        let restored = |json: &str| Cause::from_stored("its text".into(), Some(json.into()));
         let unknown = restored(r#"{"code": "of-a-later-release"}"#);
         assert_eq!(
-            voice.cause(&full.about(&unknown)),
+            locale.cause(&full.with_subject(&unknown)),
             "its text：无法写入 /{why}：磁盘空间不足"
         );
         assert_eq!(
-            voice.cause(&restored(r#"{"code": "cannot-write-because"}"#)),
+            locale.cause(&restored(r#"{"code": "cannot-write-because"}"#)),
             "its text"
         );
     }

@@ -62,11 +62,11 @@ mod tests {
     use towpath_config::Language;
 
     use super::*;
-    use crate::Voice;
+    use crate::Locale;
 
     #[test]
     fn a_length_of_time_is_read_in_either_language() {
-        let voice = Voice {
+        let locale = Locale {
             language: Language::Chinese,
             zone: Tz::UTC,
         };
@@ -83,15 +83,15 @@ mod tests {
             ("10 MIN", 10),
         ] {
             assert_eq!(
-                voice.duration(written),
+                locale.parse_duration(written),
                 Ok(Duration::from_secs(minutes * 60)),
                 "{written}"
             );
         }
         for written in ["", "2", "30M", "2半小时", "soon", "-1h"] {
             assert!(
-                voice
-                    .duration(written)
+                locale
+                    .parse_duration(written)
                     .unwrap_err()
                     .contains("不是有效的时长"),
                 "{written}"

@@ -12,15 +12,15 @@
 //!
 //! # Where to start
 //!
-//! [`Voice`], in `voice`, is the whole interface. It uses `phrases` and `causes` to translate,
+//! [`Locale`], in `locale`, is the whole interface. It uses `phrases` and `causes` to translate,
 //! `numbers` to format, and `durations` and `times` to parse what people type.
 
 mod causes;
 mod durations;
+mod locale;
 mod numbers;
 mod phrases;
 mod times;
-mod voice;
 
 pub use durations::half_width;
-pub use voice::Voice;
+pub use locale::Locale;

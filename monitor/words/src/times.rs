@@ -90,9 +90,9 @@ mod tests {
     use towpath_config::Language;
 
     use super::*;
-    use crate::Voice;
+    use crate::Locale;
 
-    const VOICE: Voice = Voice {
+    const VOICE: Locale = Locale {
         language: Language::English,
         zone: Tz::Asia__Shanghai,
     };
@@ -121,13 +121,13 @@ mod tests {
             "2026-02-01T01:30:00+01:00",
         ] {
             assert_eq!(
-                VOICE.moment(written, now),
+                VOICE.parse_time(written, now),
                 Ok(time("2026-02-01T08:30:00+08:00")),
                 "{written}"
             );
             assert_eq!(
-                VOICE.until(written, now),
-                VOICE.moment(written, now),
+                VOICE.parse_period_end(written, now),
+                VOICE.parse_time(written, now),
                 "{written}"
             );
         }
@@ -140,7 +140,7 @@ mod tests {
             "todays",
             "8",
         ] {
-            assert!(VOICE.moment(written, now).is_err(), "{written}");
+            assert!(VOICE.parse_time(written, now).is_err(), "{written}");
         }
     }
 
@@ -149,12 +149,12 @@ mod tests {
         let now = time("2026-02-01T01:00:00+08:00");
         for written in ["yesterday", "昨天", "2026-01-31", "2026/1/31", "20260131"] {
             assert_eq!(
-                VOICE.moment(written, now),
+                VOICE.parse_time(written, now),
                 Ok(time("2026-01-31T00:00:00+08:00")),
                 "{written}"
             );
             assert_eq!(
-                VOICE.until(written, now),
+                VOICE.parse_period_end(written, now),
                 Ok(time("2026-02-01T00:00:00+08:00")),
                 "{written}"
             );

@@ -9,12 +9,12 @@ use std::{
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use tokio::time::sleep;
-use towpath_bus::{Fate, Guest};
-use towpath_config::Sr3Exchange;
-use towpath_node::{Refusals, lock};
+use towpath_bus::{ExternalBroker, PublishOutcome};
+use towpath_config::Sr3ExchangeConfig;
+use towpath_node::{RefusalBackoff, lock};
 use towpath_wire::{
     Cause, Item, cause, jitter,
-    sr3::{self, Identity, Offered},
+    sr3::{self, Sr3Checksum, Sr3OfferedFile},
 };
 
 use super::announcer::Announcer;
@@ -31,7 +31,7 @@ const FILE_BYTES_PER_PUBLISH: u64 = 64 << 20;
 const RETRY_DELAY: Duration = Duration::from_secs(2);
 
 pub(super) struct Sr3Announcer {
-    exchange: Sr3Exchange,
+    exchange: Sr3ExchangeConfig,
     root: Arc<ShareRoot>,
     items: Arc<ItemBuilder>,
     problem: Mutex<Option<Cause>>,
@@ -56,10 +56,13 @@ impl Announcer for Sr3Announcer {
     }
 
     async fn run(&self) -> Result<()> {
-        let broker = self.root.node.guest(&self.exchange.broker);
+        let broker = self
+            .root
+            .node
+            .connect_external_broker(&self.exchange.broker);
         let mut offset = self.load_offset().await?;
         let mut end = self.root.journal.watch_end();
-        let mut refusals = Refusals::default();
+        let mut refusals = RefusalBackoff::default();
         loop {
             let result = self.publish_after(&broker, offset).await;
             self.update_problem(&result);
@@ -69,7 +72,7 @@ impl Announcer for Sr3Announcer {
             };
             // A refusal is retried only for a while, so that one full queue cannot stop all.
             if publish.is_refused
-                && let Some(backoff) = refusals.pause(Instant::now())
+                && let Some(backoff) = refusals.next_delay(Instant::now())
             {
                 sleep(backoff).await;
                 continue;
@@ -89,7 +92,7 @@ impl Announcer for Sr3Announcer {
 
 impl Sr3Announcer {
     pub(super) fn new(
-        exchange: Sr3Exchange,
+        exchange: Sr3ExchangeConfig,
         root: Arc<ShareRoot>,
         items: Arc<ItemBuilder>,
     ) -> Self {
@@ -102,7 +105,7 @@ impl Sr3Announcer {
     }
 
     /// Publishes some of the changes that follow `seq`.
-    async fn publish_after(&self, broker: &Guest, seq: u64) -> Result<Sr3Publish> {
+    async fn publish_after(&self, broker: &ExternalBroker, seq: u64) -> Result<Sr3Publish> {
         broker.connected().await?;
         let server = self
             .items
@@ -134,7 +137,7 @@ impl Sr3Announcer {
         let outcome = broker.publish(&self.exchange.name, &notices).await?;
         Ok(Sr3Publish {
             last_seq,
-            is_refused: matches!(outcome, Fate::Refused),
+            is_refused: matches!(outcome, PublishOutcome::Refused),
         })
     }
 
@@ -154,18 +157,21 @@ impl Sr3Announcer {
     }
 
     /// Gathers what a notice says about an item's file. Returns `None` for a removal.
-    async fn describe_file(&self, item: &Item) -> Result<Option<Offered>, ContentUnavailable> {
+    async fn describe_file(
+        &self,
+        item: &Item,
+    ) -> Result<Option<Sr3OfferedFile>, ContentUnavailable> {
         let Some(put) = item.put() else {
             return Ok(None);
         };
         let hash = &put.version.hash;
         let identity = match &put.content {
-            Some(content) => Identity::of(&content[..]).ok(),
+            Some(content) => Sr3Checksum::of(&content[..]).ok(),
             None => match self.items.contents.open(hash).await {
                 // The checksum of a file that is changing is wrong, but its next version follows.
                 Ok(content) => {
                     content
-                        .with_reader(|reader| Identity::of(reader).ok())
+                        .with_reader(|reader| Sr3Checksum::of(reader).ok())
                         .await
                 }
                 // Subscribers retry the URL for a while, and one file must not delay the rest.
@@ -173,10 +179,10 @@ impl Sr3Announcer {
                 Err(gone) => return Err(gone),
             },
         };
-        Ok(Some(Offered {
+        Ok(Some(Sr3OfferedFile {
             version: put.version,
-            ticket: self.items.urls.ticket(hash),
-            identity,
+            retrieve_path: self.items.urls.ticket(hash),
+            checksum: identity,
             content: put.content.clone(),
         }))
     }

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use towpath_wire::{Cause, Overdue, RelPath, Selector, cause};
+use towpath_wire::{Cause, OverdueItem, RelPath, Selector, cause};
 
 /// A change counts as delayed when it has waited this long, in addition to `settle`.
 pub(super) const DELAY_THRESHOLD: Duration = Duration::from_secs(10);
@@ -75,7 +75,7 @@ impl DelayedChanges {
     }
 
     /// Returns the oldest change that a subscriber with this selector lacks.
-    pub(super) fn oldest(&self, selector: &Selector, follows_growing: bool) -> Option<Overdue> {
+    pub(super) fn oldest(&self, selector: &Selector, follows_growing: bool) -> Option<OverdueItem> {
         let oldest_tracked = self
             .tracked
             .iter()
@@ -89,14 +89,14 @@ impl DelayedChanges {
             } else {
                 delay.path.to_string().into()
             };
-            return Some(Overdue {
+            return Some(OverdueItem {
                 what,
                 why: delay.why.clone(),
                 seconds: waited.as_secs(),
                 is_growing: !follows_growing && delay.is_followed(),
             });
         }
-        self.untracked_since.map(|since| Overdue {
+        self.untracked_since.map(|since| OverdueItem {
             what: cause!(
                 "more-files-than",
                 "more than {count} files",
@@ -123,7 +123,7 @@ impl DelayedChanges {
         };
         self.tracked
             .iter()
-            .filter(|delay| !delay.is_folder && delay.waited(false) >= Overdue::LONG)
+            .filter(|delay| !delay.is_folder && delay.waited(false) >= OverdueItem::REPORT_DELAY)
             .filter(|delay| !delay.is_stuck())
             .take(MAX_NAMED)
             .map(describe)
@@ -175,7 +175,7 @@ impl DelayedChange {
     }
 
     fn is_stuck(&self) -> bool {
-        self.is_blocked_by_writer && self.waited(true) >= Overdue::LONG
+        self.is_blocked_by_writer && self.waited(true) >= OverdueItem::REPORT_DELAY
     }
 
     fn waited(&self, follows_growing: bool) -> Duration {
@@ -186,7 +186,8 @@ impl DelayedChange {
             return Duration::ZERO;
         };
         // A followed file gets its next growing version within half a minute. That is no delay.
-        let is_on_schedule = since > self.since && since.elapsed() < Overdue::LONG * 3 / 4;
+        let is_on_schedule =
+            since > self.since && since.elapsed() < OverdueItem::REPORT_DELAY * 3 / 4;
         if is_on_schedule {
             Duration::ZERO
         } else {

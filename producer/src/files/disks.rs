@@ -13,7 +13,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use towpath_disk::{Access, Reading, Tree, mount_points_below};
+use towpath_disk::{FolderAccess, Freshness, Tree, mount_points_below};
 use towpath_wire::{Cause, RelPath, cause};
 
 use super::{journal::entry::JournalEntry, root::ShareRoot};
@@ -51,7 +51,7 @@ impl DiskTracker {
     /// Compares what is mounted with the journal. A changed mount that loses no file is saved in
     /// the journal, and any other hides its folder. Returns whether anything has changed since the
     /// last call.
-    pub(super) async fn refresh(&mut self, freshness: Reading) -> Result<bool> {
+    pub(super) async fn refresh(&mut self, freshness: Freshness) -> Result<bool> {
         let root = &self.root;
         let mounted = read_mounted(root, freshness).await?;
         let known = root.journal.folder.disks();
@@ -171,7 +171,7 @@ impl DiskTracker {
 
 /// Saves whatever is mounted now as the share's disks. Returns whether that changed anything.
 pub(super) async fn accept_mounted(root: &Arc<ShareRoot>) -> Result<bool> {
-    let mounted = read_mounted(root, Reading::Fresh).await?;
+    let mounted = read_mounted(root, Freshness::Fresh).await?;
     let disks: BTreeMap<_, _> = mounted
         .identities
         .into_iter()
@@ -187,7 +187,10 @@ async fn missing_mounts(root: &Arc<ShareRoot>) -> Result<Vec<RelPath>> {
     let missing = root.with_tree(|root, _| {
         let base = root.config.path.canonicalize()?;
         let mut missing = Vec::new();
-        for point in root.mount_guard().unmounted(Access::Read)? {
+        for point in root
+            .mount_guard()
+            .missing_mount_points(FolderAccess::Read)?
+        {
             if let Ok(relative) = point.strip_prefix(&base)
                 && let Ok(folder) = RelPath::new(relative.as_os_str().as_bytes())
                 && !folder.is_root()
@@ -206,7 +209,7 @@ async fn missing_mounts(root: &Arc<ShareRoot>) -> Result<Vec<RelPath>> {
     })
 }
 
-async fn read_mounted(root: &Arc<ShareRoot>, freshness: Reading) -> Result<MountedDisks> {
+async fn read_mounted(root: &Arc<ShareRoot>, freshness: Freshness) -> Result<MountedDisks> {
     let mounted = root.with_tree(move |root, tree| {
         let base = root.config.path.canonicalize()?;
         let mut mounted = MountedDisks {

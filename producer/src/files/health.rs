@@ -9,8 +9,8 @@ use std::{
 
 use towpath_node::lock;
 use towpath_wire::{
-    Cause, Overdue, cause,
-    status::{ShareState, Skip},
+    Cause, OverdueItem, cause,
+    status::{NotSharedReason, ShareState},
 };
 
 use super::delays::DelayedChanges;
@@ -26,7 +26,7 @@ pub(crate) struct FolderHealth {
     pub(super) polling: Option<String>,
     /// How many paths wait to settle or to be hashed.
     pub(super) pending: u64,
-    pub(super) skipped: BTreeMap<Skip, u64>,
+    pub(super) skipped: BTreeMap<NotSharedReason, u64>,
     /// The first path that cannot be read, and why.
     pub(super) unreadable: Option<Cause>,
     /// Why the files of a disk inside the folder are out of sight.
@@ -99,7 +99,7 @@ impl FolderHealthCell {
     pub(crate) fn get(&self) -> FolderHealth {
         let mut health = lock(&self.latest).clone();
         let age = health.updated_at.elapsed();
-        if age > Overdue::LONG && health.halted.is_none() {
+        if age > OverdueItem::REPORT_DELAY && health.halted.is_none() {
             health.halted = Some(cause!(
                 "folder-not-looked-at",
                 "its folder has not been looked at for {seconds} s; see if the disk of \

@@ -42,9 +42,9 @@ use anyhow::Result;
 use chrono::DateTime;
 use futures_util::StreamExt;
 use tokio::sync::mpsc;
-use towpath_config::{Share, Tokens};
-use towpath_node::{Endpoint, Fleet, Node, Scope, every};
-use towpath_wire::{Body, Name, Read, Receipts, cause, status::ShareStatus};
+use towpath_config::{ApiTokens, ShareConfig};
+use towpath_node::{Endpoint, Node, Reconciler, Scope, every};
+use towpath_wire::{Body, Name, PacketRequest, Receipts, cause, status::ShareStatus};
 
 use crate::{
     announce::{Announcers, native::files::FileNotices},
@@ -69,7 +69,7 @@ const MAX_QUEUED_HINTS: usize = 64;
 const TRIM_INTERVAL: Duration = Duration::from_secs(86_400);
 
 /// All running folder shares of the node, by name.
-pub(crate) type FolderShares = Arc<Fleet<Share, FolderShare>>;
+pub(crate) type FolderShares = Arc<Reconciler<ShareConfig, FolderShare>>;
 
 /// One running share of a folder.
 pub(crate) struct FolderShare {
@@ -88,7 +88,7 @@ impl FolderShare {
     /// the node's file server, if it has one.
     pub(crate) async fn start(
         node: &Arc<Node>,
-        config: Share,
+        config: ShareConfig,
         endpoint: Option<&Endpoint>,
         scope: Scope,
     ) -> Result<Arc<Self>> {
@@ -102,7 +102,7 @@ impl FolderShare {
 
     async fn open(
         node: &Arc<Node>,
-        config: Share,
+        config: ShareConfig,
         endpoint: Option<&Endpoint>,
         scope: &Scope,
     ) -> Result<Self> {
@@ -204,13 +204,13 @@ impl FolderShare {
         Ok(())
     }
 
-    pub(crate) fn tokens(&self) -> &Tokens {
+    pub(crate) fn tokens(&self) -> &ApiTokens {
         &self.root.config.tokens
     }
 
     /// For how long `hold` keeps a version at most. Returns `None` for a share without `hold`.
     pub(crate) fn max_hold_time(&self) -> Option<Duration> {
-        self.root.config.hold.map(|hold| hold.at_most)
+        self.root.config.hold.map(|hold| hold.max_age)
     }
 
     pub(crate) fn apply_receipts(&self, sender: &Name, receipts: &Receipts) {
@@ -219,7 +219,7 @@ impl FolderShare {
     }
 
     /// Responds to a request for content over the broker.
-    pub(crate) async fn read_packet(&self, read: &Read) -> Result<Body> {
+    pub(crate) async fn read_packet(&self, read: &PacketRequest) -> Result<Body> {
         serve::packets::read_packet(&self.items.contents, read, self.root.node.packet_size).await
     }
 

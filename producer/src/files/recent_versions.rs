@@ -13,9 +13,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use towpath_disk::Prefix;
+use towpath_disk::FilePrefix;
 use towpath_node::lock;
-use towpath_wire::{Hash, Outcome, Receipts, RelPath};
+use towpath_wire::{Hash, ReceiptOutcome, Receipts, RelPath};
 
 /// A version is kept this long after it was last read. That spans a subscriber's longest retry.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(90);
@@ -33,7 +33,7 @@ pub(super) struct RecentVersions {
     state_dir: PathBuf,
     /// The contended paths, each with the time at which it expires.
     contended: Mutex<HashMap<RelPath, Instant>>,
-    prefixes: Mutex<ExpiringVersions<(RelPath, Prefix)>>,
+    prefixes: Mutex<ExpiringVersions<(RelPath, FilePrefix)>>,
     copies: Mutex<ExpiringVersions<VersionFile>>,
 }
 
@@ -59,7 +59,7 @@ impl RecentVersions {
         let superseded = receipts
             .items
             .iter()
-            .filter(|receipt| receipt.outcome == Outcome::Superseded);
+            .filter(|receipt| receipt.outcome == ReceiptOutcome::Superseded);
         let mut contended = lock(&self.contended);
         for path in superseded.filter_map(|receipt| receipt.path.as_ref()) {
             if contended.len() < MAX_CONTENDED || contended.contains_key(path) {
@@ -85,7 +85,7 @@ impl RecentVersions {
         if used + size > free.saturating_add(used) / 2 {
             return None;
         }
-        towpath_disk::copy(file, &copy, size).ok()?;
+        towpath_disk::copy_contents(file, &copy, size).ok()?;
         Some(copy)
     }
 
@@ -93,7 +93,7 @@ impl RecentVersions {
         lock(&self.copies).insert(hash, copy, UNREAD_COPY_TIMEOUT);
     }
 
-    pub(super) fn insert_prefix(&self, hash: Hash, path: &RelPath, prefix: Prefix) {
+    pub(super) fn insert_prefix(&self, hash: Hash, path: &RelPath, prefix: FilePrefix) {
         lock(&self.prefixes).insert(hash, (path.clone(), prefix), IDLE_TIMEOUT);
     }
 
@@ -103,7 +103,7 @@ impl RecentVersions {
     }
 
     /// Returns the file that began with this content, and extends the entry's life.
-    pub(super) fn prefix_of(&self, hash: &Hash) -> Option<(RelPath, Prefix)> {
+    pub(super) fn prefix_of(&self, hash: &Hash) -> Option<(RelPath, FilePrefix)> {
         lock(&self.prefixes).renew(hash)
     }
 

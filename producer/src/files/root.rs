@@ -6,8 +6,8 @@
 use std::{path::PathBuf, sync::Arc};
 
 use anyhow::Result;
-use towpath_config::{Share, real_path};
-use towpath_disk::{Access, Guard, Tree};
+use towpath_config::{ShareConfig, real_path};
+use towpath_disk::{FolderAccess, MountGuard, Tree};
 use towpath_node::{Node, blocking, lock};
 use towpath_wire::{Cause, RelPath, ShareId, cause};
 
@@ -20,7 +20,7 @@ const FILES_PER_STEP: u32 = 1000;
 pub(crate) struct ShareRoot {
     pub(crate) node: Arc<Node>,
     pub(crate) id: ShareId,
-    pub(crate) config: Share,
+    pub(crate) config: ShareConfig,
     pub(crate) journal: FileJournal,
     pub(super) rules: PathRules,
 }
@@ -32,7 +32,7 @@ pub(super) struct ShareHalted(pub(super) Cause);
 
 impl ShareRoot {
     /// Opens the journal. The folder itself is not touched, and need not exist yet.
-    pub(super) async fn open(node: &Arc<Node>, config: Share) -> Result<Self> {
+    pub(super) async fn open(node: &Arc<Node>, config: ShareConfig) -> Result<Self> {
         Ok(Self {
             node: node.clone(),
             id: ShareId {
@@ -117,7 +117,9 @@ impl ShareRoot {
         let root = self.clone();
         let (identity, had_unmounted) = blocking(move || {
             let (_, identity) = root.open_unchecked()?;
-            let had_unmounted = root.mount_guard().waive_unmounted(Access::Read)?;
+            let had_unmounted = root
+                .mount_guard()
+                .waive_missing_mounts(FolderAccess::Read)?;
             anyhow::Ok((identity, had_unmounted))
         })
         .await?;
@@ -137,13 +139,13 @@ impl ShareRoot {
             .filled_by
             .iter()
             .filter(move |(subscription, _)| {
-                is_new && !lock(&self.node.filled).contains(subscription)
+                is_new && !lock(&self.node.caught_up_subscriptions).contains(subscription)
             })
     }
 
     /// Returns the guard that knows which disks this machine is set up to mount.
-    pub(super) fn mount_guard(&self) -> Guard {
-        Guard::new(&self.node.state_dir, &self.config.path)
+    pub(super) fn mount_guard(&self) -> MountGuard {
+        MountGuard::new(&self.node.state_dir, &self.config.path)
     }
 
     /// Runs before a folder is adopted for the first time. This call blocks.
@@ -151,7 +153,7 @@ impl ShareRoot {
         // A bare mount point would be mistaken for an empty share.
         let unmounted = self
             .mount_guard()
-            .unmounted(Access::Read)
+            .missing_mount_points(FolderAccess::Read)
             .map_err(|error| ShareHalted(error.into()))?;
         let folder = real_path(&self.config.path);
         if let Some(point) = unmounted.iter().find(|point| folder.starts_with(point)) {

@@ -1,8 +1,8 @@
 //! Decides which files and folders inside a share's folder are shared.
 
-use towpath_config::Share;
-use towpath_disk::{Kind, Tree, is_temporary};
-use towpath_wire::{RelPath, Selector, status::Skip};
+use towpath_config::ShareConfig;
+use towpath_disk::{FileKind, Tree, is_temporary};
+use towpath_wire::{RelPath, Selector, status::NotSharedReason};
 
 /// A share's `include`, `exclude`, `recursive` and `skip_temporary` settings.
 pub(super) struct PathRules {
@@ -12,7 +12,7 @@ pub(super) struct PathRules {
 }
 
 impl PathRules {
-    pub(super) fn new(config: &Share) -> Self {
+    pub(super) fn new(config: &ShareConfig) -> Self {
         Self {
             selector: config.selector.clone(),
             recursive: config.recursive,
@@ -22,29 +22,31 @@ impl PathRules {
 
     /// Returns why a path is skipped, or `None` for a file that is shared or a folder that is
     /// entered.
-    pub(super) fn skip_reason(&self, path: &RelPath, kind: Kind) -> Option<Skip> {
+    pub(super) fn skip_reason(&self, path: &RelPath, kind: FileKind) -> Option<NotSharedReason> {
         // The root of an ext4 disk has this folder, which only the superuser can read.
-        let is_lost_and_found = kind == Kind::Folder && path.name() == b"lost+found";
+        let is_lost_and_found = kind == FileKind::Folder && path.name() == b"lost+found";
         match kind {
-            Kind::Symlink => Some(Skip::Symlink),
-            Kind::Special => Some(Skip::Special),
-            _ if self.skip_temporary && is_temporary(path) => Some(Skip::Temporary),
-            _ if is_lost_and_found || !self.is_selected(path, kind) => Some(Skip::Excluded),
+            FileKind::Symlink => Some(NotSharedReason::Symlink),
+            FileKind::Special => Some(NotSharedReason::Special),
+            _ if self.skip_temporary && is_temporary(path) => Some(NotSharedReason::Temporary),
+            _ if is_lost_and_found || !self.is_selected(path, kind) => {
+                Some(NotSharedReason::Excluded)
+            }
             _ => None,
         }
     }
 
     /// Returns whether scans go into this folder.
     pub(super) fn enters(&self, folder: &RelPath) -> bool {
-        self.skip_reason(folder, Kind::Folder).is_none()
+        self.skip_reason(folder, FileKind::Folder).is_none()
     }
 
     /// Returns whether `include`, `exclude` and `recursive` let a path pass. If they do not, even
     /// its name must not be shown to subscribers.
-    pub(super) fn is_selected(&self, path: &RelPath, kind: Kind) -> bool {
+    pub(super) fn is_selected(&self, path: &RelPath, kind: FileKind) -> bool {
         match kind {
-            Kind::Folder => self.recursive && !self.selector.excludes(path),
-            _ => (self.recursive || path.folder().is_root()) && self.selector.selects(path),
+            FileKind::Folder => self.recursive && !self.selector.excludes(path),
+            _ => (self.recursive || path.parent().is_root()) && self.selector.selects(path),
         }
     }
 
@@ -53,7 +55,7 @@ impl PathRules {
     pub(super) fn is_gone(&self, tree: &mut Tree, path: &RelPath) -> bool {
         match tree.stat(path) {
             Ok(Some(stat)) => {
-                stat.kind != Kind::File || self.skip_reason(path, stat.kind).is_some()
+                stat.kind != FileKind::File || self.skip_reason(path, stat.kind).is_some()
             }
             Ok(None) => true,
             Err(_) => false,

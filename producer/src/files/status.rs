@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::Result;
 use towpath_wire::{
     Cause, cause,
-    status::{GroupStatus, ShareStatus, Shared, SharedFiles},
+    status::{FolderShareDetails, GroupStatus, ShareDetails, ShareStatus},
 };
 
 use super::{
@@ -40,7 +40,7 @@ pub(super) async fn report(sources: StatusSources<'_>) -> Result<ShareStatus> {
         problems: problems(&sources, &health, &groups),
         seq,
         backlog: totals.unpublished,
-        of: Shared::Files(SharedFiles {
+        details: ShareDetails::Files(FolderShareDetails {
             polling: health.polling,
             files: totals.files,
             bytes: totals.bytes,

@@ -18,9 +18,9 @@ use tokio::{
     sync::{Mutex, MutexGuard, mpsc},
     time::timeout,
 };
-use towpath_disk::{Hint, Kind, Staging, Stamp, Stat, Tree};
+use towpath_disk::{FileKind, FileStamp, FileStat, Hint, Staging, Tree};
 use towpath_node::{
-    api::{Answer, Refusal, Upload},
+    api::{ApiError, ApiResult, Upload},
     blocking, lock,
 };
 use towpath_wire::{Hash, RelPath};
@@ -65,9 +65,9 @@ impl Uploads {
     }
 
     /// Writes a file, whole or not at all, and waits for the journal.
-    pub(crate) async fn put(&self, path: RelPath, body: Upload) -> Answer<FileWriteOutcome> {
+    pub(crate) async fn put(&self, path: RelPath, body: Upload) -> ApiResult<FileWriteOutcome> {
         self.require_shared(&path)?;
-        self.require_size_allowed(body.stated)?;
+        self.require_size_allowed(body.declared_length)?;
         let (upload, hash) = self.receive(body).await?;
 
         let _path_guard = self.lock_path(&path).await;
@@ -96,12 +96,12 @@ impl Uploads {
     }
 
     /// Deletes a file, if it exists, and waits for the journal.
-    pub(crate) async fn delete(&self, path: RelPath) -> Answer<FileWriteOutcome> {
+    pub(crate) async fn delete(&self, path: RelPath) -> ApiResult<FileWriteOutcome> {
         self.require_shared(&path)?;
         let _path_guard = self.lock_path(&path).await;
         let target = path.clone();
         self.change_folder(move |_, tree| {
-            if stat_replaceable(tree, &target)?.is_some_and(|stat| stat.kind == Kind::Folder) {
+            if stat_replaceable(tree, &target)?.is_some_and(|stat| stat.kind == FileKind::Folder) {
                 return Err(io::Error::other(
                     "it is a folder; delete its files one by one",
                 ));
@@ -126,15 +126,15 @@ impl Uploads {
     pub(super) async fn remove_leftovers(&self) {
         let folder = self.root.config.path.clone();
         // A file that cannot be removed is not shared, and is tried again at the next start.
-        let _ = blocking(move || Staging::tidy(&folder, WORK_FOLDER, true, |_, _| false)).await;
+        let _ = blocking(move || Staging::clean_up(&folder, WORK_FOLDER, true, |_, _| false)).await;
     }
 
-    fn require_shared(&self, path: &RelPath) -> Answer<()> {
+    fn require_shared(&self, path: &RelPath) -> ApiResult<()> {
         let rules = &self.root.rules;
         let mut parents =
-            std::iter::successors(Some(path.folder()), |folder| Some(folder.folder()))
+            std::iter::successors(Some(path.parent()), |folder| Some(folder.parent()))
                 .take_while(|folder| !folder.is_root());
-        if rules.skip_reason(path, Kind::File).is_none()
+        if rules.skip_reason(path, FileKind::File).is_none()
             && parents.all(|folder| rules.enters(&folder))
         {
             return Ok(());
@@ -143,10 +143,10 @@ impl Uploads {
             "the share leaves {path} out; see its `include`, `exclude`, `recursive` \
              and `skip_temporary`"
         );
-        Err(Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, why))
+        Err(ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, why))
     }
 
-    fn require_size_allowed(&self, size: u64) -> Answer<()> {
+    fn require_size_allowed(&self, size: u64) -> ApiResult<()> {
         let limit = self.root.config.max_upload;
         if size <= limit {
             return Ok(());
@@ -155,7 +155,7 @@ impl Uploads {
             "it is larger than {}; raise the share's `max_upload`",
             ByteSize(limit)
         );
-        Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, why))
+        Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, why))
     }
 
     async fn lock_path(&self, path: &RelPath) -> MutexGuard<'_, ()> {
@@ -164,13 +164,13 @@ impl Uploads {
     }
 
     /// Streams the body into a work file, and flushes that.
-    async fn receive(&self, mut body: Upload) -> Answer<(PartialUpload, Hash)> {
+    async fn receive(&self, mut body: Upload) -> ApiResult<(PartialUpload, Hash)> {
         let created = self.change_folder(|root, _| {
             let upload = PartialUpload {
                 staging: Staging::open(&root.config.path, WORK_FOLDER)?,
                 name: uuid::Uuid::new_v4().simple().to_string(),
             };
-            let file = upload.staging.plain_file(&upload.name)?;
+            let file = upload.staging.open_public_work_file(&upload.name)?;
             Ok((tokio::fs::File::from_std(file), upload))
         });
         let (mut file, upload) = created.await?;
@@ -191,13 +191,13 @@ impl Uploads {
         &self,
         mut upload: PartialUpload,
         path: RelPath,
-        identical_stat: Option<Stat>,
-    ) -> Answer<Option<Stamp>> {
+        identical_stat: Option<FileStat>,
+    ) -> ApiResult<Option<FileStamp>> {
         let placing_lock = self.placing_lock.clone();
         self.change_folder(move |_, tree| {
             match stat_replaceable(tree, &path)? {
                 Some(stat) if Some(stat) == identical_stat => return Ok(None),
-                Some(stat) if stat.kind == Kind::File => upload.set_mode(stat.stamp.mode)?,
+                Some(stat) if stat.kind == FileKind::File => upload.set_mode(stat.stamp.mode)?,
                 _ => {}
             }
             let placing_guard = lock(&placing_lock);
@@ -213,7 +213,7 @@ impl Uploads {
     async fn change_folder<T: Send + 'static>(
         &self,
         work: impl FnOnce(&ShareRoot, &mut Tree) -> io::Result<T> + Send + 'static,
-    ) -> Answer<T> {
+    ) -> ApiResult<T> {
         // At the first start, a request may come before the detector has adopted the folder.
         if self.root.journal.folder.identity().is_empty() {
             // If this fails, `with_tree` fails too, and reports the reason.
@@ -221,14 +221,14 @@ impl Uploads {
         }
         match self.root.with_tree(work).await {
             Ok(result) => result.map_err(write_refusal),
-            Err(why) => Err(Refusal::new(
+            Err(why) => Err(ApiError::new(
                 StatusCode::SERVICE_UNAVAILABLE,
                 format!("the share is halted: {why}"),
             )),
         }
     }
 
-    async fn entry(&self, path: &RelPath) -> Answer<Option<JournalEntry>> {
+    async fn entry(&self, path: &RelPath) -> ApiResult<Option<JournalEntry>> {
         Ok(self.root.journal.live_entry(path).await?)
     }
 
@@ -239,7 +239,7 @@ impl Uploads {
         path: &RelPath,
         hint: Hint,
         seq_of: impl Fn(Option<JournalEntry>) -> Option<u64>,
-    ) -> Answer<Option<u64>> {
+    ) -> ApiResult<Option<u64>> {
         let mut end = self.root.journal.watch_end();
         let journalled = async {
             // A polled folder has no events, so the detector needs this hint.
@@ -281,17 +281,17 @@ impl Drop for PartialUpload {
 
 /// Returns what is at `path`. Fails for a symlink or a special file: those are never shared, so a
 /// client may not replace or remove them.
-fn stat_replaceable(tree: &mut Tree, path: &RelPath) -> io::Result<Option<Stat>> {
+fn stat_replaceable(tree: &mut Tree, path: &RelPath) -> io::Result<Option<FileStat>> {
     match tree.stat(path)? {
-        Some(stat) if !matches!(stat.kind, Kind::File | Kind::Folder) => Err(io::Error::other(
-            "a symlink or special file is in the way; move it",
-        )),
+        Some(stat) if !matches!(stat.kind, FileKind::File | FileKind::Folder) => Err(
+            io::Error::other("a symlink or special file is in the way; move it"),
+        ),
         stat => Ok(stat),
     }
 }
 
 /// Chooses the HTTP status and the advice for an error from the disk.
-fn write_refusal(error: io::Error) -> Refusal {
+fn write_refusal(error: io::Error) -> ApiError {
     let (status, advice) = match error.kind() {
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
             (StatusCode::INSUFFICIENT_STORAGE, "; make room on its disk")
@@ -308,7 +308,7 @@ fn write_refusal(error: io::Error) -> Refusal {
             "; the node's user must be able to write there",
         ),
     };
-    Refusal::new(
+    ApiError::new(
         status,
         format!("cannot change the share's folder: {error}{advice}"),
     )

@@ -12,10 +12,10 @@ use tokio::{
 };
 use towpath_node::{Node, crash};
 use towpath_sql::{
-    Stalled,
-    source::{EncodedRows, Source},
+    DatabaseStalled,
+    source::{CaptureSession, EncodedRows},
 };
-use towpath_wire::{Cause, Mark, ShareId, Want, jitter};
+use towpath_wire::{Cause, RowQuery, ShareId, StreamOffset, jitter};
 
 use super::{health::TableHealthCell, journal::RowJournal, key_check::KeyChecker};
 
@@ -23,20 +23,20 @@ const HALTED_RETRY_DELAY: Duration = Duration::from_secs(2);
 
 /// A row query that waits for a round.
 pub(super) struct QueuedQuery {
-    pub(super) query: Want,
+    pub(super) query: RowQuery,
     pub(super) reply: oneshot::Sender<Result<RowsAtOffset>>,
 }
 
 /// The result of a row query, and the journal's end at the time when it was read.
 pub(super) struct RowsAtOffset {
-    pub(super) offset: Mark,
+    pub(super) offset: StreamOffset,
     pub(super) rows: Option<EncodedRows>,
 }
 
 pub(super) struct CaptureLoop {
     pub(super) node: Arc<Node>,
     pub(super) id: ShareId,
-    pub(super) config: Arc<towpath_config::TableShare>,
+    pub(super) config: Arc<towpath_config::TableShareConfig>,
     pub(super) journal: Arc<RowJournal>,
     pub(super) health: Arc<TableHealthCell>,
     pub(super) key_checker: Arc<KeyChecker>,
@@ -55,7 +55,9 @@ impl CaptureLoop {
             let query = current.as_ref().map(|queued| &queued.query);
             let result = self.round_with_retry(&mut source, query).await;
             let failure = result.as_ref().err().map(Cause::of);
-            let has_stalled = result.as_ref().is_err_and(|error| error.is::<Stalled>());
+            let has_stalled = result
+                .as_ref()
+                .is_err_and(|error| error.is::<DatabaseStalled>());
             let may_be_bad_query = failure.is_some() && current.is_some() && !has_stalled;
             if !may_be_bad_query {
                 self.update_health(failure.clone(), source.as_ref());
@@ -98,12 +100,12 @@ impl CaptureLoop {
     /// because a table may have been altered or the connection may be old.
     async fn round_with_retry(
         &self,
-        source: &mut Option<Source>,
-        query: Option<&Want>,
+        source: &mut Option<CaptureSession>,
+        query: Option<&RowQuery>,
     ) -> Result<Option<EncodedRows>> {
         let was_open = source.is_some();
         match self.round(source, query).await {
-            Err(error) if was_open && !error.is::<Stalled>() => {
+            Err(error) if was_open && !error.is::<DatabaseStalled>() => {
                 tracing::debug!("{}: {error:#}", self.id);
                 self.round(source, query).await
             }
@@ -115,8 +117,8 @@ impl CaptureLoop {
     /// is left empty.
     async fn round(
         &self,
-        slot: &mut Option<Source>,
-        query: Option<&Want>,
+        slot: &mut Option<CaptureSession>,
+        query: Option<&RowQuery>,
     ) -> Result<Option<EncodedRows>> {
         let mut source = match slot.take() {
             Some(source) => source,
@@ -139,9 +141,9 @@ impl CaptureLoop {
     }
 
     /// Connects to the database, and gives the node the share's current columns.
-    async fn open_source(&self) -> Result<Source> {
+    async fn open_source(&self) -> Result<CaptureSession> {
         let state = self.journal.capture_state();
-        let source = Source::open_watched(
+        let source = CaptureSession::open_watched(
             &self.config,
             &self.id,
             &self.node.state_dir,
@@ -157,7 +159,7 @@ impl CaptureLoop {
         Ok(source)
     }
 
-    fn update_health(&self, halted: Option<Cause>, source: Option<&Source>) {
+    fn update_health(&self, halted: Option<Cause>, source: Option<&CaptureSession>) {
         let mut health = self.health.edit();
         match &halted {
             Some(why) if health.halted != halted => tracing::error!("{} is halted: {why}", self.id),
@@ -166,7 +168,7 @@ impl CaptureLoop {
         }
         health.halted = halted;
         health.has_started = true;
-        health.skipped_rows = source.map(Source::problems).unwrap_or_default();
-        health.notes = source.map(Source::notes).unwrap_or_default();
+        health.skipped_rows = source.map(CaptureSession::problems).unwrap_or_default();
+        health.notes = source.map(CaptureSession::notes).unwrap_or_default();
     }
 }

@@ -15,9 +15,9 @@ use futures_util::TryStreamExt;
 use sqlx::{Row, sqlite::SqliteRow};
 use tokio::sync::watch;
 use towpath_node::{Outbox, crash, lock};
-use towpath_sql::source::{BatchJournal, Packed};
-use towpath_store::{Batch, Query, Store, json_rows, now};
-use towpath_wire::{BatchSummary, Body, Epoch, Mark, Name, Rows, ShareId, Summary};
+use towpath_sql::source::{BatchJournal, PackedSections};
+use towpath_store::{Batch, Store, StoreQuery, json_rows, now};
+use towpath_wire::{BatchSummary, Body, Epoch, Name, RowNotice, ShareId, StreamOffset, Summary};
 
 use crate::state::to_sql_integer;
 
@@ -27,7 +27,7 @@ pub(crate) struct RowJournal {
     id: ShareId,
     /// The epoch of this run. The end keeps an earlier epoch until something is appended.
     epoch: Epoch,
-    end: Mutex<Mark>,
+    end: Mutex<StreamOffset>,
     end_seq: watch::Sender<u64>,
     published: AtomicU64,
     captured_rows: AtomicU64,
@@ -60,7 +60,7 @@ impl RowJournal {
             .bind(id.share.as_str())
             .fetch_one(store.reader())
             .await?;
-        let end = Mark {
+        let end = StreamOffset {
             epoch: row.try_get::<&str, _>("epoch")?.parse()?,
             seq: row.try_get("seq")?,
         };
@@ -78,7 +78,7 @@ impl RowJournal {
     }
 
     /// The offset at which the last complete round ends.
-    pub(crate) fn end(&self) -> Mark {
+    pub(crate) fn end(&self) -> StreamOffset {
         lock(&self.end).clone()
     }
 
@@ -119,7 +119,7 @@ impl RowJournal {
         seq: u64,
         last_seq: u64,
         limits: BatchLimits,
-    ) -> Result<Vec<Rows>> {
+    ) -> Result<Vec<RowNotice>> {
         let count = self.count_fitting(seq, limits.total_bytes as u64).await?;
         let sql = "SELECT seq, epoch, after_epoch, is_partial, summary,
                 iif(size <= ?4, tables, NULL) AS tables
@@ -155,16 +155,16 @@ impl RowJournal {
         Ok(fitting.count().max(1))
     }
 
-    fn decode_batch(&self, row: &SqliteRow) -> Result<Rows> {
+    fn decode_batch(&self, row: &SqliteRow) -> Result<RowNotice> {
         let seq = row.try_get("seq")?;
         let tables: Option<Vec<u8>> = row.try_get("tables")?;
-        Ok(Rows {
+        Ok(RowNotice {
             share: self.id.share.clone(),
-            mark: Mark {
+            offset: StreamOffset {
                 epoch: row.try_get::<&str, _>("epoch")?.parse()?,
                 seq,
             },
-            after: Mark {
+            after: StreamOffset {
                 epoch: row.try_get::<&str, _>("after_epoch")?.parse()?,
                 seq: seq - 1,
             },
@@ -233,7 +233,7 @@ impl RowJournal {
 
     /// Returns the statements that store the batch with this index in the current round. Index 0
     /// also discards whatever a failed round has left.
-    fn insert_statements(&self, index: u64, batch: Packed, is_partial: bool) -> Batch {
+    fn insert_statements(&self, index: u64, batch: PackedSections, is_partial: bool) -> Batch {
         let end = self.end();
         let seq = end.seq + index + 1;
         let mut statements = Batch::default();
@@ -263,7 +263,7 @@ impl RowJournal {
     }
 
     /// Returns the statement that deletes the batches beyond the end, whose round never ended.
-    fn delete_staged(&self) -> Query {
+    fn delete_staged(&self) -> StoreQuery {
         self.query("DELETE FROM row_batches WHERE share = ? AND seq > ?")
             .bind(to_sql_integer(self.end().seq))
     }
@@ -275,7 +275,7 @@ impl RowJournal {
         mut statements: Batch,
         state: Option<String>,
     ) -> Result<()> {
-        let end = Mark {
+        let end = StreamOffset {
             epoch: self.epoch.clone(),
             seq: self.end().seq + steps,
         };
@@ -294,25 +294,25 @@ impl RowJournal {
     }
 
     /// Starts a query whose first parameter is this share.
-    fn query(&self, sql: &'static str) -> Query {
+    fn query(&self, sql: &'static str) -> StoreQuery {
         sqlx::query(sql).bind(self.id.share.to_string())
     }
 }
 
 #[async_trait]
 impl BatchJournal for RowJournal {
-    fn end(&self) -> Mark {
+    fn end(&self) -> StreamOffset {
         self.end()
     }
 
-    async fn stage(&self, index: u64, batch: Packed) -> Result<()> {
+    async fn stage(&self, index: u64, batch: PackedSections) -> Result<()> {
         let statements = self.insert_statements(index, batch, true);
         self.store.commit(statements).await?;
         crash::point("rows-staged");
         Ok(())
     }
 
-    async fn append(&self, index: u64, batch: Packed, state: &str) -> Result<()> {
+    async fn append(&self, index: u64, batch: PackedSections, state: &str) -> Result<()> {
         let mut statements = self.insert_statements(index, batch, false);
         let summaries = std::mem::take(&mut *lock(&self.staged_summaries));
         let rows = summaries.iter().map(|summary| summary.rows).sum();
@@ -352,7 +352,7 @@ impl BatchJournal for RowJournal {
 
 /// Returns the statement that deletes the batches of all shares other than these. If such a share
 /// returns to the config, its subscribers compare their tables.
-pub(crate) fn delete_batches_except<'a>(shares: impl Iterator<Item = &'a Name>) -> Query {
+pub(crate) fn delete_batches_except<'a>(shares: impl Iterator<Item = &'a Name>) -> StoreQuery {
     sqlx::query("DELETE FROM row_batches WHERE share NOT IN (SELECT value FROM jsonb_each(?))")
         .bind(json_rows(shares))
 }

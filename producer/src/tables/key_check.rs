@@ -20,14 +20,14 @@ const HEALTHY_INTERVAL: Duration = Duration::from_secs(86_400);
 const UNHEALTHY_INTERVAL: Duration = Duration::from_secs(8);
 
 pub(super) struct KeyChecker {
-    config: Arc<towpath_config::TableShare>,
+    config: Arc<towpath_config::TableShareConfig>,
     health: Arc<TableHealthCell>,
     wakeup: Notify,
 }
 
 impl KeyChecker {
     pub(super) fn new(
-        config: Arc<towpath_config::TableShare>,
+        config: Arc<towpath_config::TableShareConfig>,
         health: Arc<TableHealthCell>,
     ) -> Self {
         Self {
@@ -45,7 +45,7 @@ impl KeyChecker {
     pub(super) async fn run(self: Arc<Self>) -> Result<()> {
         loop {
             let started = Instant::now();
-            let problems = source::key_faults(&self.config).await;
+            let problems = source::find_key_problems(&self.config).await;
             let interval = if problems.as_ref().is_ok_and(Vec::is_empty) {
                 HEALTHY_INTERVAL
             } else {

@@ -23,12 +23,12 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use tokio::sync::{Notify, mpsc};
-use towpath_config::Tokens;
+use towpath_config::ApiTokens;
 use towpath_node::{Node, Scope};
 use towpath_sql::source::listen_for_changes;
 use towpath_wire::{
     ShareId, cause,
-    status::{ShareStatus, Shared, SharedRows},
+    status::{ShareDetails, ShareStatus, TableShareDetails},
 };
 
 use crate::{
@@ -49,7 +49,7 @@ const MAX_QUEUED_QUERIES: usize = 8;
 pub(crate) struct TableShare {
     node: Arc<Node>,
     id: ShareId,
-    config: Arc<towpath_config::TableShare>,
+    config: Arc<towpath_config::TableShareConfig>,
     journal: Arc<RowJournal>,
     health: Arc<TableHealthCell>,
     announcers: Announcers,
@@ -60,7 +60,7 @@ impl TableShare {
     /// Opens the share's journal and starts its tasks, which run until `scope` stops.
     pub(crate) async fn start(
         node: &Arc<Node>,
-        config: towpath_config::TableShare,
+        config: towpath_config::TableShareConfig,
         scope: Scope,
     ) -> Result<Arc<Self>> {
         let id = ShareId {
@@ -141,7 +141,7 @@ impl TableShare {
         }))
     }
 
-    pub(crate) fn tokens(&self) -> &Tokens {
+    pub(crate) fn tokens(&self) -> &ApiTokens {
         &self.config.tokens
     }
 
@@ -167,7 +167,7 @@ impl TableShare {
             .config
             .tables
             .iter()
-            .map(|table| (table.name.clone(), table.capture.word().into()))
+            .map(|table| (table.name.clone(), table.capture.name().into()))
             .collect();
         Ok(ShareStatus {
             share: self.id.clone(),
@@ -177,7 +177,7 @@ impl TableShare {
             seq: end.seq,
             backlog: end.seq.saturating_sub(published),
             subscribers,
-            of: Shared::Rows(SharedRows {
+            details: ShareDetails::Rows(TableShareDetails {
                 tables,
                 captured: self.journal.captured_rows(),
                 journal_bytes: self.journal.total_bytes().await?,

@@ -15,7 +15,7 @@ const FORGET_SUBSCRIBERS_INTERVAL: Duration = Duration::from_secs(86_400);
 
 pub(super) struct JournalTrimmer {
     pub(super) store: Store,
-    pub(super) config: Arc<towpath_config::TableShare>,
+    pub(super) config: Arc<towpath_config::TableShareConfig>,
     pub(super) journal: Arc<RowJournal>,
     pub(super) blobs: Arc<ResultBlobs>,
 }

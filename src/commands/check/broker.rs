@@ -1,6 +1,6 @@
 //! Checks that the node can connect to its broker.
 
-use towpath_bus::Rabbit;
+use towpath_bus::RabbitBus;
 use towpath_config::Config;
 
 use super::{permissions, result::CheckResult};
@@ -17,7 +17,7 @@ pub(super) async fn check(config: &Config) -> Vec<CheckResult> {
 async fn check_addresses(config: &Config) -> Vec<CheckResult> {
     match towpath_node::rabbit_options(config) {
         Ok(Some(options)) => {
-            let probes = Rabbit::probe(&options).await.into_iter();
+            let probes = RabbitBus::probe(&options).await.into_iter();
             probes
                 .map(|probe| CheckResult {
                     what: format!("broker {}", probe.address),

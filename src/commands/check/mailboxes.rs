@@ -1,6 +1,6 @@
 //! Checks each mailbox's folders, route table and converter.
 
-use towpath_config::{Config, Converter, Mailbox};
+use towpath_config::{Config, ConverterConfig, MailboxConfig};
 
 use super::{
     paths::{require_destination, require_destination_disk, require_runnable, require_writable},
@@ -15,7 +15,7 @@ pub(super) fn check(config: &Config) -> Vec<CheckResult> {
         .collect()
 }
 
-fn check_mailbox(config: &Config, mailbox: &Mailbox) -> Vec<CheckResult> {
+fn check_mailbox(config: &Config, mailbox: &MailboxConfig) -> Vec<CheckResult> {
     // A mail folder that is a symlink may lead to another disk.
     let try_folder = |name: &&str| {
         let folder = mailbox.path.join(name);
@@ -26,7 +26,7 @@ fn check_mailbox(config: &Config, mailbox: &Mailbox) -> Vec<CheckResult> {
         }
     };
     let usable = require_destination_disk(config, &mailbox.path)
-        .and_then(|()| Mailbox::TRAYS.iter().try_for_each(try_folder));
+        .and_then(|()| MailboxConfig::FOLDER_NAMES.iter().try_for_each(try_folder));
     let mut checks = vec![CheckResult::of(
         format!("mailbox {} in {}", mailbox.address, mailbox.path.display()),
         usable,
@@ -37,7 +37,7 @@ fn check_mailbox(config: &Config, mailbox: &Mailbox) -> Vec<CheckResult> {
             towpath_mailbox::read_routes(table).map(drop),
         ));
     }
-    if let Some(Converter::Program(hook)) = &mailbox.converter {
+    if let Some(ConverterConfig::Program(hook)) = &mailbox.converter {
         checks.push(CheckResult::of(
             format!("convert_with program {}", hook.program.display()),
             require_runnable(&hook.program),

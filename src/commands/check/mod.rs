@@ -20,7 +20,7 @@ use anyhow::Result;
 use serde_json::json;
 use towpath_config::Config;
 use towpath_disk::check_state_disk;
-use towpath_node::Listener;
+use towpath_node::HttpListener;
 
 use crate::{client, output::Output};
 use paths::require_writable;
@@ -67,7 +67,7 @@ async fn run_checks(config: &Config) -> Vec<CheckResult> {
     if config.serves_shares() || has_mail_api {
         checks.push(CheckResult::of(
             format!("listener on {}", config.listener.address),
-            Listener::check(&config.listener, is_stopped).await,
+            HttpListener::check(&config.listener, is_stopped).await,
         ));
     }
     checks.extend(shares::check(config).await);
@@ -81,13 +81,13 @@ async fn run_checks(config: &Config) -> Vec<CheckResult> {
     for channel in &config.channels {
         checks.push(CheckResult::of(
             format!("channel {}", channel.name),
-            towpath_pager::check(channel),
+            towpath_pager::check_channel(channel),
         ));
     }
     if let Some(monitor) = &config.monitor {
         checks.push(CheckResult::of(
             format!("console on {}", monitor.listener.address),
-            Listener::check(&monitor.listener, is_stopped).await,
+            HttpListener::check(&monitor.listener, is_stopped).await,
         ));
         checks.push(CheckResult::of(
             format!("ledger in {}", monitor.database),

@@ -2,7 +2,7 @@
 
 use towpath_config::Config;
 use towpath_node::Identity;
-use towpath_wire::trust::Access;
+use towpath_wire::trust::ShareAccess;
 
 use super::result::CheckResult;
 
@@ -14,7 +14,7 @@ pub(super) fn check_joined(config: &Config) -> Vec<CheckResult> {
     }
     let mut parts = Vec::new();
     for (name, share) in &config.publications {
-        if share.access == Access::Approved {
+        if share.access == ShareAccess::Approved {
             parts.push(format!("approval of the share {name}"));
         }
     }
@@ -36,10 +36,11 @@ pub(super) fn check_joined(config: &Config) -> Vec<CheckResult> {
 /// Checks a monitor's settings for who is paged.
 pub(super) async fn check_paging(config: &Config) -> CheckResult {
     let what = "who is paged".to_owned();
-    let (mistakes, warnings): (Vec<_>, Vec<_>) = match towpath_monitor::flaws(config).await {
-        Ok(flaws) => flaws.into_iter().partition(|flaw| flaw.is_mistake),
-        Err(error) => return CheckResult::of(what, Err(error)),
-    };
+    let (mistakes, warnings): (Vec<_>, Vec<_>) =
+        match towpath_monitor::check_alert_settings(config).await {
+            Ok(flaws) => flaws.into_iter().partition(|flaw| flaw.is_mistake),
+            Err(error) => return CheckResult::of(what, Err(error)),
+        };
     let [mistakes, warnings] =
         [mistakes, warnings].map(|flaws| Vec::from_iter(flaws.into_iter().map(|flaw| flaw.text)));
     CheckResult {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use towpath_config::Config;
-use towpath_disk::{Guard, Tree};
+use towpath_disk::{MountGuard, Tree};
 
 /// Fails unless the folder's disk is there, and the folder is writable.
 pub(super) fn require_destination(config: &Config, folder: &Path) -> Result<()> {
@@ -14,7 +14,7 @@ pub(super) fn require_destination(config: &Config, folder: &Path) -> Result<()> 
 
 /// Fails if the node would wait for the folder's disk to be mounted.
 pub(super) fn require_destination_disk(config: &Config, folder: &Path) -> Result<()> {
-    Ok(Guard::new(&config.state_dir, folder).predict()?)
+    Ok(MountGuard::new(&config.state_dir, folder).check()?)
 }
 
 /// For a folder that does not exist yet, this tests the nearest ancestor, in which it will be made.
@@ -23,7 +23,7 @@ pub(super) fn require_writable(folder: &Path) -> Result<()> {
         .ancestors()
         .find(|path| path.symlink_metadata().is_ok())
         .unwrap_or(folder);
-    let writable = Tree::open(nearest).and_then(|tree| tree.is_writable());
+    let writable = Tree::open(nearest).and_then(|tree| tree.check_writable());
     writable.with_context(|| {
         format!(
             "the node's user must be able to write in the folder {}",

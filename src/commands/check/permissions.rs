@@ -1,8 +1,8 @@
 //! Checks that the brokers would permit what each part of a config does.
 
 use anyhow::{Context, Result};
-use towpath_bus::{Operation, RabbitOptions, try_operations};
-use towpath_config::{Broker, Config, Mailbox, Subscription};
+use towpath_bus::{BrokerOperation, RabbitOptions, check_permissions};
+use towpath_config::{BrokerConfig, Config, MailboxConfig, SubscriptionConfig};
 use towpath_node::rabbit_options;
 use towpath_wire::{Exchange, Name, Queue};
 
@@ -15,7 +15,7 @@ pub(super) async fn on_own_broker(config: &Config) -> Vec<CheckResult> {
         return Vec::new();
     };
     let (parts, operations): (Vec<_>, Vec<_>) = needs(config).into_iter().unzip();
-    let outcomes = match try_operations(&options, &operations).await {
+    let outcomes = match check_permissions(&options, &operations).await {
         Ok(outcomes) => outcomes,
         Err(error) => return vec![CheckResult::of(WHAT.into(), Err(error.into()))],
     };
@@ -41,25 +41,25 @@ pub(super) async fn on_own_broker(config: &Config) -> Vec<CheckResult> {
 /// Tries one operation on a broker that belongs to Sarracenia.
 pub(super) async fn on_external_broker(
     config: &Config,
-    broker: &Broker,
-    operation: Operation,
+    broker: &BrokerConfig,
+    operation: BrokerOperation,
 ) -> Result<()> {
     let options = rabbit_options(&Config {
         broker: broker.clone(),
         ..config.clone()
     })?;
     let options = RabbitOptions {
-        is_guest: true,
+        is_external: true,
         ..options.context("Sarracenia needs RabbitMQ")?
     };
-    for outcome in try_operations(&options, &[vec![operation]]).await? {
+    for outcome in check_permissions(&options, &[vec![operation]]).await? {
         outcome?;
     }
     Ok(())
 }
 
 /// Each part of the config in words, with the operations that it needs on the node's broker.
-fn needs(config: &Config) -> Vec<(String, Vec<Operation>)> {
+fn needs(config: &Config) -> Vec<(String, Vec<BrokerOperation>)> {
     let node = &config.node;
     let mut own = consume([
         Queue::requests(node),
@@ -96,14 +96,14 @@ fn needs(config: &Config) -> Vec<(String, Vec<Operation>)> {
             consume([
                 Queue::alerts(node),
                 Queue::ledger(node),
-                Queue::enquiries(node),
+                Queue::monitor_requests(node),
             ]),
         ));
     }
     needs
 }
 
-fn of_subscription(node: &Name, subscription: &Subscription) -> Vec<Operation> {
+fn of_subscription(node: &Name, subscription: &SubscriptionConfig) -> Vec<BrokerOperation> {
     let mut operations = consume([subscription.queue(node)]);
     if let Some(id) = subscription.from.exact() {
         operations.push(publish(
@@ -117,10 +117,10 @@ fn of_subscription(node: &Name, subscription: &Subscription) -> Vec<Operation> {
 
 fn of_mailbox(
     node: &Name,
-    Mailbox {
+    MailboxConfig {
         address, aliases, ..
-    }: &Mailbox,
-) -> Vec<Operation> {
+    }: &MailboxConfig,
+) -> Vec<BrokerOperation> {
     let mut operations = consume([
         Queue::mail(address, aliases, false),
         Queue::mail(address, aliases, true),
@@ -131,12 +131,12 @@ fn of_mailbox(
     operations
 }
 
-fn consume(queues: impl IntoIterator<Item = Queue>) -> Vec<Operation> {
-    queues.into_iter().map(Operation::Consume).collect()
+fn consume(queues: impl IntoIterator<Item = Queue>) -> Vec<BrokerOperation> {
+    queues.into_iter().map(BrokerOperation::Consume).collect()
 }
 
-fn publish(exchange: Exchange, key: String) -> Operation {
-    Operation::Publish {
+fn publish(exchange: Exchange, key: String) -> BrokerOperation {
+    BrokerOperation::Publish {
         exchange: exchange.name().into(),
         key,
     }

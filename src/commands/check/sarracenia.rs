@@ -1,8 +1,8 @@
 //! Checks the subscriptions that read from Sarracenia, and the shares that announce to it.
 
-use towpath_bus::Operation;
-use towpath_config::{Config, Sr3Exchange, Tls};
-use towpath_node::check_guest;
+use towpath_bus::BrokerOperation;
+use towpath_config::{Config, Sr3ExchangeConfig, TlsConfig};
+use towpath_node::check_external_broker;
 
 use super::{permissions, result::CheckResult};
 
@@ -19,15 +19,15 @@ async fn check_feeds(config: &Config) -> Vec<CheckResult> {
             continue;
         };
         let subscription = subscription.id();
-        let Sr3Exchange { broker, name } = &feed.exchange;
+        let Sr3ExchangeConfig { broker, name } = &feed.exchange;
         let queue = feed.queue(&config.node, &subscription);
-        let operation = Operation::ConsumeAsGuest {
+        let operation = BrokerOperation::ConsumeExternal {
             queue,
             exchange: name.clone(),
             topics: feed.topics.clone(),
         };
         let usable = async {
-            check_guest(config, broker, Some(name)).await?;
+            check_external_broker(config, broker, Some(name)).await?;
             permissions::on_external_broker(config, broker, operation).await
         };
         let check = CheckResult::of(
@@ -52,7 +52,7 @@ async fn check_shares(config: &Config) -> Vec<CheckResult> {
     for share in &config.shares {
         let Some(exchange) = &share.sr3 else { continue };
         let what = format!("share {} for Sarracenia on {}", share.name, exchange.name);
-        let operation = Operation::Publish {
+        let operation = BrokerOperation::Publish {
             exchange: exchange.name.clone(),
             key: "v03".into(),
         };
@@ -69,7 +69,7 @@ fn listener_warnings(config: &Config) -> Vec<String> {
         "Sarracenia knows no pins; set `tls_cert`, or give its subscribers `tlsRigour lax`";
     let local = "only Sarracenia on this machine can download its files; set `listen` to an address that others reach";
     let mut warnings = Vec::new();
-    if listener.tls == Tls::OwnCertificate {
+    if listener.tls == TlsConfig::OwnCertificate {
         warnings.push(unpinned.into());
     }
     if listener.address.ip().is_loopback() && listener.advertise.is_none() {

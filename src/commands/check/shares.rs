@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use towpath_config::{Config, Share, TableShare};
-use towpath_disk::{Guard, Tree};
-use towpath_sql::source::{self, Source};
+use towpath_config::{Config, ShareConfig, TableShareConfig};
+use towpath_disk::{MountGuard, Tree};
+use towpath_sql::source::{self, CaptureSession};
 use towpath_wire::{RelPath, ShareId};
 
 use super::{paths::require_writable, result::CheckResult};
@@ -21,8 +21,9 @@ pub(super) async fn check(config: &Config) -> Vec<CheckResult> {
     checks
 }
 
-fn check_folder(config: &Config, share: &Share) -> CheckResult {
-    let readable = Tree::open(&share.path).and_then(|mut tree| tree.is_listable(&RelPath::root()));
+fn check_folder(config: &Config, share: &ShareConfig) -> CheckResult {
+    let readable =
+        Tree::open(&share.path).and_then(|mut tree| tree.check_listable(&RelPath::root()));
     let readable = match readable.context("make the folder, and let the node's user read it") {
         // A relay's folder is made by the subscription that fills it.
         Err(_) if share.is_relay && !share.path.exists() => require_writable(&share.path),
@@ -37,7 +38,7 @@ fn check_folder(config: &Config, share: &Share) -> CheckResult {
 
 /// Fails if a disk is missing at the share's folder, or at a mount point inside it. The node would
 /// wait for that disk, and not take the bare mount point for an empty folder.
-fn require_mounted(config: &Config, share: &Share) -> Result<()> {
+fn require_mounted(config: &Config, share: &ShareConfig) -> Result<()> {
     let folder = towpath_config::real_path(&share.path);
     let is_left_out = |point: &Path| {
         let inside = point
@@ -48,8 +49,8 @@ fn require_mounted(config: &Config, share: &Share) -> Result<()> {
             !path.is_root() && (!share.recursive || share.selector.excludes(&path))
         })
     };
-    let unmounted =
-        Guard::new(&config.state_dir, &share.path).unmounted(towpath_disk::Access::Read)?;
+    let unmounted = MountGuard::new(&config.state_dir, &share.path)
+        .missing_mount_points(towpath_disk::FolderAccess::Read)?;
     match unmounted.iter().find(|point| !is_left_out(point)) {
         Some(point) => anyhow::bail!(
             "no disk is mounted at {}; mount it, or start the node and run `towpath accept {}`",
@@ -60,18 +61,18 @@ fn require_mounted(config: &Config, share: &Share) -> Result<()> {
     }
 }
 
-async fn check_tables(config: &Config, share: &TableShare) -> CheckResult {
+async fn check_tables(config: &Config, share: &TableShareConfig) -> CheckResult {
     let id = ShareId {
         source: config.node.clone(),
         share: share.name.clone(),
     };
     let mut warnings = Vec::new();
     let opened = async {
-        warnings = Source::open(share, &id, &config.state_dir, None)
+        warnings = CaptureSession::open(share, &id, &config.state_dir, None)
             .await?
             .warnings()
             .await?;
-        let faults = source::key_faults(share).await?;
+        let faults = source::find_key_problems(share).await?;
         ensure!(faults.is_empty(), towpath_wire::Cause::joined("; ", faults));
         Ok(())
     };

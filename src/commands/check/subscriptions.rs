@@ -1,9 +1,12 @@
 //! Checks that the node can write where its subscriptions and offers save.
 
 use anyhow::{Context, Result, ensure};
-use towpath_config::{Broker, Config, Destination, MAX_FOLLOWED, Mode, Subscription};
-use towpath_sql::target::{self, Saving};
-use towpath_wire::{Kind, ShareId};
+use towpath_config::{
+    BrokerConfig, Config, DestinationConfig, MAX_FOLLOWED_SHARES, SubscriptionConfig,
+    SubscriptionMode,
+};
+use towpath_sql::target::{self, CheckedSubscription};
+use towpath_wire::{ShareId, ShareKind};
 
 use super::{
     paths::{require_destination, require_runnable, require_writable},
@@ -22,7 +25,7 @@ pub(super) async fn check(config: &Config) -> Vec<CheckResult> {
     let hooks = config
         .subscriptions
         .iter()
-        .filter_map(|subscription| subscription.to_folder()?.on_saved.as_ref());
+        .filter_map(|subscription| subscription.folder_destination()?.on_saved.as_ref());
     for hook in hooks {
         checks.push(CheckResult::of(
             format!("on_saved program {}", hook.program.display()),
@@ -37,12 +40,12 @@ pub(super) async fn check(config: &Config) -> Vec<CheckResult> {
 async fn check_destination(
     config: &Config,
     label: &str,
-    subscription: &Subscription,
+    subscription: &SubscriptionConfig,
     has_share: Result<()>,
 ) -> CheckResult {
-    let place = match &subscription.into {
-        Destination::Folder(into) => into.base().display().to_string(),
-        Destination::Tables(into) => into.database.to_string(),
+    let place = match &subscription.destination {
+        DestinationConfig::Folder(into) => into.base().display().to_string(),
+        DestinationConfig::Tables(into) => into.database.to_string(),
     };
     let what = format!("{label} {} into {place}", subscription.id());
     match try_destination(config, subscription).await {
@@ -52,21 +55,24 @@ async fn check_destination(
 }
 
 /// Returns the warnings about a destination that is usable.
-async fn try_destination(config: &Config, subscription: &Subscription) -> Result<Vec<String>> {
-    match &subscription.into {
-        Destination::Folder(into) => require_destination(config, &into.base())?,
-        Destination::Tables(into) => match into.database.file() {
+async fn try_destination(
+    config: &Config,
+    subscription: &SubscriptionConfig,
+) -> Result<Vec<String>> {
+    match &subscription.destination {
+        DestinationConfig::Folder(into) => require_destination(config, &into.base())?,
+        DestinationConfig::Tables(into) => match into.database.file() {
             // Opening a database file that is not there would make it, so only its folder is tried.
             Some(file) if !file.exists() => {
                 let folder = file.parent().filter(|folder| folder.is_dir());
                 require_writable(folder.context("its folder does not exist")?)?;
             }
             _ => {
-                let saving = Saving {
+                let saving = CheckedSubscription {
                     node: &config.node,
                     subscription: &subscription.id(),
                     into,
-                    is_mirror: subscription.mode == Mode::Mirror,
+                    is_mirror: subscription.mode == SubscriptionMode::Mirror,
                 };
                 return target::check(saving).await;
             }
@@ -77,17 +83,20 @@ async fn try_destination(config: &Config, subscription: &Subscription) -> Result
 
 /// Fails if no share matches the subscription. That can be known only for the node's own shares,
 /// which on the embedded bus are all that there are.
-fn require_share(config: &Config, subscription: &Subscription) -> Result<()> {
-    let is_embedded = config.broker == Broker::Embedded;
+fn require_share(config: &Config, subscription: &SubscriptionConfig) -> Result<()> {
+    let is_embedded = config.broker == BrokerConfig::Embedded;
     let is_own = subscription.from.source.as_ref() == Some(&config.node);
     if subscription.sr3.is_some() || !(is_embedded || is_own) {
         return Ok(());
     }
-    let folders = config.shares.iter().map(|share| (&share.name, Kind::Files));
+    let folders = config
+        .shares
+        .iter()
+        .map(|share| (&share.name, ShareKind::Files));
     let tables = config
         .table_shares
         .iter()
-        .map(|share| (&share.name, Kind::Rows));
+        .map(|share| (&share.name, ShareKind::Rows));
     let matched = folders.chain(tables).filter(|(share, _)| {
         subscription.from.matches(&ShareId {
             source: config.node.clone(),
@@ -104,8 +113,8 @@ fn require_share(config: &Config, subscription: &Subscription) -> Result<()> {
         "this node has no such share; check `from`"
     );
     ensure!(
-        kinds.len() <= MAX_FOLLOWED,
-        "a subscription follows up to {MAX_FOLLOWED} shares; divide them among several"
+        kinds.len() <= MAX_FOLLOWED_SHARES,
+        "a subscription follows up to {MAX_FOLLOWED_SHARES} shares; divide them among several"
     );
     ensure!(
         kinds.contains(&subscription.kind()),

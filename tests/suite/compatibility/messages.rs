@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use towpath_wire::{
     Body, Exchange, Frame, Name, decode, encode,
-    trust::{Keys, ShareKey},
+    trust::{NodeKeys, ShareKey},
 };
 
 use super::{ROLES, TAG, dumps, read_json, versions};
@@ -41,7 +41,7 @@ impl Specimen {
             .map_or(opened.body.len(), |at| at.parse().unwrap());
         Self {
             exchange: frame.exchange.name().into(),
-            key: frame.key.clone(),
+            key: frame.routing_key.clone(),
             headers: frame.headers.clone(),
             json: String::from_utf8(opened.body[..payload_at].into()).unwrap(),
             payload: BASE64_STANDARD.encode(&opened.body[payload_at..]),
@@ -72,15 +72,15 @@ fn frame(exchange: &str, key: &str, headers: BTreeMap<String, String>, body: Vec
         .unwrap();
     Frame {
         exchange,
-        key: key.into(),
+        routing_key: key.into(),
         headers,
         body: body.into(),
-        expires: None,
+        expires_after: None,
     }
 }
 
 /// The keys of the nodes whose folders are in this one.
-struct Keyring(BTreeMap<Name, Keys>);
+struct Keyring(BTreeMap<Name, NodeKeys>);
 
 impl Keyring {
     fn of(folder: &Path) -> Self {
@@ -253,7 +253,7 @@ pub(super) fn assert_readable(fixtures: &Path) -> Vec<String> {
         }
         if let Body::Directory(signed) = &message.body {
             let members = signed
-                .open(&keyring.0[&message.source].public())
+                .verify(&keyring.0[&message.source].public())
                 .unwrap()
                 .members;
             assert!(

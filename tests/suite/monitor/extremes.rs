@@ -109,7 +109,12 @@ fn no_number_or_time_in_a_message_stops_a_node_or_breaks_the_console() {
         for example in &examples {
             let route = encode(&serde_json::from_value(example.clone()).unwrap()).unwrap();
             for variant in variants(example, extreme) {
-                spy.send(route.exchange.name(), &route.key, 1, &variant.to_string());
+                spy.send(
+                    route.exchange.name(),
+                    &route.routing_key,
+                    1,
+                    &variant.to_string(),
+                );
             }
         }
         // It follows them through both of the monitor's queues.

@@ -14,7 +14,7 @@ use lapin::{
 };
 use towpath_wire::{Binding, Exchange, Frame, Queue, cause};
 
-use crate::Error;
+use crate::BusError;
 
 /// The delivery mode of a message that the broker writes to its disk.
 pub(super) const PERSISTENT: u8 = 2;
@@ -31,9 +31,9 @@ pub(super) const MAX_DELIVERIES: AMQPValue = AMQPValue::LongLongInt(i32::MAX as 
 pub(super) const ORIGINAL_EXCHANGE: &str = "x-towpath-exchange";
 
 /// Converts a name or a routing key to the AMQP type, which holds up to 255 bytes.
-pub(super) fn short_string(text: &str) -> Result<ShortString, Error> {
+pub(super) fn short_string(text: &str) -> Result<ShortString, BusError> {
     ShortString::try_new(text).map_err(|_| {
-        Error(cause!(
+        BusError(cause!(
             "amqp-name-too-long",
             "{text} is longer than AMQP's 255 bytes",
             text = format!("{text:?}")
@@ -60,7 +60,7 @@ pub(super) enum AmqpPresence {
 
 impl AmqpPresence {
     /// Interprets the result. Unless it is `Present`, the broker has closed the channel.
-    pub(super) fn of<T>(passive_declaration: lapin::Result<T>) -> Result<Self, Error> {
+    pub(super) fn of<T>(passive_declaration: lapin::Result<T>) -> Result<Self, BusError> {
         match passive_declaration {
             Ok(_) => Ok(Self::Present),
             Err(error) if has_code(&error, AMQPSoftError::NOTFOUND) => Ok(Self::Missing),
@@ -91,7 +91,7 @@ pub(super) async fn declare_exchange(
 pub(super) async fn channel_with_exchanges(
     connection: &Connection,
     names: &[&str],
-) -> Result<Channel, Error> {
+) -> Result<Channel, BusError> {
     let mut channel = connection.create_channel().await?;
     for name in names {
         let presence =
@@ -123,7 +123,7 @@ pub(super) async fn declare(
     channel: &Channel,
     queue: &Queue,
     kind: AmqpQueueType,
-) -> Result<(), Error> {
+) -> Result<(), BusError> {
     let (options, arguments) = declaration(queue, kind);
     channel
         .queue_declare(short_string(&queue.name)?, options, arguments)
@@ -154,13 +154,13 @@ pub(super) fn declaration(queue: &Queue, kind: AmqpQueueType) -> (QueueDeclareOp
     if kind == AmqpQueueType::Quorum {
         arguments.insert(DELIVERY_LIMIT.into(), MAX_DELIVERIES);
     }
-    if let Some(unused) = queue.abandoned_after {
+    if let Some(unused) = queue.unused_timeout {
         arguments.insert(
             "x-expires".into(),
             AMQPValue::LongLongInt(unused.as_millis() as i64),
         );
     }
-    if queue.refuses {
+    if queue.rejects_when_full {
         arguments.insert(
             "x-overflow".into(),
             AMQPValue::LongString("reject-publish".into()),
@@ -176,7 +176,7 @@ pub(super) fn declaration(queue: &Queue, kind: AmqpQueueType) -> (QueueDeclareOp
 }
 
 /// Adds all the bindings of the queue.
-pub(super) async fn bind(channel: &Channel, queue: &Queue) -> Result<(), Error> {
+pub(super) async fn bind(channel: &Channel, queue: &Queue) -> Result<(), BusError> {
     let name = short_string(&queue.name)?;
     for binding in &queue.bindings {
         let exchange = binding.exchange.name().into();
@@ -191,7 +191,7 @@ pub(super) async fn bind_pattern(
     queue: ShortString,
     exchange: ShortString,
     pattern: ShortString,
-) -> Result<(), Error> {
+) -> Result<(), BusError> {
     let arguments = FieldTable::default();
     channel
         .queue_bind(queue, exchange, pattern, Default::default(), arguments)
@@ -213,15 +213,19 @@ pub(super) async fn inspect_queue(
         .await
 }
 
-pub(super) async fn close(channel: &Channel) -> Result<(), Error> {
+pub(super) async fn close(channel: &Channel) -> Result<(), BusError> {
     Ok(channel.close(REPLY_SUCCESS, "done".into()).await?)
 }
 
-pub(super) async fn close_connection(connection: &Connection) -> Result<(), Error> {
+pub(super) async fn close_connection(connection: &Connection) -> Result<(), BusError> {
     Ok(connection.close(REPLY_SUCCESS, "done".into()).await?)
 }
 
-pub(super) async fn unbind(channel: &Channel, queue: &str, binding: &Binding) -> Result<(), Error> {
+pub(super) async fn unbind(
+    channel: &Channel,
+    queue: &str,
+    binding: &Binding,
+) -> Result<(), BusError> {
     let exchange = binding.exchange.name().into();
     Ok(channel
         .queue_unbind(
@@ -240,13 +244,13 @@ pub(super) async fn publish(
     frame: &Frame,
     login: Option<&str>,
     mandatory: bool,
-) -> Result<PublisherConfirm, Error> {
+) -> Result<PublisherConfirm, BusError> {
     let mut properties = properties(frame)?;
     if let Some(login) = login {
         properties = properties.with_user_id(short_string(login)?);
     }
     let exchange = frame.exchange.name().into();
-    let key = short_string(&frame.key)?;
+    let key = short_string(&frame.routing_key)?;
     let options = BasicPublishOptions {
         mandatory,
         ..Default::default()
@@ -256,7 +260,7 @@ pub(super) async fn publish(
         .await?)
 }
 
-pub(super) fn properties(frame: &Frame) -> Result<BasicProperties, Error> {
+pub(super) fn properties(frame: &Frame) -> Result<BasicProperties, BusError> {
     let mut headers = FieldTable::default();
     for (name, value) in &frame.headers {
         headers.insert(
@@ -268,7 +272,7 @@ pub(super) fn properties(frame: &Frame) -> Result<BasicProperties, Error> {
         .with_delivery_mode(PERSISTENT)
         .with_content_type(frame.content_type().into())
         .with_headers(headers);
-    Ok(match frame.expires {
+    Ok(match frame.expires_after {
         Some(expires) => properties.with_expiration(expires.as_millis().to_string().into()),
         None => properties,
     })
@@ -294,9 +298,9 @@ pub(super) fn frame(delivery: lapin::message::Delivery) -> Frame {
         exchange: known_exchange(delivery.exchange.as_str())
             .or(original)
             .unwrap_or(Exchange::Data),
-        key: delivery.routing_key.to_string(),
+        routing_key: delivery.routing_key.to_string(),
         headers,
         body: delivery.data.into(),
-        expires: None,
+        expires_after: None,
     }
 }

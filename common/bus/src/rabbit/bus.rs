@@ -21,20 +21,20 @@ use super::{
     quorum_rebuild, quorum_repair,
     reconnect::{ConnectionState, keep_connected},
 };
-use crate::{Bus, Deliveries, Error, Fate};
+use crate::{Bus, BusError, DeliveryStream, PublishOutcome};
 
-/// How long [`Rabbit::probe`] waits for its message to be confirmed.
+/// How long [`RabbitBus::probe`] waits for its message to be confirmed.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A [`Bus`] that connects to RabbitMQ in the background, and again whenever the connection is
 /// lost.
-pub struct Rabbit {
+pub struct RabbitBus {
     state: watch::Receiver<ConnectionState>,
     quorum: bool,
     _reconnect_task: AbortOnDropHandle<()>,
 }
 
-impl Rabbit {
+impl RabbitBus {
     /// Starts to connect, and returns at once. Calls fail until there is a connection.
     pub fn start(options: RabbitOptions) -> Self {
         let (sender, state) = watch::channel(ConnectionState::connecting(&options));
@@ -61,14 +61,14 @@ impl Rabbit {
     }
 
     /// The present connection, or the reason why there is none.
-    pub(super) fn connection(&self) -> Result<Arc<BrokerConnection>, Error> {
+    pub(super) fn connection(&self) -> Result<Arc<BrokerConnection>, BusError> {
         self.state.borrow().connection.clone()
     }
 }
 
 #[async_trait]
-impl Bus for Rabbit {
-    async fn publish(&self, frames: &[Frame]) -> Result<(), Error> {
+impl Bus for RabbitBus {
+    async fn publish(&self, frames: &[Frame]) -> Result<(), BusError> {
         let connection = self.connection()?;
         let publishing = async {
             let channel = connection.publisher().await?;
@@ -77,7 +77,7 @@ impl Bus for Rabbit {
                 return Ok(());
             }
             connection.replace_publisher().await;
-            Err(Error(cause!(
+            Err(BusError(cause!(
                 "broker-refused-message",
                 "the broker refused a message"
             )))
@@ -85,7 +85,7 @@ impl Bus for Rabbit {
         connection.call(publishing).await
     }
 
-    async fn hand_over(&self, frames: &[Frame]) -> Result<Vec<Fate>, Error> {
+    async fn publish_each(&self, frames: &[Frame]) -> Result<Vec<PublishOutcome>, BusError> {
         let connection = self.connection()?;
         let publishing = async {
             // lapin attaches a returned message to whichever confirm on its channel comes next. So
@@ -102,7 +102,7 @@ impl Bus for Rabbit {
         connection.call(publishing).await
     }
 
-    async fn consume(&self, queue: &Queue) -> Result<Deliveries, Error> {
+    async fn consume(&self, queue: &Queue) -> Result<DeliveryStream, BusError> {
         let connection = self.connection()?;
         let starting = async {
             let is_quorum = self.quorum && !queue.temporary;
@@ -132,7 +132,7 @@ impl Bus for Rabbit {
         connection.call_with_permit(starting).await
     }
 
-    async fn unbind(&self, queue: &str, binding: &Binding) -> Result<(), Error> {
+    async fn unbind(&self, queue: &str, binding: &Binding) -> Result<(), BusError> {
         let connection = self.connection()?;
         let unbinding = async {
             let channel = connection.channel().await?;
@@ -142,7 +142,7 @@ impl Bus for Rabbit {
         connection.call_with_permit(unbinding).await
     }
 
-    async fn delete(&self, queue: &str) -> Result<(), Error> {
+    async fn delete(&self, queue: &str) -> Result<(), BusError> {
         let connection = self.connection()?;
         let deleting = async {
             let channel = connection.channel().await?;
@@ -157,10 +157,10 @@ impl Bus for Rabbit {
         connection.call_with_permit(deleting).await
     }
 
-    async fn readers(&self, queue: &str) -> Result<u32, Error> {
+    async fn reader_count(&self, queue: &str) -> Result<u32, BusError> {
         let connection = self.connection()?;
         if Instant::now() < connection.stale_readers_until {
-            return Err(Error(cause!(
+            return Err(BusError(cause!(
                 "broker-has-old-connection",
                 "the broker may not have noticed yet that the last connection is gone"
             )));
@@ -201,7 +201,7 @@ async fn publish_confirmed(
     channel: &Channel,
     frames: &[Frame],
     mandatory: bool,
-) -> Result<Vec<Confirmation>, Error> {
+) -> Result<Vec<Confirmation>, BusError> {
     let bytes = frames.iter().map(|frame| frame.body.len()).sum();
     let _in_flight = connection.deadlines.track_in_flight(bytes);
     let login = connection.login.as_deref();
@@ -213,7 +213,7 @@ async fn publish_confirmed(
 }
 
 /// Reads each frame's outcome from the confirms of a mandatory publish.
-fn outcomes(frames: &[Frame], confirmations: Vec<Confirmation>) -> Vec<Fate> {
+fn outcomes(frames: &[Frame], confirmations: Vec<Confirmation>) -> Vec<PublishOutcome> {
     let acks = Vec::from_iter(confirmations.iter().map(Confirmation::is_ack));
     let returned = confirmations
         .into_iter()
@@ -222,25 +222,25 @@ fn outcomes(frames: &[Frame], confirmations: Vec<Confirmation>) -> Vec<Fate> {
         .map(|message| message.routing_key.to_string())
         .collect();
     let outcome = |(frame, is_ack): (&Frame, bool)| {
-        if unrouted_keys.contains(&frame.key) {
-            Fate::Unrouted
+        if unrouted_keys.contains(&frame.routing_key) {
+            PublishOutcome::Unrouted
         } else if is_ack {
-            Fate::Taken
+            PublishOutcome::Accepted
         } else {
-            Fate::Refused
+            PublishOutcome::Refused
         }
     };
     frames.iter().zip(acks).map(outcome).collect()
 }
 
-async fn probe_broker(url: &Url, options: &RabbitOptions) -> Result<(), Error> {
+async fn probe_broker(url: &Url, options: &RabbitOptions) -> Result<(), BusError> {
     let connection = BrokerConnection::open(url, options).await?;
     let frame = Frame {
         exchange: Exchange::Status,
-        key: format!("{}.check", options.node),
+        routing_key: format!("{}.check", options.node),
         headers: Default::default(),
         body: Default::default(),
-        expires: Some(Duration::ZERO),
+        expires_after: Some(Duration::ZERO),
     };
     let publishing = async {
         let channel = connection.publisher().await?;
@@ -250,7 +250,7 @@ async fn probe_broker(url: &Url, options: &RabbitOptions) -> Result<(), Error> {
     };
     match timeout(PROBE_TIMEOUT, publishing).await {
         Ok(result) => result,
-        Err(_) => Err(Error(cause!(
+        Err(_) => Err(BusError(cause!(
             "broker-takes-nothing",
             "the broker takes no messages; see its alarms"
         ))),

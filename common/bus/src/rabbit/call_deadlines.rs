@@ -13,7 +13,7 @@ use std::{
 use tokio::time::{Instant, timeout};
 use towpath_wire::{Cause, cause};
 
-use crate::Error;
+use crate::BusError;
 
 /// A call fails when nothing has got through for this long.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -77,9 +77,9 @@ impl CallDeadlines {
     /// then said why it waits, and retries would only pile up.
     pub(super) async fn run<T>(
         &self,
-        call: impl Future<Output = Result<T, Error>>,
+        call: impl Future<Output = Result<T, BusError>>,
         is_blocked: impl Fn() -> bool,
-    ) -> Result<T, Error> {
+    ) -> Result<T, BusError> {
         let mut call = pin!(call);
         let mut began = Instant::now();
         let mut silent_since = began;
@@ -105,7 +105,7 @@ impl CallDeadlines {
             let is_overdue = now - began >= CALL_TIMEOUT + allowance;
             if is_silent || is_overdue {
                 self.is_stalled.store(true, Relaxed);
-                return Err(Error(no_answer()));
+                return Err(BusError(no_answer()));
             }
         }
     }

@@ -20,7 +20,7 @@ use towpath_wire::{Cause, cause};
 use x509_parser::{time::ASN1Time, x509::X509Version};
 
 use super::amqp;
-use crate::Error;
+use crate::BusError;
 
 /// No real chain of certificates is larger than this.
 const MAX_FILE_SIZE: u64 = 1 << 20;
@@ -36,17 +36,17 @@ pub struct ClientCertificate {
 
 impl ClientCertificate {
     /// Reads and checks both files. No error quotes their contents, since either may hold the key.
-    pub(super) async fn load(&self) -> Result<OwnedIdentity, Error> {
+    pub(super) async fn load(&self) -> Result<OwnedIdentity, BusError> {
         let files = self.clone();
         let loaded = tokio::task::spawn_blocking(move || files.read_and_check()).await;
-        loaded.map_err(|_| Error(cause!("node-stopping", "the node is stopping")))?
+        loaded.map_err(|_| BusError(cause!("node-stopping", "the node is stopping")))?
     }
 
-    fn read_and_check(&self) -> Result<OwnedIdentity, Error> {
+    fn read_and_check(&self) -> Result<OwnedIdentity, BusError> {
         let chain_pem = read_pem_file("broker_cert", &self.chain)?;
         let key_pem = read_pem_file("broker_key", &self.key)?;
         let bad_chain = |why: Cause| {
-            Error(cause!(
+            BusError(cause!(
                 "broker-cert-unusable",
                 "broker_cert {path} {why}",
                 path = self.chain.display(),
@@ -54,7 +54,7 @@ impl ClientCertificate {
             ))
         };
         let bad_key = |why: Cause| {
-            Error(cause!(
+            BusError(cause!(
                 "broker-key-unusable",
                 "broker_key {path} {why}",
                 path = self.key.display(),
@@ -95,11 +95,11 @@ impl ClientCertificate {
     }
 }
 
-fn read_pem_file(setting: &str, file: &Path) -> Result<Vec<u8>, Error> {
+fn read_pem_file(setting: &str, file: &Path) -> Result<Vec<u8>, BusError> {
     let mut bytes = Vec::new();
     match File::open(file).and_then(|opened| opened.take(MAX_FILE_SIZE).read_to_end(&mut bytes)) {
         Ok(_) => Ok(bytes),
-        Err(error) => Err(Error(cause!(
+        Err(error) => Err(BusError(cause!(
             "cannot-read-setting-file",
             "cannot read {setting} {path}: {why}; check the path, and that the node's user may read it",
             setting,
@@ -151,9 +151,9 @@ pub(super) fn explain_refusal(
     error: &lapin::Error,
     has_certificate: bool,
     is_certificate_login: bool,
-) -> Option<Error> {
+) -> Option<BusError> {
     if is_certificate_login && amqp::has_code(error, AMQPSoftError::ACCESSREFUSED) {
-        return Some(Error(cause!(
+        return Some(BusError(cause!(
             "broker-certificate-login-refused",
             "the broker refused the login by certificate (ACCESS_REFUSED); check that it has a user with the \
              certificate's name, and its `ssl_cert_login_from`"
@@ -172,7 +172,7 @@ pub(super) fn explain_refusal(
             alert = format!("{alert:?}"),
             advice
         );
-        return is_about_certificate(*alert).then_some(Error(why));
+        return is_about_certificate(*alert).then_some(BusError(why));
     }
     // A closed connection may have the same cause: a reset can overtake the broker's alert, and
     // RabbitMQ gives no reason when it does not offer a login mechanism.
@@ -196,7 +196,7 @@ pub(super) fn explain_refusal(
             why
         );
     }
-    Some(Error(why))
+    Some(BusError(why))
 }
 
 /// What the broker has probably objected to, and what the user can do about it.

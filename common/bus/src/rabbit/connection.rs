@@ -24,7 +24,7 @@ use super::{
     options::RabbitOptions,
     reader_pool::{ReaderChannel, ReaderPool, channel_budget},
 };
-use crate::Error;
+use crate::BusError;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) const HEARTBEAT_SECONDS: u16 = 15;
@@ -62,20 +62,20 @@ pub(super) struct BrokerConnection {
 
 impl BrokerConnection {
     /// Connects and logs in. Unless the broker is external, this also declares Towpath's exchanges.
-    pub(super) async fn open(url: &Url, options: &RabbitOptions) -> Result<Self, Error> {
+    pub(super) async fn open(url: &Url, options: &RabbitOptions) -> Result<Self, BusError> {
         match timeout(CONNECT_TIMEOUT, Self::open_without_timeout(url, options)).await {
             Ok(result) => result,
-            Err(_) => Err(Error(cause!(
+            Err(_) => Err(BusError(cause!(
                 "broker-connect-timeout",
                 "the broker did not answer within 10 s; check its address, and any firewall between"
             ))),
         }
     }
 
-    async fn open_without_timeout(url: &Url, options: &RabbitOptions) -> Result<Self, Error> {
+    async fn open_without_timeout(url: &Url, options: &RabbitOptions) -> Result<Self, BusError> {
         let sending;
         let receiving;
-        if options.is_guest {
+        if options.is_external {
             // A client of an external broker either sends or receives, so one connection is enough.
             sending = Arc::new(connect(url, options, "guest").await?);
             receiving = sending.clone();
@@ -100,7 +100,7 @@ impl BrokerConnection {
             sending,
             receiving,
         };
-        if !options.is_guest {
+        if !options.is_external {
             connection.publisher().await?;
         }
         Ok(connection)
@@ -110,12 +110,12 @@ impl BrokerConnection {
     /// answering.
     pub(super) async fn call<T>(
         &self,
-        work: impl Future<Output = Result<T, Error>>,
-    ) -> Result<T, Error> {
+        work: impl Future<Output = Result<T, BusError>>,
+    ) -> Result<T, BusError> {
         let work = self.deadlines.run(Box::pin(work), || self.is_blocked());
         match self.lost.run_until_cancelled(work).await {
             Some(result) => result,
-            None => Err(Error(cause!(
+            None => Err(BusError(cause!(
                 "broker-connection-lost",
                 "the connection to the broker was lost"
             ))),
@@ -126,8 +126,8 @@ impl BrokerConnection {
     /// once, so that they cannot use up the connection's channels.
     pub(super) async fn call_with_permit<T>(
         &self,
-        work: impl Future<Output = Result<T, Error>>,
-    ) -> Result<T, Error> {
+        work: impl Future<Output = Result<T, BusError>>,
+    ) -> Result<T, BusError> {
         self.call(async {
             let _permit = self.call_permits.acquire().await;
             work.await
@@ -136,7 +136,7 @@ impl BrokerConnection {
     }
 
     /// The shared channel for publishing. It is opened again if the broker has closed it.
-    pub(super) async fn publisher(&self) -> Result<Channel, Error> {
+    pub(super) async fn publisher(&self) -> Result<Channel, BusError> {
         let mut slot = self.publisher.lock().await;
         if let Some(channel) = &*slot
             && channel.status().connected()
@@ -153,7 +153,7 @@ impl BrokerConnection {
     }
 
     /// A channel for publishing that nobody else uses until [`Self::return_publisher`].
-    pub(super) async fn borrow_publisher(&self) -> Result<Channel, Error> {
+    pub(super) async fn borrow_publisher(&self) -> Result<Channel, BusError> {
         match self.take_idle_publisher().await {
             Some(channel) => Ok(channel),
             None => self.new_publisher().await,
@@ -169,13 +169,13 @@ impl BrokerConnection {
         channel.status().connected().then_some(channel)
     }
 
-    async fn new_publisher(&self) -> Result<Channel, Error> {
+    async fn new_publisher(&self) -> Result<Channel, BusError> {
         let exchanges = Exchange::ALL.map(Exchange::name);
         self.new_publisher_to(&exchanges).await
     }
 
     /// Opens a channel with confirms, and declares those of the exchanges that are missing.
-    pub(super) async fn new_publisher_to(&self, exchanges: &[&str]) -> Result<Channel, Error> {
+    pub(super) async fn new_publisher_to(&self, exchanges: &[&str]) -> Result<Channel, BusError> {
         let channel = amqp::channel_with_exchanges(&self.sending, exchanges).await?;
         channel
             .confirm_select(ConfirmSelectOptions::default())
@@ -184,23 +184,26 @@ impl BrokerConnection {
     }
 
     /// Opens a channel on the first connection for receiving.
-    pub(super) async fn channel(&self) -> Result<Channel, Error> {
+    pub(super) async fn channel(&self) -> Result<Channel, BusError> {
         Ok(self.receiving.create_channel().await?)
     }
 
     /// Opens a channel that a reader may keep, on whichever connection has room.
-    pub(super) async fn reader_channel(&self) -> Result<ReaderChannel, Error> {
+    pub(super) async fn reader_channel(&self) -> Result<ReaderChannel, BusError> {
         let connect = self.open_extra_connection("receiving");
         self.readers.channel(connect).await
     }
 
     /// Opens one more AMQP connection to the same broker. `purpose` appears in its label there.
-    pub(super) async fn open_extra_connection(&self, purpose: &str) -> Result<Connection, Error> {
+    pub(super) async fn open_extra_connection(
+        &self,
+        purpose: &str,
+    ) -> Result<Connection, BusError> {
         connect(&self.url, &self.options, purpose).await
     }
 
     /// Asks the broker how many readers a queue has. Fails if the queue does not exist.
-    pub(super) async fn reader_count(&self, queue: &str) -> Result<u32, Error> {
+    pub(super) async fn reader_count(&self, queue: &str) -> Result<u32, BusError> {
         let channel = self.channel().await?;
         let found = amqp::inspect_queue(&channel, amqp::short_string(queue)?).await?;
         amqp::close(&channel).await?;
@@ -227,12 +230,12 @@ impl BrokerConnection {
     }
 
     /// Waits until one of the AMQP connections breaks, and returns the last error that was seen.
-    pub(super) async fn until_broken(&self) -> Error {
+    pub(super) async fn until_broken(&self) -> BusError {
         let mut events = stream::select(
             self.sending.events_listener().boxed(),
             self.receiving.events_listener().boxed(),
         );
-        let mut last_error = Error(cause!(
+        let mut last_error = BusError(cause!(
             "broker-closed-connection",
             "the broker closed the connection"
         ));
@@ -275,10 +278,14 @@ fn logs_in_by_certificate(url: &Url, options: &RabbitOptions) -> bool {
 }
 
 /// Opens one AMQP connection.
-async fn connect(url: &Url, options: &RabbitOptions, purpose: &str) -> Result<Connection, Error> {
+async fn connect(
+    url: &Url,
+    options: &RabbitOptions,
+    purpose: &str,
+) -> Result<Connection, BusError> {
     // The parser's own message would repeat the URL with its password.
     let invalid = |_| {
-        Error(cause!(
+        BusError(cause!(
             "broker-url-invalid",
             "the broker's URL is not valid"
         ))
@@ -302,7 +309,7 @@ async fn connect(url: &Url, options: &RabbitOptions, purpose: &str) -> Result<Co
         .with_properties(ConnectionProperties::default().with_connection_name(label.into()))
         .with_tls_config(OwnedTLSConfig {
             identity,
-            cert_chain: options.trust.clone(),
+            cert_chain: options.trusted_certificates.clone(),
         });
     builder.connect().await.map_err(|error| {
         let has_certificate = options.certificate.is_some();

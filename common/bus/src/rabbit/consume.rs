@@ -9,7 +9,7 @@ use lapin::{
 use tokio::sync::mpsc;
 
 use super::{amqp, connection::BrokerConnection, reader_pool::ReaderChannel};
-use crate::{Ack, Deliveries, Delivery, Error};
+use crate::{Ack, BusError, Delivery, DeliveryStream};
 
 /// Starts to read a queue that exists. At most `prefetch` deliveries are unacknowledged at once.
 /// The channel stays open until the stream and the last of its [`Ack`]s are dropped.
@@ -18,7 +18,7 @@ pub(super) async fn consume(
     reader: ReaderChannel,
     queue: ShortString,
     prefetch: u16,
-) -> Result<Deliveries, Error> {
+) -> Result<DeliveryStream, BusError> {
     let channel = reader.channel.clone();
     // The task that closes the channel must start first. If the caller were cancelled during
     // `basic_consume`, lapin would keep the channel open and go on taking messages on it.

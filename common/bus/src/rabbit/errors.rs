@@ -6,9 +6,9 @@ use lapin::{
 };
 use towpath_wire::{Cause, cause};
 
-use crate::Error;
+use crate::BusError;
 
-impl From<lapin::Error> for Error {
+impl From<lapin::Error> for BusError {
     fn from(error: lapin::Error) -> Self {
         Self(match error.kind() {
             ErrorKind::ProtocolError(refusal) => explain_protocol_error(refusal),

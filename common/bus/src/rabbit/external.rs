@@ -13,28 +13,28 @@ use lapin::{
 
 use super::{
     amqp::{self, AmqpPresence, short_string},
-    bus::Rabbit,
+    bus::RabbitBus,
     connection::BrokerConnection,
     consume::consume,
     options::RabbitOptions,
     reconnect::connect_to_any,
 };
-use crate::{Bus, Deliveries, Error, Fate};
+use crate::{Bus, BusError, DeliveryStream, PublishOutcome};
 
 const PREFETCH: u16 = 64;
 
-/// An external broker. This client reconnects as [`Rabbit`] does, but declares none of Towpath's
+/// An external broker. This client reconnects as [`RabbitBus`] does, but declares none of Towpath's
 /// exchanges.
-pub struct Guest(Rabbit);
+pub struct ExternalBroker(RabbitBus);
 
-impl Guest {
+impl ExternalBroker {
     /// Starts to connect, and returns at once. `options` must mark the broker as external.
     pub fn start(options: RabbitOptions) -> Self {
-        Self(Rabbit::start(options))
+        Self(RabbitBus::start(options))
     }
 
     /// Tests the login, and that the exchange exists if one is given.
-    pub async fn probe(options: RabbitOptions, exchange: Option<&str>) -> Result<(), Error> {
+    pub async fn probe(options: RabbitOptions, exchange: Option<&str>) -> Result<(), BusError> {
         let (_, connection) = connect_to_any(&options).await?;
         let Some(exchange) = exchange else {
             return Ok(());
@@ -48,7 +48,7 @@ impl Guest {
     }
 
     /// Waits up to a second for a connection, and then fails with the reason why there is none.
-    pub async fn connected(&self) -> Result<(), Error> {
+    pub async fn connected(&self) -> Result<(), BusError> {
         let _ = tokio::time::timeout(Duration::from_secs(1), self.0.connected()).await;
         self.0.connection().map(drop)
     }
@@ -61,7 +61,7 @@ impl Guest {
         topics: &[String],
         queue: &str,
         unused_timeout: Duration,
-    ) -> Result<Deliveries, Error> {
+    ) -> Result<DeliveryStream, BusError> {
         let connection = self.0.connection()?;
         let name = short_string(queue)?;
         let starting = async {
@@ -93,7 +93,7 @@ impl Guest {
         &self,
         exchange: &str,
         messages: &[(String, Vec<u8>)],
-    ) -> Result<Fate, Error> {
+    ) -> Result<PublishOutcome, BusError> {
         let connection = self.0.connection()?;
         let publishing = async {
             let bytes = messages.iter().map(|(_, body)| body.len()).sum();
@@ -104,10 +104,10 @@ impl Guest {
             };
             let confirmations = publish_json(&channel, exchange, messages).await?;
             if !confirmations.iter().all(Confirmation::is_ack) {
-                return Ok(Fate::Refused);
+                return Ok(PublishOutcome::Refused);
             }
             connection.return_publisher(channel).await;
-            Ok(Fate::Taken)
+            Ok(PublishOutcome::Accepted)
         };
         connection.call(publishing).await
     }
@@ -117,7 +117,7 @@ async fn publish_json(
     channel: &Channel,
     exchange: &str,
     messages: &[(String, Vec<u8>)],
-) -> Result<Vec<Confirmation>, Error> {
+) -> Result<Vec<Confirmation>, BusError> {
     let properties = BasicProperties::default()
         .with_delivery_mode(amqp::PERSISTENT)
         .with_content_type("application/json".into());
@@ -139,7 +139,7 @@ async fn declare_queue(
     connection: &BrokerConnection,
     name: &ShortString,
     unused_timeout: Duration,
-) -> Result<Channel, Error> {
+) -> Result<Channel, BusError> {
     let expires = AMQPValue::LongLongInt(unused_timeout.as_millis() as i64);
     let mut for_classic = FieldTable::default();
     for_classic.insert("x-expires".into(), expires);

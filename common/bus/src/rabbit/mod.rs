@@ -29,8 +29,8 @@ mod quorum_repair;
 mod reader_pool;
 mod reconnect;
 
-pub use bus::Rabbit;
+pub use bus::RabbitBus;
 pub use certificate::ClientCertificate;
-pub use external::Guest;
+pub use external::ExternalBroker;
 pub use options::RabbitOptions;
-pub use permission_check::{Operation, try_operations};
+pub use permission_check::{BrokerOperation, check_permissions};

@@ -12,12 +12,12 @@ pub struct RabbitOptions {
     /// Whether durable queues are created as quorum queues, and not as classic ones.
     pub quorum: bool,
     /// PEM certificates to trust besides the system's.
-    pub trust: Option<String>,
+    pub trusted_certificates: Option<String>,
     /// Shown to a broker that asks for a certificate. It is also the login if a URL has no
     /// password.
     pub certificate: Option<ClientCertificate>,
     /// The name of this node, which labels its connections and starts its routing keys.
     pub node: String,
     /// Whether the broker is another system's. Towpath's exchanges are then not declared.
-    pub is_guest: bool,
+    pub is_external: bool,
 }

@@ -22,7 +22,7 @@ use super::{
     quorum_rebuild,
     reconnect::connect_to_any,
 };
-use crate::Error;
+use crate::BusError;
 
 const OPERATION_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_CONCURRENT_CHECKS: usize = 16;
@@ -31,12 +31,12 @@ const MAX_CONCURRENT_CHECKS: usize = 16;
 const CHECK_LABEL: &str = "towpath check";
 
 /// Something that a node needs permission to do on its broker.
-pub enum Operation {
+pub enum BrokerOperation {
     /// Creates, binds and reads one of Towpath's queues.
     Consume(Queue),
     /// Binds a queue to another system's exchange, and reads it. The queue is created only if it is
     /// missing.
-    ConsumeAsGuest {
+    ConsumeExternal {
         queue: String,
         exchange: String,
         topics: Vec<String>,
@@ -47,10 +47,10 @@ pub enum Operation {
 
 /// Checks each list of operations, and returns for each list the first refusal, if any. The outer
 /// error means that no broker could be reached.
-pub async fn try_operations(
+pub async fn check_permissions(
     options: &RabbitOptions,
-    lists: &[Vec<Operation>],
-) -> Result<Vec<Result<(), Error>>, Error> {
+    lists: &[Vec<BrokerOperation>],
+) -> Result<Vec<Result<(), BusError>>, BusError> {
     let (_, connection) = connect_to_any(options).await?;
     let checker = PermissionCheck {
         connection,
@@ -69,29 +69,29 @@ struct PermissionCheck {
 }
 
 impl PermissionCheck {
-    async fn check_all(&self, operations: &[Operation]) -> Result<(), Error> {
+    async fn check_all(&self, operations: &[BrokerOperation]) -> Result<(), BusError> {
         for operation in operations {
             let outcome = tokio::time::timeout(OPERATION_TIMEOUT, self.check(operation)).await;
             outcome.map_err(|_| {
-                Error("the broker did not answer within 30 s; see its alarms".into())
+                BusError("the broker did not answer within 30 s; see its alarms".into())
             })??;
         }
         Ok(())
     }
 
-    async fn check(&self, operation: &Operation) -> Result<(), Error> {
+    async fn check(&self, operation: &BrokerOperation) -> Result<(), BusError> {
         match operation {
-            Operation::Consume(queue) => self.check_own_queue(queue).await,
-            Operation::ConsumeAsGuest {
+            BrokerOperation::Consume(queue) => self.check_own_queue(queue).await,
+            BrokerOperation::ConsumeExternal {
                 queue,
                 exchange,
                 topics,
             } => self.check_external_queue(queue, exchange, topics).await,
-            Operation::Publish { exchange, key } => self.check_exchange(exchange, key).await,
+            BrokerOperation::Publish { exchange, key } => self.check_exchange(exchange, key).await,
         }
     }
 
-    async fn check_own_queue(&self, queue: &Queue) -> Result<(), Error> {
+    async fn check_own_queue(&self, queue: &Queue) -> Result<(), BusError> {
         self.check_configure_queue(&queue.name).await?;
         let exists = self.check_read(&queue.name).await?;
         if self.quorum {
@@ -113,7 +113,7 @@ impl PermissionCheck {
         queue: &str,
         exchange: &str,
         topics: &[String],
-    ) -> Result<(), Error> {
+    ) -> Result<(), BusError> {
         let exists = self.check_read(queue).await?;
         if !exists {
             self.check_configure_queue(queue).await?;
@@ -124,18 +124,18 @@ impl PermissionCheck {
         Ok(())
     }
 
-    async fn check_exchange(&self, exchange: &str, key: &str) -> Result<(), Error> {
+    async fn check_exchange(&self, exchange: &str, key: &str) -> Result<(), BusError> {
         let exists = self.check_publish(exchange, key).await?;
         if exists {
             return Ok(());
         }
         let may_create = self.check_configure_exchange(exchange).await;
         may_create
-            .map_err(|why| Error(format!("there is no exchange {exchange}, and {why}").into()))
+            .map_err(|why| BusError(format!("there is no exchange {exchange}, and {why}").into()))
     }
 
     /// Fails if the existing queue has other settings, as after a change of `queue_type`.
-    async fn check_redeclare(&self, queue: &Queue) -> Result<(), Error> {
+    async fn check_redeclare(&self, queue: &Queue) -> Result<(), BusError> {
         if self.quorum {
             return quorum_rebuild::has_delivery_limit(&self.connection, queue)
                 .await
@@ -147,7 +147,7 @@ impl PermissionCheck {
     }
 
     /// Declares the exchange with a number as its alternate exchange, which is never valid.
-    async fn check_configure_exchange(&self, exchange: &str) -> Result<(), Error> {
+    async fn check_configure_exchange(&self, exchange: &str) -> Result<(), BusError> {
         let channel = self.connection.channel().await?;
         let options = ExchangeDeclareOptions {
             durable: true,
@@ -167,7 +167,7 @@ impl PermissionCheck {
     }
 
     /// Declares the queue with text as its maximum length, which is never valid.
-    async fn check_configure_queue(&self, queue: &str) -> Result<(), Error> {
+    async fn check_configure_queue(&self, queue: &str) -> Result<(), BusError> {
         let channel = self.connection.channel().await?;
         let options = QueueDeclareOptions::durable();
         let outcome = channel
@@ -182,7 +182,7 @@ impl PermissionCheck {
 
     /// Removes a binding whose arguments no real binding has. Unbinding needs the same permissions
     /// as binding.
-    async fn check_bind(&self, queue: &str, exchange: &str, pattern: &str) -> Result<(), Error> {
+    async fn check_bind(&self, queue: &str, exchange: &str, pattern: &str) -> Result<(), BusError> {
         let channel = self.connection.channel().await?;
         let outcome = channel
             .queue_unbind(
@@ -198,7 +198,7 @@ impl PermissionCheck {
     /// Starts a reader with text as its priority, which is never valid. Returns whether the queue
     /// exists. Some versions of RabbitMQ would not tell this login that through a passive
     /// declaration.
-    async fn check_read(&self, queue: &str) -> Result<bool, Error> {
+    async fn check_read(&self, queue: &str) -> Result<bool, BusError> {
         let channel = self.connection.channel().await?;
         let outcome = channel
             .basic_consume(
@@ -215,7 +215,7 @@ impl PermissionCheck {
     /// Publishes in another user's name, which every version of RabbitMQ refuses after it has
     /// checked the routing key. Returns whether the exchange exists. A login with the tag
     /// `impersonator` does send the message, which is empty and expires at once.
-    async fn check_publish(&self, exchange: &str, key: &str) -> Result<bool, Error> {
+    async fn check_publish(&self, exchange: &str, key: &str) -> Result<bool, BusError> {
         let channel = self.connection.channel().await?;
         channel
             .confirm_select(ConfirmSelectOptions::default())
@@ -252,7 +252,7 @@ fn is_not_found<T>(outcome: &lapin::Result<T>) -> bool {
 
 /// Succeeds if the request succeeded, or failed only for its invalid argument or a missing target.
 /// Closes the channel, unless the broker has done so because of the failure.
-async fn require_permitted<T>(channel: Channel, outcome: lapin::Result<T>) -> Result<(), Error> {
+async fn require_permitted<T>(channel: Channel, outcome: lapin::Result<T>) -> Result<(), BusError> {
     let Err(error) = outcome else {
         return amqp::close(&channel).await;
     };
@@ -261,7 +261,7 @@ async fn require_permitted<T>(channel: Channel, outcome: lapin::Result<T>) -> Re
     };
     match refusal.kind() {
         AMQPErrorKind::Soft(AMQPSoftError::PRECONDITIONFAILED | AMQPSoftError::NOTFOUND) => Ok(()),
-        AMQPErrorKind::Soft(AMQPSoftError::ACCESSREFUSED) => Err(Error(
+        AMQPErrorKind::Soft(AMQPSoftError::ACCESSREFUSED) => Err(BusError(
             format!(
                 "the broker says: {}; ask its admin for that permission",
                 refusal.get_message()

@@ -37,7 +37,7 @@ use super::{
     connection::BrokerConnection,
     quorum_repair,
 };
-use crate::Error;
+use crate::BusError;
 
 /// How many messages are moved with one wait for the broker.
 const MAX_BATCH: u32 = 64;
@@ -54,7 +54,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 pub(super) async fn remove_delivery_limit(
     connection: &Arc<BrokerConnection>,
     queue: &Queue,
-) -> Result<(), Error> {
+) -> Result<(), BusError> {
     let holding = holding_name(connection, queue);
     let is_limited = has_delivery_limit(connection, queue).await?;
     let must_begin = is_limited && !has_readers(connection, queue).await?;
@@ -111,7 +111,7 @@ pub(super) async fn remove_delivery_limit(
 pub(super) async fn has_delivery_limit(
     connection: &BrokerConnection,
     queue: &Queue,
-) -> Result<bool, Error> {
+) -> Result<bool, BusError> {
     let mut channel = connection.channel().await?;
     let (options, arguments) = amqp::declaration(queue, AmqpQueueType::Quorum);
     let has_limit = match channel
@@ -130,13 +130,16 @@ pub(super) async fn has_delivery_limit(
     Ok(has_limit)
 }
 
-async fn has_readers(connection: &BrokerConnection, queue: &Queue) -> Result<bool, Error> {
+async fn has_readers(connection: &BrokerConnection, queue: &Queue) -> Result<bool, BusError> {
     Ok(connection.reader_count(&queue.name).await? > 0)
 }
 
 /// Returns whether the queue has lost all its readers in time. An interrupted rebuild that held
 /// messages counts as a reader, until the broker notices that its connection is gone.
-async fn wait_for_no_readers(connection: &BrokerConnection, queue: &Queue) -> Result<bool, Error> {
+async fn wait_for_no_readers(
+    connection: &BrokerConnection,
+    queue: &Queue,
+) -> Result<bool, BusError> {
     let began = Instant::now();
     while has_readers(connection, queue).await? {
         if began.elapsed() >= READER_TIMEOUT {
@@ -185,7 +188,7 @@ impl QueueRebuild<'_> {
     /// Takes the lock, which is an exclusive queue, and declares the holding queues. This fails
     /// while the broker still has the connection of an earlier attempt. That attempt may hold
     /// unacknowledged messages, so their queue would look empty.
-    async fn begin(&self) -> Result<(), Error> {
+    async fn begin(&self) -> Result<(), BusError> {
         let lock = Queue {
             temporary: true,
             ..Queue::new(format!("{}.lock", self.backlog.name), [])
@@ -197,7 +200,7 @@ impl QueueRebuild<'_> {
             .await
     }
 
-    async fn empty_and_delete(&self) -> Result<(), Error> {
+    async fn empty_and_delete(&self) -> Result<(), BusError> {
         self.move_bindings(self.queue, &self.arrivals).await?;
         self.move_all(self.queue, &short_string(&self.backlog.name)?)
             .await?;
@@ -208,7 +211,7 @@ impl QueueRebuild<'_> {
     }
 
     /// Moves the messages and the bindings back to the queue, and deletes the holding queues.
-    async fn refill(&self) -> Result<(), Error> {
+    async fn refill(&self) -> Result<(), BusError> {
         let way_back = short_string(&format!("{}.back", self.backlog.name))?;
         self.declare_exchange(&way_back, self.queue).await?;
         self.move_all(&self.backlog, &way_back).await?;
@@ -234,7 +237,7 @@ impl QueueRebuild<'_> {
 
     /// Moves the arrivals for as long as each round has fewer. If they come faster than they are
     /// moved, further rounds would only fill their queue.
-    async fn catch_up(&self, exchange: &ShortString) -> Result<(), Error> {
+    async fn catch_up(&self, exchange: &ShortString) -> Result<(), BusError> {
         let mut moved_before = u32::MAX;
         for _ in 0..MAX_CATCH_UP_ROUNDS {
             let moved = self.move_waiting(&self.arrivals, exchange).await?;
@@ -247,7 +250,7 @@ impl QueueRebuild<'_> {
     }
 
     /// Binds before it unbinds, so that no message is unrouted in between.
-    async fn move_bindings(&self, from: &Queue, to: &Queue) -> Result<(), Error> {
+    async fn move_bindings(&self, from: &Queue, to: &Queue) -> Result<(), BusError> {
         amqp::bind(&self.channel, to).await?;
         for binding in &from.bindings {
             amqp::unbind(&self.channel, &from.name, binding).await?;
@@ -256,7 +259,7 @@ impl QueueRebuild<'_> {
     }
 
     /// Declares an exchange that leads into one queue, and is deleted with that queue.
-    async fn declare_exchange(&self, name: &ShortString, into: &Queue) -> Result<(), Error> {
+    async fn declare_exchange(&self, name: &ShortString, into: &Queue) -> Result<(), BusError> {
         let options = ExchangeDeclareOptions {
             durable: true,
             auto_delete: true,
@@ -275,7 +278,7 @@ impl QueueRebuild<'_> {
     }
 
     /// Empties a queue that is not bound.
-    async fn move_all(&self, from: &Queue, exchange: &ShortString) -> Result<(), Error> {
+    async fn move_all(&self, from: &Queue, exchange: &ShortString) -> Result<(), BusError> {
         while self.move_waiting(from, exchange).await? > 0 {}
         Ok(())
     }
@@ -283,7 +286,7 @@ impl QueueRebuild<'_> {
     /// Moves the messages that are in a queue now, and returns how many there were. The count comes
     /// from fetching the first message, because a declaration reports 0 for a queue without a
     /// leader.
-    async fn move_waiting(&self, from: &Queue, exchange: &ShortString) -> Result<u32, Error> {
+    async fn move_waiting(&self, from: &Queue, exchange: &ShortString) -> Result<u32, BusError> {
         let name = short_string(&from.name)?;
         let get = || {
             self.channel
@@ -315,7 +318,7 @@ impl QueueRebuild<'_> {
         &self,
         batch: impl Iterator<Item = Delivery>,
         exchange: &ShortString,
-    ) -> Result<(), Error> {
+    ) -> Result<(), BusError> {
         let mut last_tag = None;
         let mut confirms = Vec::new();
         for delivery in batch {
@@ -328,10 +331,10 @@ impl QueueRebuild<'_> {
                 // The queue is full, and cannot be read until the rebuild ends. Dropping the
                 // message is safe: whoever publishes to a queue that refuses keeps each message
                 // until it has a receipt.
-                Confirmation::Nack(None) if self.queue.refuses => {}
+                Confirmation::Nack(None) if self.queue.rejects_when_full => {}
                 _ => {
                     let name = &self.queue.name;
-                    return Err(Error(cause!(
+                    return Err(BusError(cause!(
                         "broker-refused-in-rebuild",
                         "the broker refused a message while the queue {queue} was rebuilt",
                         queue = name
@@ -352,13 +355,13 @@ impl QueueRebuild<'_> {
         &self,
         delivery: Delivery,
         exchange: &ShortString,
-    ) -> Result<PublisherConfirm, Error> {
+    ) -> Result<PublisherConfirm, BusError> {
         let expiration = delivery.properties.expiration().as_ref();
         let expires = expiration
             .and_then(|text| text.as_str().parse().ok())
             .map(Duration::from_millis);
         let mut frame = amqp::frame(delivery);
-        frame.expires = expires;
+        frame.expires_after = expires;
         // The message's signature covers the name of its original exchange, so that name must
         // travel with it.
         frame
@@ -368,7 +371,7 @@ impl QueueRebuild<'_> {
             mandatory: true,
             ..Default::default()
         };
-        let key = short_string(&frame.key)?;
+        let key = short_string(&frame.routing_key)?;
         Ok(self
             .channel
             .basic_publish(

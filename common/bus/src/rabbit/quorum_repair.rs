@@ -28,7 +28,7 @@ use super::{
     amqp::{self, AmqpQueueType},
     connection::BrokerConnection,
 };
-use crate::Error;
+use crate::BusError;
 
 /// How long a queue keeps its marker. RabbitMQ 3.10 takes up to 3 s to write a new queue's name to
 /// its disk.
@@ -49,7 +49,7 @@ enum QueueActivity {
 pub(super) async fn create_or_repair(
     connection: &Arc<BrokerConnection>,
     queue: &Queue,
-) -> Result<(), Error> {
+) -> Result<(), BusError> {
     let name = amqp::short_string(&queue.name)?;
     let was_marked = has_bound_exchange(connection, &name).await?;
     let must_create = match activity(connection, &name).await? {
@@ -80,7 +80,7 @@ pub(super) async fn create_or_repair(
 /// Marks a queue as new, replacing any earlier marker. The exchange is bound to itself, and the
 /// broker deletes it together with that binding. Returns the binding's key, which is unique, so
 /// that the timer of an earlier marker cannot remove this one.
-async fn set_marker(channel: &Channel, name: &ShortString) -> Result<ShortString, Error> {
+async fn set_marker(channel: &Channel, name: &ShortString) -> Result<ShortString, BusError> {
     remove_marker(channel, name.clone()).await?;
     let options = ExchangeDeclareOptions {
         durable: true,
@@ -111,7 +111,7 @@ async fn set_marker(channel: &Channel, name: &ShortString) -> Result<ShortString
 }
 
 /// Removes a queue's marker. Succeeds if there is none.
-pub(super) async fn remove_marker(channel: &Channel, name: ShortString) -> Result<(), Error> {
+pub(super) async fn remove_marker(channel: &Channel, name: ShortString) -> Result<(), BusError> {
     Ok(channel.exchange_delete(name, Default::default()).await?)
 }
 
@@ -121,7 +121,7 @@ async fn remove_marker_later(
     connection: Arc<BrokerConnection>,
     name: ShortString,
     key: ShortString,
-) -> Result<(), Error> {
+) -> Result<(), BusError> {
     tokio::select! {
         () = connection.lost() => return Ok(()),
         () = sleep(MARKER_LIFETIME) => {}
@@ -148,7 +148,7 @@ async fn remove_marker_later(
 pub(super) async fn has_bound_exchange(
     connection: &BrokerConnection,
     name: &ShortString,
-) -> Result<bool, Error> {
+) -> Result<bool, BusError> {
     let channel = connection.channel().await?;
     let if_unused = ExchangeDeleteOptions {
         if_unused: true,
@@ -167,7 +167,7 @@ pub(super) async fn has_bound_exchange(
 async fn activity(
     connection: &BrokerConnection,
     name: &ShortString,
-) -> Result<QueueActivity, Error> {
+) -> Result<QueueActivity, BusError> {
     let channel = connection.channel().await?;
     match amqp::inspect_queue(&channel, name.clone()).await {
         Ok(queue) => {
@@ -189,7 +189,7 @@ async fn activity(
 }
 
 /// Asks repeatedly, because even a healthy queue fails a request at once while it elects a leader.
-async fn has_leader(connection: &BrokerConnection, name: &ShortString) -> Result<bool, Error> {
+async fn has_leader(connection: &BrokerConnection, name: &ShortString) -> Result<bool, BusError> {
     let began = Instant::now();
     while !leader_responds(connection, name).await? {
         if began.elapsed() >= LEADER_TIMEOUT {
@@ -203,7 +203,10 @@ async fn has_leader(connection: &BrokerConnection, name: &ShortString) -> Result
 /// Requests a message, which only a leader can answer. A message that has just arrived goes back
 /// unacknowledged. This needs its own connection, because the broker closes the connection on which
 /// such a request fails.
-async fn leader_responds(connection: &BrokerConnection, name: &ShortString) -> Result<bool, Error> {
+async fn leader_responds(
+    connection: &BrokerConnection,
+    name: &ShortString,
+) -> Result<bool, BusError> {
     let extra = connection.open_extra_connection("probing").await?;
     let channel = extra.create_channel().await?;
     let request = channel.basic_get(name.clone(), BasicGetOptions::default());

@@ -9,7 +9,7 @@ use lapin::{Channel, Connection};
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 use towpath_wire::cause;
 
-use crate::Error;
+use crate::BusError;
 
 /// How many of a connection's channels one kind of work may hold. The rest are for short calls, and
 /// for channels that are still closing.
@@ -80,13 +80,13 @@ impl ReaderPool {
     /// Opens a channel for a reader. `connect` is awaited only if every connection is full.
     pub(super) async fn channel(
         &self,
-        connect: impl Future<Output = Result<Connection, Error>>,
-    ) -> Result<ReaderChannel, Error> {
+        connect: impl Future<Output = Result<Connection, BusError>>,
+    ) -> Result<ReaderChannel, BusError> {
         let allocating = self.allocating.lock().await;
         let mut found = self.free_slot();
         if found.is_none() {
-            let refused = |why: Error| {
-                Error(cause!(
+            let refused = |why: BusError| {
+                BusError(cause!(
                     "broker-needs-connection",
                     "so many queues need one more connection to the broker: {why}",
                     why

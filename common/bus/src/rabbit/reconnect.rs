@@ -12,7 +12,7 @@ use super::{
     connection::{BrokerConnection, HEARTBEAT_SECONDS, display_address},
     options::RabbitOptions,
 };
-use crate::Error;
+use crate::BusError;
 
 const MIN_RECONNECT_DELAY: Duration = Duration::from_millis(100);
 const MAX_RECONNECT_DELAY: Duration = Duration::from_secs(5);
@@ -23,16 +23,16 @@ const STALE_READER_TIMEOUT: Duration = Duration::from_secs(4 * HEARTBEAT_SECONDS
 pub(super) struct ConnectionState {
     /// The address of the connected broker, or else the addresses of all.
     pub(super) address: String,
-    pub(super) connection: Result<Arc<BrokerConnection>, Error>,
+    pub(super) connection: Result<Arc<BrokerConnection>, BusError>,
 }
 
 impl ConnectionState {
     pub(super) fn connecting(options: &RabbitOptions) -> Self {
-        let why = Error(cause!("broker-connecting", "still connecting"));
+        let why = BusError(cause!("broker-connecting", "still connecting"));
         Self::disconnected(options, why)
     }
 
-    fn disconnected(options: &RabbitOptions, why: Error) -> Self {
+    fn disconnected(options: &RabbitOptions, why: BusError) -> Self {
         let addresses = Vec::from_iter(options.brokers.iter().map(display_address));
         Self {
             address: addresses.join(", "),
@@ -76,21 +76,21 @@ pub(super) async fn keep_connected(options: RabbitOptions, state: watch::Sender<
         if previous_error.as_ref() != Some(&why) {
             tracing::warn!("no broker: {why}");
         }
-        sleep(backoff.pause()).await;
+        sleep(backoff.next_delay()).await;
     }
 }
 
 /// Tries the brokers in order. Returns the first that answers, with its address.
 pub(super) async fn connect_to_any(
     options: &RabbitOptions,
-) -> Result<(String, BrokerConnection), Error> {
+) -> Result<(String, BrokerConnection), BusError> {
     let mut failures = Vec::new();
     for url in &options.brokers {
         match BrokerConnection::open(url, options).await {
             Ok(connection) => return Ok((display_address(url), connection)),
             Err(error) if options.brokers.len() == 1 => return Err(error),
-            Err(error) => failures.push(error.0.about(display_address(url))),
+            Err(error) => failures.push(error.0.with_subject(display_address(url))),
         }
     }
-    Err(Error(Cause::joined("; ", failures)))
+    Err(BusError(Cause::joined("; ", failures)))
 }

@@ -15,7 +15,7 @@ use super::{
     segment::{Segment, block_repeated_tags},
     writer::ImpWriter,
 };
-use crate::{date::PartialDate, diagnostics::Diagnostics, model::*, problem::Problem};
+use crate::{date::PartialDate, diagnostics::Diagnostics, model::*, problem::CargoProblem};
 
 /// The tags of an FFM. Any other three letters at the start of a line are an airport.
 const TAGS: [&str; 8] = ["ULD", "DIM", "OSI", "COR", "OCI", "SCI", "SSR", "SPH"];
@@ -23,7 +23,7 @@ const TAGS: [&str; 8] = ["ULD", "DIM", "OSI", "COR", "OCI", "SCI", "SSR", "SPH"]
 pub(super) fn read(
     segments: &[Segment],
     diagnostics: &mut Diagnostics,
-) -> Result<CargoDocument, Problem> {
+) -> Result<CargoDocument, CargoProblem> {
     let head = &segments[0];
     let found = fields!(
         head.text,

@@ -12,7 +12,7 @@ use super::{
     valuation,
     writer::ImpWriter,
 };
-use crate::{diagnostics::Diagnostics, model::*, problem::Problem};
+use crate::{diagnostics::Diagnostics, model::*, problem::CargoProblem};
 
 /// Segments that apply to all houses of the message, and may occur only once.
 const SHARED_TAGS: [&str; 3] = ["SHP", "CNE", "CVD"];
@@ -20,7 +20,7 @@ const SHARED_TAGS: [&str; 3] = ["SHP", "CNE", "CVD"];
 pub(super) fn read(
     segments: &[Segment],
     diagnostics: &mut Diagnostics,
-) -> Result<CargoDocument, Problem> {
+) -> Result<CargoDocument, CargoProblem> {
     let head = &segments[0];
     let found = parse_consignment_line(head.line, head.tag_and_rest().1, diagnostics);
     let master = found.ok_or_else(|| {

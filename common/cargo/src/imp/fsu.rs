@@ -15,7 +15,7 @@ use crate::{
     date::{self, PartialDate},
     diagnostics::Diagnostics,
     model::*,
-    problem::Problem,
+    problem::CargoProblem,
 };
 use StatusField::*;
 
@@ -64,7 +64,7 @@ fn layout(code: &str) -> Option<&'static [StatusField]> {
 pub(super) fn read(
     segments: &[Segment],
     diagnostics: &mut Diagnostics,
-) -> Result<CargoDocument, Problem> {
+) -> Result<CargoDocument, CargoProblem> {
     let mut reports = Vec::<StatusReport>::new();
     for segment in segments {
         if let Some(consignment) = parse_consignment_line(segment.line, segment.text, diagnostics) {

@@ -20,8 +20,8 @@ mod writer;
 use towpath_wire::cause;
 
 use crate::{
-    content::MessageContent, diagnostics::Diagnostics, envelope::NumberedLine, format::Format,
-    limits::MAX_FIELDS, model::CargoDocument, problem::Problem,
+    content::MessageContent, diagnostics::Diagnostics, envelope::NumberedLine, format::CargoFormat,
+    limits::MAX_FIELDS, model::CargoDocument, problem::CargoProblem,
 };
 use segment::Segment;
 use writer::ImpWriter;
@@ -36,7 +36,7 @@ pub(crate) fn read(
     lines: &[NumberedLine],
     content: &mut MessageContent,
     diagnostics: &mut Diagnostics,
-) -> Result<(), Problem> {
+) -> Result<(), CargoProblem> {
     let Some((first, heading)) = lines.first() else {
         return Ok(());
     };
@@ -71,7 +71,7 @@ pub(crate) fn read(
     let body = body_lines(lines, diagnostics)?;
     let segments = Segment::group(&body);
     if segments.is_empty() {
-        return Err(Problem::new(
+        return Err(CargoProblem::new(
             *first,
             cause!("nothing-follows", "nothing follows {heading}", heading),
         ));
@@ -86,7 +86,7 @@ pub(crate) fn read(
             text = format!("{:.20}", segment.text)
         ));
     }
-    content.document = Some((Format::Imp, read(&segments, diagnostics)?));
+    content.document = Some((CargoFormat::Imp, read(&segments, diagnostics)?));
     Ok(())
 }
 
@@ -95,7 +95,7 @@ pub(crate) fn read(
 fn body_lines(
     lines: &[NumberedLine],
     diagnostics: &mut Diagnostics,
-) -> Result<Vec<(usize, String)>, Problem> {
+) -> Result<Vec<(usize, String)>, CargoProblem> {
     let mut body = Vec::new();
     let mut bytes = 0;
     let mut field_count = 0;
@@ -113,7 +113,7 @@ fn body_lines(
                 "it has more than 1 MiB or {limit} fields of Cargo-IMP; send it in parts",
                 limit = MAX_FIELDS
             );
-            return Err(Problem::of_file(cause));
+            return Err(CargoProblem::of_file(cause));
         }
         if place > 0 {
             body.push((*line, upper));

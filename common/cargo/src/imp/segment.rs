@@ -3,7 +3,7 @@
 
 use towpath_wire::{Cause, cause};
 
-use crate::{diagnostics::Diagnostics, problem::Problem};
+use crate::{diagnostics::Diagnostics, problem::CargoProblem};
 
 /// A line that does not start with a slash, together with the lines after it that do.
 pub(super) struct Segment<'a> {
@@ -90,14 +90,14 @@ impl<'a> Segment<'a> {
     }
 
     /// The error for a first line that does not have the required `form`.
-    pub(super) fn error(&self, form: Cause) -> Problem {
+    pub(super) fn error(&self, form: Cause) -> CargoProblem {
         let cause = cause!(
             "line-is-not",
             "{text} is not {form}",
             text = format!("{:.70}", self.text),
             form
         );
-        Problem::new(self.line, cause)
+        CargoProblem::new(self.line, cause)
     }
 }
 

@@ -12,27 +12,27 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 use towpath_wire::{Address, Cause, cause};
 
-use crate::{message::Message, problem::Problem};
+use crate::{message::CargoMessage, problem::CargoProblem};
 use rule::{RouteRule, column_values, join_addresses};
 
 /// A checked route table.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Routes(Vec<RouteRule>);
+pub struct RouteTable(Vec<RouteRule>);
 
 /// Everything that is wrong with a route table, row by row.
 #[derive(Debug, thiserror::Error)]
-#[error("{}", Cause::joined(". ", .0.iter().take(20).map(|problem| Cause::shown(problem))))]
-pub struct BadRows(pub Vec<Problem>);
+#[error("{}", Cause::joined(". ", .0.iter().take(20).map(|problem| Cause::from_display(problem))))]
+pub struct RouteTableErrors(pub Vec<CargoProblem>);
 
 /// The recipients of a message, and how they were chosen.
 #[derive(Debug, Clone, PartialEq, Serialize)]
-pub struct Choice {
+pub struct RouteChoice {
     /// All recipients, each once. Those that only fixed rules name come last.
     pub to: Vec<Address>,
     /// The recipients that fixed rules name.
     #[serde(skip)]
     pub fixed: Vec<Address>,
-    pub by: By,
+    pub by: ChosenBy,
     /// The weight of the content rules that won, or 0 if none did.
     pub weight: u32,
     /// One explanation for each source of recipients.
@@ -42,7 +42,7 @@ pub struct Choice {
 /// What decided the recipients.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum By {
+pub enum ChosenBy {
     /// The sender named them, in the envelope or apart from it.
     Sender,
     /// Only fixed rules matched.
@@ -51,10 +51,10 @@ pub enum By {
     Content,
 }
 
-impl Routes {
+impl RouteTable {
     /// Reads a table as a spreadsheet saves it. The error names every row that is wrong.
-    pub fn parse(text: &str) -> Result<Self, BadRows> {
-        parse::rules(text).map(Self).map_err(BadRows)
+    pub fn parse(text: &str) -> Result<Self, RouteTableErrors> {
+        parse::rules(text).map(Self).map_err(RouteTableErrors)
     }
 
     /// Decodes the bytes of a table's file, by its byte order mark if it has one.
@@ -90,10 +90,10 @@ impl Routes {
     /// apart from the envelope, and they replace those of the envelope.
     pub fn choose(
         &self,
-        message: &Message,
+        message: &CargoMessage,
         sender: &[Address],
         named: &[Address],
-    ) -> Option<Choice> {
+    ) -> Option<RouteChoice> {
         let values = column_values(message.facts());
         let (fixed_rules, mut content_rules): (Vec<_>, Vec<_>) = self
             .0
@@ -125,12 +125,12 @@ impl Routes {
         }
         let fixed = BTreeSet::from_iter(fixed_rules.iter().flat_map(|rule| rule.to.clone()));
         let by = match (named, weight) {
-            ([_, ..], _) => By::Sender,
-            (_, Some(_)) => By::Content,
-            _ => By::System,
+            ([_, ..], _) => ChosenBy::Sender,
+            (_, Some(_)) => ChosenBy::Content,
+            _ => ChosenBy::System,
         };
         let mut reasons = Vec::new();
-        if by == By::Sender {
+        if by == ChosenBy::Sender {
             reasons.push(cause!(
                 "route-named-by-sender",
                 "the sender names {to}",
@@ -138,7 +138,7 @@ impl Routes {
             ));
         }
         reasons.extend(rules.iter().map(|rule| rule.reason()));
-        Some(Choice {
+        Some(RouteChoice {
             to,
             fixed: Vec::from_iter(fixed),
             by,

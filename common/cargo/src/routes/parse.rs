@@ -5,16 +5,16 @@ use std::collections::HashMap;
 use towpath_wire::{Cause, cause};
 
 use super::rule::{COLUMNS, RouteRule};
-use crate::{limits::LARGEST, problem::Problem};
+use crate::{limits::MAX_CARGO_BYTES, problem::CargoProblem};
 
 const MAX_RULES: usize = 100_000;
 /// As many columns as a spreadsheet has, since it may save them all, even if they are empty.
 const MAX_COLUMNS: usize = 16_384;
 
 /// Returns the rules of a table, or all its problems.
-pub(super) fn rules(text: &str) -> Result<Vec<RouteRule>, Vec<Problem>> {
-    if text.len() > LARGEST {
-        return Err(vec![Problem::of_file(cause!(
+pub(super) fn rules(text: &str) -> Result<Vec<RouteRule>, Vec<CargoProblem>> {
+    if text.len() > MAX_CARGO_BYTES {
+        return Err(vec![CargoProblem::of_file(cause!(
             "routes-too-large",
             "a route table has at most 8 MiB; remove notes or rules"
         ))]);
@@ -38,7 +38,7 @@ pub(super) fn rules(text: &str) -> Result<Vec<RouteRule>, Vec<Problem>> {
             };
         }
     }
-    Err(vec![Problem::new(1, missing_header(&text))])
+    Err(vec![CargoProblem::new(1, missing_header(&text))])
 }
 
 fn is_header(cells: &[String]) -> bool {
@@ -64,7 +64,7 @@ fn missing_header(text: &str) -> Cause {
 fn read_rules(
     header: &RouteHeader,
     mut rows: impl Iterator<Item = (usize, Vec<String>)>,
-    problems: &mut Vec<Problem>,
+    problems: &mut Vec<CargoProblem>,
 ) -> Vec<RouteRule> {
     let mut rules = Vec::new();
     for (line, row) in rows.by_ref().take(MAX_RULES) {
@@ -73,7 +73,7 @@ fn read_rules(
             .and_then(|()| RouteRule::read(line, |name| header.cell(&row, name)));
         match rule {
             Ok(rule) => rules.push(rule),
-            Err(cause) => problems.push(Problem::new(line, cause)),
+            Err(cause) => problems.push(CargoProblem::new(line, cause)),
         }
     }
     if let Some((line, _)) = rows.next() {
@@ -82,7 +82,7 @@ fn read_rules(
             "a table has at most {limit} rules; leave cells empty to match more with fewer",
             limit = MAX_RULES
         );
-        problems.insert(0, Problem::new(line, cause));
+        problems.insert(0, CargoProblem::new(line, cause));
     }
     rules
 }
@@ -98,7 +98,12 @@ struct RouteHeader {
 
 impl RouteHeader {
     /// Reads the headings, and adds unknown and repeated ones to `problems`.
-    fn read(line: usize, cells: &[String], separator: char, problems: &mut Vec<Problem>) -> Self {
+    fn read(
+        line: usize,
+        cells: &[String],
+        separator: char,
+        problems: &mut Vec<CargoProblem>,
+    ) -> Self {
         let names = Vec::from_iter(
             cells
                 .iter()
@@ -113,7 +118,7 @@ impl RouteHeader {
                 || ["to", "fixed", "note"].contains(&name.as_str());
             if !is_known {
                 let known = COLUMNS.map(|(name, _)| name).join(", ");
-                problems.push(Problem::new(
+                problems.push(CargoProblem::new(
                     line,
                     cause!(
                         "routes-unknown-column",
@@ -123,7 +128,7 @@ impl RouteHeader {
                     ),
                 ));
             } else if indexes.contains_key(name) {
-                problems.push(Problem::new(
+                problems.push(CargoProblem::new(
                     line,
                     cause!(
                         "routes-column-twice",

@@ -2,7 +2,7 @@
 
 use towpath_wire::{Address, Cause, cause};
 
-use crate::facts::{Facts, family, plain_flight};
+use crate::facts::{RoutingFacts, family, normalize_flight};
 
 /// The columns that a rule matches on, each with its weight. A rule weighs as much as its filled
 /// columns together.
@@ -139,9 +139,9 @@ impl RouteRule {
 
 /// A message's facts in the order of [`COLUMNS`]. The sender is left out, since it is not a fact of
 /// the message.
-pub(super) fn column_values(facts: Facts) -> [Option<String>; 8] {
+pub(super) fn column_values(facts: RoutingFacts) -> [Option<String>; 8] {
     let kind = facts.family().map(str::to_owned);
-    let flight = facts.plain_flight();
+    let flight = facts.normalized_flight();
     let stop1 = facts.stops.first().cloned();
     let stop2 = facts.stops.get(1).cloned();
     [
@@ -193,8 +193,8 @@ fn check_cell(name: &str, text: &str) -> Result<(), Cause> {
 
 /// Normalises a flight, which may be written with its carrier or as a bare number beside one.
 fn read_flight(carrier: &str, flight: &str) -> Result<String, Cause> {
-    plain_flight(flight)
-        .or_else(|| plain_flight(&[carrier, flight].concat()))
+    normalize_flight(flight)
+        .or_else(|| normalize_flight(&[carrier, flight].concat()))
         .filter(|whole| whole.starts_with(carrier))
         .ok_or_else(|| {
             cause!(

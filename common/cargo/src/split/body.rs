@@ -6,11 +6,11 @@ use super::{
     head::{Framing, MessageHead},
     lines::{AddressLineKind, LineCursor, LineStart, OriginLineKind, ScannedLine},
 };
-use crate::{envelope::RESEND_MARKS, problem::Problem};
+use crate::{envelope::RESEND_MARKS, problem::CargoProblem};
 
 /// Moves `lines` past the rest of the message that `head` began. Returns whether the message ends
 /// properly: its XML is whole, and a frame that SOH opened is closed.
-pub(super) fn skip(head: &MessageHead, lines: &mut LineCursor) -> Result<bool, Problem> {
+pub(super) fn skip(head: &MessageHead, lines: &mut LineCursor) -> Result<bool, CargoProblem> {
     let mut scanner = BodyScanner {
         head,
         addresses: None,
@@ -69,7 +69,7 @@ struct BodyScanner<'a> {
     mark: Option<LineStart>,
     /// A place where another message may start. It is harmless only inside a frame that is closed,
     /// because everything in such a frame is meant for its envelope's recipients.
-    ambiguity: Option<Problem>,
+    ambiguity: Option<CargoProblem>,
     /// Whether a manifest's `LAST` or `CONT` has been seen. Until then, three letters alone are an
     /// airport.
     has_last_line: bool,
@@ -81,7 +81,7 @@ impl BodyScanner<'_> {
         &mut self,
         line: &ScannedLine,
         lines: &LineCursor,
-    ) -> Result<Option<LineStart>, Problem> {
+    ) -> Result<Option<LineStart>, CargoProblem> {
         let addresses = self.addresses.take();
         let mark = self.mark.take();
         let is_origin = match line.origin() {
@@ -128,7 +128,7 @@ impl BodyScanner<'_> {
         line: &ScannedLine,
         mark: Option<LineStart>,
         lines: &LineCursor,
-    ) -> Result<Option<LineStart>, Problem> {
+    ) -> Result<Option<LineStart>, CargoProblem> {
         if looks_like_utf_16(line.text.as_bytes()) {
             return Err(line.problem(cause!(
                 "split-utf16",
@@ -175,7 +175,7 @@ impl BodyScanner<'_> {
         &mut self,
         origin: &ScannedLine,
         addresses: Option<AddressLines>,
-    ) -> Result<Option<LineStart>, Problem> {
+    ) -> Result<Option<LineStart>, CargoProblem> {
         if self.head.kind.is_none() {
             self.ambiguity.get_or_insert(origin.problem(cause!(
                 "split-quoted-envelope",

@@ -5,7 +5,7 @@ use towpath_wire::cause;
 use super::lines::{AddressLineKind, LineCursor, ScannedLine};
 use crate::{
     envelope::{self, RESEND_MARKS},
-    problem::Problem,
+    problem::CargoProblem,
     xml,
 };
 
@@ -31,7 +31,7 @@ pub(super) enum Framing {
 impl MessageHead {
     /// Moves `lines` past the envelope and the type line, or past a whole XML document. Returns
     /// `None` if no message starts here.
-    pub(super) fn read(lines: &mut LineCursor) -> Result<Option<Self>, Problem> {
+    pub(super) fn read(lines: &mut LineCursor) -> Result<Option<Self>, CargoProblem> {
         let mut head = Self {
             frame: Framing::None,
             has_envelope: false,
@@ -126,7 +126,7 @@ fn possible_envelope_lines<'a>(
 }
 
 /// Fails if a priority or a new frame follows the envelope's first line of addresses.
-fn refuse_nested_envelope(envelope: &[ScannedLine]) -> Result<(), Problem> {
+fn refuse_nested_envelope(envelope: &[ScannedLine]) -> Result<(), CargoProblem> {
     let second = envelope
         .iter()
         .skip_while(|line| line.addresses().is_none())

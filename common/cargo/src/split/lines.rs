@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use towpath_wire::{Cause, cause};
 
-use crate::{problem::Problem, xml};
+use crate::{problem::CargoProblem, xml};
 
 /// The control character "start of heading", which opens a frame.
 const SOH: u8 = 1;
@@ -149,8 +149,8 @@ impl<'a> LineCursor<'a> {
 
 impl ScannedLine<'_> {
     /// A problem that quotes this line, followed by `what`.
-    pub(super) fn problem(&self, what: Cause) -> Problem {
-        Problem::new(
+    pub(super) fn problem(&self, what: Cause) -> CargoProblem {
+        CargoProblem::new(
             self.number,
             cause!(
                 "quoted-line",

@@ -14,7 +14,7 @@ use std::borrow::Cow;
 
 use towpath_wire::cause;
 
-use crate::{encoding, limits::LARGEST, problem::Problem};
+use crate::{encoding, limits::MAX_CARGO_BYTES, problem::CargoProblem};
 use head::MessageHead;
 use lines::{LineCursor, UTF_8_BOM};
 
@@ -25,8 +25,8 @@ const MAX_MESSAGES: usize = 10_000;
 ///
 /// A file is returned whole if it holds one message, does not start with a message, or is too large
 /// to be parsed.
-pub fn split(bytes: &[u8]) -> Result<Vec<Cow<'_, [u8]>>, Problem> {
-    if bytes.len() > LARGEST {
+pub fn split(bytes: &[u8]) -> Result<Vec<Cow<'_, [u8]>>, CargoProblem> {
+    if bytes.len() > MAX_CARGO_BYTES {
         return Ok(vec![bytes.into()]);
     }
     let Some(order) = encoding::utf_16(bytes) else {
@@ -56,7 +56,7 @@ pub fn split(bytes: &[u8]) -> Result<Vec<Cow<'_, [u8]>>, Problem> {
 }
 
 /// Splits bytes in an encoding, such as UTF-8 or GBK, in which ASCII characters keep their values.
-fn split_ascii_compatible(bytes: &[u8]) -> Result<Vec<&[u8]>, Problem> {
+fn split_ascii_compatible(bytes: &[u8]) -> Result<Vec<&[u8]>, CargoProblem> {
     let mut lines = LineCursor::of(bytes);
     // A framed message may start with line ends of its own. If the first message does, then the
     // same line ends before a later frame belong to that frame.
@@ -95,7 +95,7 @@ fn split_ascii_compatible(bytes: &[u8]) -> Result<Vec<&[u8]>, Problem> {
         start += message.len();
         messages.push(message);
         if messages.len() == MAX_MESSAGES {
-            return Err(Problem::of_file(cause!(
+            return Err(CargoProblem::of_file(cause!(
                 "split-too-many",
                 "it holds more than {limit} messages",
                 limit = MAX_MESSAGES

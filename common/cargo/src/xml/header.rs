@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use towpath_wire::cause;
 
 use super::element::Element;
-use crate::{envelope::Envelope, model::CargoDocument};
+use crate::{envelope::TelexEnvelope, model::CargoDocument};
 
 /// The schemas require a sender and a recipient, but Cargo-IMP without an envelope names neither.
 const UNKNOWN_PARTY: &str = "UNKNOWN";
@@ -96,7 +96,7 @@ impl XmlHeader {
     /// A waybill's own sender takes precedence over the envelope's.
     pub(super) fn new(
         document: &CargoDocument,
-        envelope: Option<&Envelope>,
+        envelope: Option<&TelexEnvelope>,
         now: DateTime<Utc>,
     ) -> Self {
         let envelope_sender = envelope.and_then(|envelope| envelope.from.as_ref());

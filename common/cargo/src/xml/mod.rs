@@ -22,8 +22,8 @@ use chrono::{DateTime, Utc};
 use towpath_wire::cause;
 
 use crate::{
-    content::MessageContent, diagnostics::Diagnostics, envelope::Envelope, format::Format,
-    model::CargoDocument, problem::Problem,
+    content::MessageContent, diagnostics::Diagnostics, envelope::TelexEnvelope,
+    format::CargoFormat, model::CargoDocument, problem::CargoProblem,
 };
 use element::{Element, MissingElement};
 use header::XmlHeader;
@@ -57,13 +57,13 @@ pub(crate) fn read(
     first_line: usize,
     content: &mut MessageContent,
     diagnostics: &mut Diagnostics,
-) -> Result<(), Problem> {
+) -> Result<(), CargoProblem> {
     let Some((kind, read)) = reader(text.as_bytes()) else {
         return Ok(());
     };
     let root = parse::tree(text, first_line)?;
     let document = read(&root).map_err(|place| {
-        Problem::new(
+        CargoProblem::new(
             first_line,
             cause!("xml-lacks-part", "this {kind} has no {place}", kind, place),
         )
@@ -84,7 +84,7 @@ pub(crate) fn read(
     *content = MessageContent {
         kind: Some(kind.into()),
         version: (!version.is_empty()).then_some(version),
-        document: Some((Format::Xml, document)),
+        document: Some((CargoFormat::Xml, document)),
     };
     Ok(())
 }
@@ -93,7 +93,7 @@ pub(crate) fn read(
 /// since all of them repeat the parties, and together they may be very large.
 pub(crate) fn write(
     document: &CargoDocument,
-    envelope: Option<&Envelope>,
+    envelope: Option<&TelexEnvelope>,
     now: DateTime<Utc>,
 ) -> impl ExactSizeIterator<Item = String> {
     let header = XmlHeader::new(document, envelope, now);

@@ -10,7 +10,7 @@ use quick_xml::{
 use towpath_wire::{Cause, cause};
 
 use super::element::Element;
-use crate::problem::Problem;
+use crate::problem::CargoProblem;
 
 const MAX_DEPTH: usize = 40;
 /// The most elements and attributes together. A normal message of 8 MiB has about half as many.
@@ -18,7 +18,7 @@ const MAX_NODES: usize = 300_000;
 
 /// Parses the document at the start of `text`, and ignores what follows its root. `first_line` is
 /// the number of the text's first line.
-pub(super) fn tree(text: &str, first_line: usize) -> Result<Element, Problem> {
+pub(super) fn tree(text: &str, first_line: usize) -> Result<Element, CargoProblem> {
     let mut reader = Reader::from_str(text);
     reader.config_mut().expand_empty_elements = true;
     let mut builder = XmlTreeBuilder::default();
@@ -30,7 +30,7 @@ pub(super) fn tree(text: &str, first_line: usize) -> Result<Element, Problem> {
                 "it has more than {limit} elements and attributes; send it in parts",
                 limit = MAX_NODES
             );
-            return Err(Problem::of_file(cause));
+            return Err(CargoProblem::of_file(cause));
         }
         match outcome {
             Ok(None) => {}
@@ -38,12 +38,12 @@ pub(super) fn tree(text: &str, first_line: usize) -> Result<Element, Problem> {
             Err(error) => {
                 let read = text.bytes().take(reader.buffer_position() as usize);
                 let line = first_line + read.filter(|&byte| byte == b'\n').count();
-                return Err(Problem::new(
+                return Err(CargoProblem::new(
                     line,
                     cause!(
                         "xml-broken",
                         "the XML is broken: {why}",
-                        why = Cause::shown(&error).shortened(200)
+                        why = Cause::from_display(&error).truncated(200)
                     ),
                 ));
             }

@@ -10,10 +10,10 @@ use std::{
 
 use towpath_wire::{Cause, Name, ShareId, cause};
 
-use crate::{Mailbox, Share, Subscription, reader::TomlSection, real_path};
+use crate::{MailboxConfig, ShareConfig, SubscriptionConfig, reader::TomlSection, real_path};
 
 /// Rejects a share that holds the state folder, or lies inside it.
-pub(super) fn check_shares(state_dir: &Path, shares: &[(Share, TomlSection)]) {
+pub(super) fn check_shares(state_dir: &Path, shares: &[(ShareConfig, TomlSection)]) {
     for (share, section) in shares {
         let folder = real_path(&share.path);
         if state_dir.starts_with(&folder) {
@@ -30,9 +30,12 @@ pub(super) fn check_shares(state_dir: &Path, shares: &[(Share, TomlSection)]) {
 
 /// Rejects a destination that lies inside the state folder, or from which a share's files could
 /// overwrite that.
-pub(super) fn check_destinations(state_dir: &Path, subscriptions: &[(Subscription, TomlSection)]) {
+pub(super) fn check_destinations(
+    state_dir: &Path,
+    subscriptions: &[(SubscriptionConfig, TomlSection)],
+) {
     for (subscription, section) in subscriptions {
-        let Some(destination) = subscription.to_folder() else {
+        let Some(destination) = subscription.folder_destination() else {
             continue;
         };
         let base = real_path(&destination.base());
@@ -66,12 +69,12 @@ struct LocalFlow<'a> {
 /// Rejects subscriptions to the node's own shares through which files would circle for ever.
 pub(super) fn check_loops(
     node: &Name,
-    shares: &[(Share, TomlSection)],
-    subscriptions: &[(Subscription, TomlSection)],
+    shares: &[(ShareConfig, TomlSection)],
+    subscriptions: &[(SubscriptionConfig, TomlSection)],
 ) {
     let mut flows = Vec::new();
     for (subscription, section) in subscriptions {
-        let Some(destination) = subscription.to_folder() else {
+        let Some(destination) = subscription.folder_destination() else {
             continue;
         };
         for (share, _) in shares {
@@ -119,8 +122,8 @@ fn leads_back(flow: &LocalFlow, flows: &[LocalFlow]) -> bool {
 /// Rejects an offer that overlaps with a share. Otherwise the node would publish whatever the
 /// console subscribes it to, although nobody asked for that.
 pub(crate) fn check_offers(
-    shares: &[(Share, TomlSection)],
-    offers: &[(Subscription, TomlSection)],
+    shares: &[(ShareConfig, TomlSection)],
+    offers: &[(SubscriptionConfig, TomlSection)],
 ) {
     let shared = Vec::from_iter(
         shares
@@ -128,7 +131,10 @@ pub(crate) fn check_offers(
             .map(|(share, _)| (share, real_path(&share.path))),
     );
     for (offer, section) in offers {
-        let Some(folder) = offer.to_folder().map(|into| real_path(&into.base())) else {
+        let Some(folder) = offer
+            .folder_destination()
+            .map(|into| real_path(&into.base()))
+        else {
             continue;
         };
         if let Some((share, _)) = shared.iter().find(|(_, shared)| overlap(shared, &folder)) {
@@ -145,10 +151,10 @@ pub(crate) fn check_offers(
 }
 
 /// Rejects a mailbox whose folders overlap with the state folder, or with another mailbox's.
-pub(crate) fn check_mailboxes(state_dir: &Path, mailboxes: &[(Mailbox, TomlSection)]) {
+pub(crate) fn check_mailboxes(state_dir: &Path, mailboxes: &[(MailboxConfig, TomlSection)]) {
     let mut earlier = BTreeSet::<PathBuf>::new();
     for (mailbox, section) in mailboxes {
-        let folders = Mailbox::TRAYS.map(|name| real_path(&mailbox.path.join(name)));
+        let folders = MailboxConfig::FOLDER_NAMES.map(|name| real_path(&mailbox.path.join(name)));
         if folders.iter().any(|folder| overlap(folder, state_dir)) {
             section.reject(
                 "path",

@@ -3,17 +3,17 @@
 
 use std::collections::BTreeMap;
 
-use towpath_wire::{Address, Cause, Name, cause, trust::Access};
+use towpath_wire::{Address, Cause, Name, cause, trust::ShareAccess};
 
-use crate::{Publication, reader::TomlSection};
+use crate::{PublicationConfig, reader::TomlSection};
 
 /// The limit for each of these on one node: shares, subscriptions, offers, and mailboxes'
 /// addresses.
-pub const MAX_REGISTERED: usize = 2000;
+pub const MAX_REGISTERED_ITEMS: usize = 2000;
 /// A node's room in the directory, for its addresses and the names of its approved shares.
 pub const MAX_DIRECTORY_BYTES: usize = 64 << 10;
 /// The most shares that one subscription with `*` follows.
-pub const MAX_FOLLOWED: usize = 1024;
+pub const MAX_FOLLOWED_SHARES: usize = 1024;
 
 /// How many things of each kind a node would register with its monitor.
 pub(super) struct RegisteredCounts {
@@ -26,7 +26,7 @@ pub(super) struct RegisteredCounts {
 impl RegisteredCounts {
     pub(super) fn check(&self, root: &TomlSection) {
         let check_count = |key: &str, things: Cause, count: usize| {
-            if count > MAX_REGISTERED {
+            if count > MAX_REGISTERED_ITEMS {
                 let why = cause!(
                     "config-too-many",
                     "a node has up to 2,000 {things}, and this one has {count}; move some to another node",
@@ -54,12 +54,12 @@ impl RegisteredCounts {
 /// Rejects a node whose addresses and approved shares do not fit its room in the directory.
 pub(super) fn check_directory_bytes(
     root: &TomlSection,
-    publications: &BTreeMap<Name, Publication>,
+    publications: &BTreeMap<Name, PublicationConfig>,
     addresses: &[Address],
 ) {
     let approved = publications
         .iter()
-        .filter(|(_, share)| share.access == Access::Approved);
+        .filter(|(_, share)| share.access == ShareAccess::Approved);
     let name_bytes: usize = approved.map(|(name, _)| name.as_str().len()).sum();
     let address_bytes: usize = addresses.iter().map(|address| address.as_str().len()).sum();
     if name_bytes > 0 && name_bytes + address_bytes > MAX_DIRECTORY_BYTES {

@@ -9,8 +9,8 @@ use std::path::Path;
 use towpath_wire::Name;
 
 use crate::{
-    Broker, Mailbox, Offer, Subscription, Weights, mailbox::check_distinct_mailboxes,
-    reader::TomlSection, real_path, share::DeclaredShares,
+    BrokerConfig, MailboxConfig, OfferConfig, PriorityConfig, SubscriptionConfig,
+    mailbox::check_distinct_mailboxes, reader::TomlSection, real_path, share::DeclaredShares,
     subscription::check_distinct_subscriptions,
 };
 
@@ -18,20 +18,20 @@ use crate::{
 /// is found by a comparison is reported on the right line.
 pub(crate) struct DataFlows<'a> {
     pub(crate) shares: DeclaredShares<'a>,
-    pub(crate) subscriptions: Vec<(Subscription, TomlSection<'a>)>,
+    pub(crate) subscriptions: Vec<(SubscriptionConfig, TomlSection<'a>)>,
     /// Each offer, as the subscription that is its template.
-    pub(crate) offers: Vec<(Subscription, TomlSection<'a>)>,
-    pub(crate) mailboxes: Vec<(Mailbox, TomlSection<'a>)>,
+    pub(crate) offers: Vec<(SubscriptionConfig, TomlSection<'a>)>,
+    pub(crate) mailboxes: Vec<(MailboxConfig, TomlSection<'a>)>,
 }
 
 impl<'a> DataFlows<'a> {
     /// Reads the sections, and gives `[priority]` to those that it applies to.
     pub(crate) fn read(root: &mut TomlSection<'a>) -> Self {
         let shares = DeclaredShares::read(root);
-        let mut subscriptions = root.read_each("subscribe", Subscription::read);
-        let mut offers = root.read_each("offer", Offer::read);
-        let mut mailboxes = root.read_each("mailbox", Mailbox::read);
-        let weights = Weights::read(root);
+        let mut subscriptions = root.read_each("subscribe", SubscriptionConfig::read);
+        let mut offers = root.read_each("offer", OfferConfig::read);
+        let mut mailboxes = root.read_each("mailbox", MailboxConfig::read);
+        let weights = PriorityConfig::read(root);
         for (subscription, _) in subscriptions.iter_mut().chain(&mut offers) {
             subscription.weights = weights.clone();
         }
@@ -47,7 +47,7 @@ impl<'a> DataFlows<'a> {
     }
 
     /// Gives the node's broker to each Sarracenia exchange that does not name one.
-    pub(crate) fn default_sr3_brokers(&mut self, broker: &Broker) {
+    pub(crate) fn default_sr3_brokers(&mut self, broker: &BrokerConfig) {
         for (share, section) in &mut self.shares.folders {
             if let Some(exchange) = &mut share.sr3 {
                 exchange.default_to(broker, section, "announce");
@@ -90,7 +90,8 @@ impl<'a> DataFlows<'a> {
                 .iter()
                 .flat_map(|(mailbox, _)| mailbox.addresses()),
         );
-        let is_registered = |(subscription, _): &&(Subscription, _)| subscription.sr3.is_none();
+        let is_registered =
+            |(subscription, _): &&(SubscriptionConfig, _)| subscription.sr3.is_none();
         let counts = limits::RegisteredCounts {
             shares: self.shares.publications.len(),
             subscriptions: self.subscriptions.iter().filter(is_registered).count(),

@@ -3,18 +3,21 @@
 use std::{path::Path, sync::Arc};
 
 use super::folders::overlap;
-use crate::{Destination, Share, Subscription, TableShare, reader::TomlSection, real_path};
+use crate::{
+    DestinationConfig, ShareConfig, SubscriptionConfig, TableShareConfig, reader::TomlSection,
+    real_path,
+};
 
 /// Links each share and subscription whose folders overlap.
 pub(crate) fn find_folder_relays(
-    shares: &mut [(Share, TomlSection)],
-    subscriptions: &mut [(Subscription, TomlSection)],
+    shares: &mut [(ShareConfig, TomlSection)],
+    subscriptions: &mut [(SubscriptionConfig, TomlSection)],
 ) {
     let folders = Vec::from_iter(shares.iter().map(|(share, _)| real_path(&share.path)));
     for (subscription, _) in subscriptions {
         let id = subscription.id();
         let follows_one_share = subscription.from.exact().is_some();
-        let Destination::Folder(destination) = &mut subscription.into else {
+        let DestinationConfig::Folder(destination) = &mut subscription.destination else {
             continue;
         };
         let base = real_path(&destination.base());
@@ -36,22 +39,22 @@ pub(crate) fn find_folder_relays(
 
 /// Records in each subscription the tables that this node shares from its destination database.
 pub(crate) fn find_table_relays(
-    shares: &[TableShare],
-    subscriptions: &mut [(Subscription, TomlSection)],
+    shares: &[TableShareConfig],
+    subscriptions: &mut [(SubscriptionConfig, TomlSection)],
 ) {
     for (subscription, _) in subscriptions {
-        let Destination::Tables(destination) = &mut subscription.into else {
+        let DestinationConfig::Tables(destination) = &mut subscription.destination else {
             continue;
         };
         for share in shares {
-            if share.database.place() != destination.database.place() {
+            if share.database.location() != destination.database.location() {
                 continue;
             }
             let tables = share
                 .tables
                 .iter()
                 .map(|table| (share.name.clone(), table.name.clone()));
-            Arc::make_mut(destination).shared_again.extend(tables);
+            Arc::make_mut(destination).relayed_tables.extend(tables);
         }
     }
 }

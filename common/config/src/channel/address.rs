@@ -4,7 +4,7 @@ use towpath_wire::{Cause, cause};
 
 /// The kind of address that a channel needs for a person.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Address {
+pub enum AddressKind {
     Phone,
     /// A user id in WeCom.
     Wecom,
@@ -12,7 +12,7 @@ pub enum Address {
     Openid,
 }
 
-impl Address {
+impl AddressKind {
     pub(crate) const ALL: [Self; 3] = [Self::Phone, Self::Wecom, Self::Openid];
 
     /// The key under which a contact gives this kind of address.
@@ -25,7 +25,7 @@ impl Address {
     }
 
     /// Checks an address of this kind, and returns it in the form that providers take.
-    pub fn check(self, written: &str) -> Result<String, Cause> {
+    pub fn normalize(self, written: &str) -> Result<String, Cause> {
         match self {
             Self::Phone => normalize_phone_number(written),
             Self::Wecom | Self::Openid => normalize_user_id(written),

@@ -18,21 +18,21 @@ use crate::{
 };
 use provider::ProviderKind;
 
-pub use address::Address;
-pub use name::{ChannelName, WEB};
-pub use provider::{Part, Provider, Template};
-pub use quota::Quota;
+pub use address::AddressKind;
+pub use name::{ChannelName, WEB_CHANNEL};
+pub use provider::{PagePart, PageTemplate, ProviderConfig};
+pub use quota::PageQuota;
 
 /// The settings of one channel.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Channel {
+pub struct ChannelConfig {
     pub name: ChannelName,
-    pub provider: Provider,
+    pub provider: ProviderConfig,
     /// The recipients of a page that is not meant for a particular contact.
     pub to: Vec<String>,
     pub language: Option<Language>,
     /// Replaces the provider's default limit on the number of pages.
-    pub rate: Option<Quota>,
+    pub rate: Option<PageQuota>,
     /// Replaces the provider's default limit on the size of a page.
     pub size: Option<usize>,
     /// The channel that gets the pages which this one cannot deliver.
@@ -42,11 +42,11 @@ pub struct Channel {
     pub timeout: Duration,
 }
 
-impl Channel {
+impl ChannelConfig {
     /// Whether a page arrives anywhere without a contact: the channel has a `to`, or posts to a
     /// fixed place.
-    pub fn reaches_somebody(&self) -> bool {
-        self.provider.address().is_none() || !self.to.is_empty()
+    pub fn has_recipients(&self) -> bool {
+        self.provider.address_kind().is_none() || !self.to.is_empty()
     }
 
     pub(crate) fn read(section: &mut TomlSection) -> Option<Self> {
@@ -59,7 +59,7 @@ impl Channel {
         );
         if name
             .as_ref()
-            .is_some_and(|name| name.as_str().eq_ignore_ascii_case(WEB))
+            .is_some_and(|name| name.as_str().eq_ignore_ascii_case(WEB_CHANNEL))
         {
             section.reject(
                 "name",
@@ -69,7 +69,7 @@ impl Channel {
                 ),
             );
         }
-        let choices = Provider::KINDS.join(", ");
+        let choices = ProviderConfig::KINDS.join(", ");
         let advice = cause!("config-choose", "choose one of {choices}", choices);
         let Some(ProviderKind(read_provider)) = section.require("kind", advice) else {
             section.ignore_remaining_keys();
@@ -94,8 +94,8 @@ impl Channel {
             );
         }
         let provider = provider?;
-        let check = |written: &String| match provider.address() {
-            Some(address) => address.check(written),
+        let check = |written: &String| match provider.address_kind() {
+            Some(address) => address.normalize(written),
             None => Err(cause!(
                 "config-channel-without-recipients",
                 "this kind of channel posts to its `url`; remove the key"
@@ -104,7 +104,7 @@ impl Channel {
         let to = section.accept("to", to.iter().map(check).collect::<Result<_, _>>())?;
         let default = match provider {
             // The modem's daemon looks at its outbox only twice a minute.
-            Provider::Gammu { .. } => Duration::from_secs(120),
+            ProviderConfig::Gammu { .. } => Duration::from_secs(120),
             _ => Duration::from_secs(30),
         };
         Some(Self {
@@ -132,7 +132,7 @@ impl Channel {
     }
 }
 
-fn check_fallbacks(channels: &[(Channel, TomlSection)]) {
+fn check_fallbacks(channels: &[(ChannelConfig, TomlSection)]) {
     let exists = |name: &ChannelName| channels.iter().any(|(other, _)| other.name == *name);
     for (channel, section) in channels {
         if let Some(name) = &channel.fallback

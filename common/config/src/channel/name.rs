@@ -56,4 +56,4 @@ impl FromToml for ChannelName {
 }
 
 /// The name of the channel that every monitor has, which pages its open consoles.
-pub const WEB: &str = "web";
+pub const WEB_CHANNEL: &str = "web";

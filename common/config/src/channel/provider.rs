@@ -6,9 +6,9 @@ use toml::de::DeValue;
 use towpath_wire::cause;
 use url::Url;
 
-use super::Address;
+use super::AddressKind;
 use crate::{
-    Secret,
+    SecretText,
     reader::{
         BoundedNumber, ConfigSource, FromToml, TomlSection, ValueError, ValueShape, choices,
         parse_choice,
@@ -18,54 +18,54 @@ use crate::{
 
 /// A service and its credentials. `api` is the URL at which the provider's paths start.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Provider {
+pub enum ProviderConfig {
     WecomRobot {
-        url: Secret,
+        url: SecretText,
     },
     WecomApp {
         api: Url,
         corp_id: String,
         agent_id: u32,
-        secret: Secret,
+        secret: SecretText,
     },
     WechatOfficial {
         api: Url,
         app_id: String,
-        secret: Secret,
-        template: Template,
+        secret: SecretText,
+        template: PageTemplate,
     },
     AliyunSms {
         api: Url,
         key_id: String,
-        secret: Secret,
+        secret: SecretText,
         sign_name: String,
-        template: Template,
+        template: PageTemplate,
     },
     TwilioSms {
         api: Url,
         account: String,
-        secret: Secret,
+        secret: SecretText,
         from: String,
     },
     Gammu {
         config: PathBuf,
     },
     Webhook {
-        url: Secret,
-        secret: Option<Secret>,
+        url: SecretText,
+        secret: Option<SecretText>,
     },
 }
 
 /// A message text that the provider has approved, and what goes into each of its fields.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Template {
+pub struct PageTemplate {
     pub id: String,
-    pub fields: BTreeMap<String, Part>,
+    pub fields: BTreeMap<String, PagePart>,
 }
 
 /// The part of a page that fills a field of a template.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Part {
+pub enum PagePart {
     Level,
     Node,
     Text,
@@ -73,7 +73,7 @@ pub enum Part {
     Time,
 }
 
-impl Provider {
+impl ProviderConfig {
     /// The values of `kind`.
     pub const KINDS: [&str; 7] = [
         "wecom-robot",
@@ -111,19 +111,19 @@ impl Provider {
     }
 
     /// The kind of address that the provider sends to, or `None` if it posts to a fixed place.
-    pub fn address(&self) -> Option<Address> {
+    pub fn address_kind(&self) -> Option<AddressKind> {
         match self {
             Self::WecomRobot { .. } | Self::Webhook { .. } => None,
-            Self::WecomApp { .. } => Some(Address::Wecom),
-            Self::WechatOfficial { .. } => Some(Address::Openid),
+            Self::WecomApp { .. } => Some(AddressKind::Wecom),
+            Self::WechatOfficial { .. } => Some(AddressKind::Openid),
             Self::AliyunSms { .. } | Self::TwilioSms { .. } | Self::Gammu { .. } => {
-                Some(Address::Phone)
+                Some(AddressKind::Phone)
             }
         }
     }
 }
 
-pub(super) type ProviderReader = fn(&mut TomlSection) -> Option<Provider>;
+pub(super) type ProviderReader = fn(&mut TomlSection) -> Option<ProviderConfig>;
 
 /// The value of `kind`, as the function that reads the provider's other keys.
 pub(super) struct ProviderKind(pub(super) ProviderReader);
@@ -132,30 +132,34 @@ impl FromToml for ProviderKind {
     fn read(value: &DeValue, _: &ConfigSource) -> Result<Self, ValueError> {
         parse_choice(
             value,
-            &Vec::from_iter(Provider::KINDS.into_iter().zip(Provider::READERS)),
+            &Vec::from_iter(
+                ProviderConfig::KINDS
+                    .into_iter()
+                    .zip(ProviderConfig::READERS),
+            ),
         )
         .map(Self)
     }
 
     fn shape() -> ValueShape {
-        ValueShape::Word(Provider::KINDS.into())
+        ValueShape::Word(ProviderConfig::KINDS.into())
     }
 }
 
-fn read_wecom_robot(section: &mut TomlSection) -> Option<Provider> {
+fn read_wecom_robot(section: &mut TomlSection) -> Option<ProviderConfig> {
     let advice = cause!("config-give-robot-url", "copy the robot's webhook address");
     let SecretUrl(url) = section.require("url", advice)?;
-    Some(Provider::WecomRobot { url })
+    Some(ProviderConfig::WecomRobot { url })
 }
 
-fn read_wecom_app(section: &mut TomlSection) -> Option<Provider> {
+fn read_wecom_app(section: &mut TomlSection) -> Option<ProviderConfig> {
     let api = read_api_url(section, "https://qyapi.weixin.qq.com");
     let secret = read_secret(section);
     let advice = cause!("config-give-corp-id", "give the company's id");
     let corp_id = section.require("corp_id", advice);
     let advice = cause!("config-give-agent-id", "give the application's id");
     let BoundedNumber::<1, { u32::MAX }>(agent_id) = section.require("agent_id", advice)?;
-    Some(Provider::WecomApp {
+    Some(ProviderConfig::WecomApp {
         api: api?,
         corp_id: corp_id?,
         agent_id,
@@ -163,13 +167,13 @@ fn read_wecom_app(section: &mut TomlSection) -> Option<Provider> {
     })
 }
 
-fn read_wechat_official(section: &mut TomlSection) -> Option<Provider> {
+fn read_wechat_official(section: &mut TomlSection) -> Option<ProviderConfig> {
     let api = read_api_url(section, "https://api.weixin.qq.com");
     let secret = read_secret(section);
     let advice = cause!("config-give-app-id", "give the account's AppID");
     let app_id = section.require("app_id", advice);
     let template = read_template(section);
-    Some(Provider::WechatOfficial {
+    Some(ProviderConfig::WechatOfficial {
         api: api?,
         app_id: app_id?,
         secret: secret?,
@@ -177,7 +181,7 @@ fn read_wechat_official(section: &mut TomlSection) -> Option<Provider> {
     })
 }
 
-fn read_aliyun_sms(section: &mut TomlSection) -> Option<Provider> {
+fn read_aliyun_sms(section: &mut TomlSection) -> Option<ProviderConfig> {
     let api = read_api_url(section, "https://dysmsapi.aliyuncs.com");
     let secret = read_secret(section);
     let advice = cause!("config-give-key-id", "give the AccessKey ID");
@@ -185,7 +189,7 @@ fn read_aliyun_sms(section: &mut TomlSection) -> Option<Provider> {
     let template = read_template(section);
     let advice = cause!("config-give-sign-name", "give the approved sender name");
     let sign_name = section.require("sign_name", advice)?;
-    Some(Provider::AliyunSms {
+    Some(ProviderConfig::AliyunSms {
         api: api?,
         key_id: key_id?,
         secret: secret?,
@@ -194,7 +198,7 @@ fn read_aliyun_sms(section: &mut TomlSection) -> Option<Provider> {
     })
 }
 
-fn read_twilio_sms(section: &mut TomlSection) -> Option<Provider> {
+fn read_twilio_sms(section: &mut TomlSection) -> Option<ProviderConfig> {
     let api = read_api_url(section, "https://api.twilio.com");
     let secret = read_secret(section);
     let advice = cause!("config-give-account", "give the account's SID");
@@ -204,7 +208,7 @@ fn read_twilio_sms(section: &mut TomlSection) -> Option<Provider> {
         "give the sender's number, or a messaging service's SID"
     );
     let from = section.require("from", advice)?;
-    Some(Provider::TwilioSms {
+    Some(ProviderConfig::TwilioSms {
         api: api?,
         account: account?,
         secret: secret?,
@@ -212,16 +216,16 @@ fn read_twilio_sms(section: &mut TomlSection) -> Option<Provider> {
     })
 }
 
-fn read_gammu(section: &mut TomlSection) -> Option<Provider> {
+fn read_gammu(section: &mut TomlSection) -> Option<ProviderConfig> {
     let config = section.get("config").unwrap_or("/etc/gammu-smsdrc".into());
-    Some(Provider::Gammu { config })
+    Some(ProviderConfig::Gammu { config })
 }
 
-fn read_webhook(section: &mut TomlSection) -> Option<Provider> {
+fn read_webhook(section: &mut TomlSection) -> Option<ProviderConfig> {
     let secret = section.get("secret");
     let advice = cause!("config-give-webhook-url", "give the address to post to");
     let SecretUrl(url) = section.require("url", advice)?;
-    Some(Provider::Webhook { url, secret })
+    Some(ProviderConfig::Webhook { url, secret })
 }
 
 /// Reads `url`, which replaces the provider's public address.
@@ -233,7 +237,7 @@ fn read_api_url(section: &mut TomlSection, default: &str) -> Option<Url> {
         })
 }
 
-fn read_secret(section: &mut TomlSection) -> Option<Secret> {
+fn read_secret(section: &mut TomlSection) -> Option<SecretText> {
     section.require(
         "secret",
         cause!(
@@ -244,7 +248,7 @@ fn read_secret(section: &mut TomlSection) -> Option<Secret> {
     )
 }
 
-fn read_template(section: &mut TomlSection) -> Option<Template> {
+fn read_template(section: &mut TomlSection) -> Option<PageTemplate> {
     let fields = section.read_named("fields", |section, name| section.get(name));
     if !section.has("fields") {
         let advice = cause!(
@@ -254,7 +258,7 @@ fn read_template(section: &mut TomlSection) -> Option<Template> {
         );
         section.reject_missing("fields", advice);
     }
-    Some(Template {
+    Some(PageTemplate {
         id: section.require(
             "template",
             cause!("config-give-template", "give the approved template's id"),
@@ -263,4 +267,4 @@ fn read_template(section: &mut TomlSection) -> Option<Template> {
     })
 }
 
-choices!(Part: "level" => Self::Level, "node" => Self::Node, "text" => Self::Text, "count" => Self::Count, "time" => Self::Time);
+choices!(PagePart: "level" => Self::Level, "node" => Self::Node, "text" => Self::Text, "count" => Self::Count, "time" => Self::Time);

@@ -12,12 +12,12 @@ use crate::{
 
 /// At most `pages` pages in any period of `per`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Quota {
+pub struct PageQuota {
     pub pages: u32,
     pub per: Duration,
 }
 
-impl FromToml for Quota {
+impl FromToml for PageQuota {
     fn read(value: &DeValue, _: &ConfigSource) -> Result<Self, ValueError> {
         let parse = |text: &str| {
             let (pages, per) = text.split_once('/')?;

@@ -4,14 +4,14 @@ use std::{collections::BTreeMap, time::Duration};
 
 use towpath_wire::{Name, SharePattern, cause};
 
-use super::{Level, display_name::read_display_name, level::read_channels_by_level};
-use crate::{Address, ChannelName, Language, reader::TomlSection, value::duration::Interval};
+use super::{AlertLevel, display_name::read_display_name, level::read_channels_by_level};
+use crate::{AddressKind, ChannelName, Language, reader::TomlSection, value::duration::Interval};
 
 /// A person or a desk that is paged.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Contact {
+pub struct ContactConfig {
     pub name: String,
-    pub addresses: BTreeMap<Address, String>,
+    pub addresses: BTreeMap<AddressKind, String>,
     pub language: Option<Language>,
     /// The nodes whose alerts the contact gets. With neither nodes nor shares, the contact gets all
     /// alerts.
@@ -23,15 +23,15 @@ pub struct Contact {
 
 /// Says who is paged once an alert has gone unacknowledged for the time `after`.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Escalation {
+pub struct EscalationConfig {
     pub after: Duration,
     /// The lowest level of alert that escalates.
-    pub level: Level,
+    pub level: AlertLevel,
     /// Names of channels and contacts. A contact that an escalation names is not paged any sooner.
     pub to: Vec<String>,
 }
 
-impl Contact {
+impl ContactConfig {
     pub(super) fn read(section: &mut TomlSection) -> Option<Self> {
         let name = read_display_name(
             section,
@@ -41,9 +41,9 @@ impl Contact {
             ),
         );
         let mut addresses = BTreeMap::new();
-        for kind in Address::ALL {
+        for kind in AddressKind::ALL {
             if let Some(written) = section.get::<String>(kind.key())
-                && let Some(address) = section.accept(kind.key(), kind.check(&written))
+                && let Some(address) = section.accept(kind.key(), kind.normalize(&written))
             {
                 addresses.insert(kind, address);
             }
@@ -63,7 +63,7 @@ impl Contact {
     }
 }
 
-impl Escalation {
+impl EscalationConfig {
     /// Two escalations with the same id are duplicates.
     pub fn id(&self) -> String {
         format!("{} {}", self.level, humantime::format_duration(self.after))
@@ -77,7 +77,7 @@ impl Escalation {
                 "say how long to wait, as in after = \"15m\""
             ),
         );
-        let level = section.get("level").unwrap_or(Level::Major);
+        let level = section.get("level").unwrap_or(AlertLevel::Major);
         let to = section.require(
             "to",
             cause!(

@@ -7,7 +7,7 @@ use chrono_tz::Tz;
 use toml::de::DeValue;
 use towpath_wire::{Cause, Filter, Name, Selector, ShareId, cause};
 
-use super::{Level, display_name::read_display_name};
+use super::{AlertLevel, display_name::read_display_name};
 use crate::{
     reader::{BoundedNumber, ConfigSource, FromToml, TomlSection, ValueError, parse_text},
     value::{duration::Interval, pattern_mistakes::check_pattern},
@@ -15,7 +15,7 @@ use crate::{
 
 /// Data that is expected from one share.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Expectation {
+pub struct ExpectationConfig {
     pub name: String,
     pub share: ShareId,
     /// The node that must have saved the data. Without one, it is enough that the producer has
@@ -23,15 +23,15 @@ pub struct Expectation {
     pub at: Option<Name>,
     pub files: Option<DatedPattern>,
     pub table: Option<String>,
-    pub due: Due,
+    pub schedule: ExpectedSchedule,
     /// The time zone in which days begin.
     pub zone: Option<Tz>,
-    pub level: Level,
+    pub level: AlertLevel,
 }
 
 /// When the data must arrive.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Due {
+pub enum ExpectedSchedule {
     /// `count` files each day, by the time `by`. Their names have the date of `days_back` days
     /// before.
     Daily {
@@ -54,7 +54,7 @@ impl DatedPattern {
     }
 
     /// Returns a selector for the files of any of these days, or `None` if the pattern is invalid.
-    pub fn on(&self, days: impl IntoIterator<Item = NaiveDate>) -> Option<Selector> {
+    pub fn selector_for(&self, days: impl IntoIterator<Item = NaiveDate>) -> Option<Selector> {
         let patterns = days.into_iter().map(|day| {
             let mut pattern = String::new();
             day.format(&self.0).write_to(&mut pattern).ok()?;
@@ -86,7 +86,7 @@ impl FromToml for DatedPattern {
 
             let dated = Self(text.into());
             let on_some_day = dated
-                .on([NaiveDate::default()])
+                .selector_for([NaiveDate::default()])
                 .ok_or_else(expected_format)?;
             if text.to_lowercase().contains("yyyy") {
                 return Err(expected_format());
@@ -96,7 +96,7 @@ impl FromToml for DatedPattern {
     }
 }
 
-impl Expectation {
+impl ExpectationConfig {
     pub(super) fn read(section: &mut TomlSection) -> Option<Self> {
         let name = read_display_name(
             section,
@@ -116,21 +116,21 @@ impl Expectation {
         let files = section.get("files");
         let table = section.get("table");
         let zone = section.get("zone");
-        let level = section.get("level").unwrap_or(Level::Major);
+        let level = section.get("level").unwrap_or(AlertLevel::Major);
         let count = section
             .get("count")
             .map_or(1, |BoundedNumber::<1, 1_000_000>(count)| count);
         let days_back = section
             .get("days_back")
             .map_or(0, |BoundedNumber::<0, 31>(days)| days);
-        let daily = section.get("by").map(|by| Due::Daily {
+        let daily = section.get("by").map(|by| ExpectedSchedule::Daily {
             count,
             by,
             days_back,
         });
         let every = section
             .get("every")
-            .map(|Interval(every)| Due::Every(every));
+            .map(|Interval(every)| ExpectedSchedule::Every(every));
         section.needs("count", "by");
         section.needs("days_back", "by");
         section.needs("table", "every");
@@ -158,7 +158,7 @@ impl Expectation {
             at,
             files,
             table,
-            due: daily.or(every)?,
+            schedule: daily.or(every)?,
             zone,
             level,
         })

@@ -13,13 +13,13 @@ use crate::{
 /// How serious an alert is. Arrays that are indexed by level follow this order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Level {
+pub enum AlertLevel {
     Minor,
     Major,
     Critical,
 }
 
-impl Level {
+impl AlertLevel {
     pub const ALL: [Self; 3] = [Self::Minor, Self::Major, Self::Critical];
 
     /// The level as the config spells it.
@@ -32,13 +32,13 @@ impl Level {
     }
 }
 
-impl fmt::Display for Level {
+impl fmt::Display for AlertLevel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())
     }
 }
 
-impl FromToml for Level {
+impl FromToml for AlertLevel {
     fn read(value: &DeValue, _: &ConfigSource) -> Result<Self, ValueError> {
         parse_choice(value, &Self::ALL.map(|level| (level.name(), level)))
     }
@@ -53,5 +53,5 @@ pub(super) fn read_channels_by_level(
     section: &mut TomlSection,
     default: &[ChannelName],
 ) -> [Vec<ChannelName>; 3] {
-    Level::ALL.map(|level| section.get(level.name()).unwrap_or(default.to_vec()))
+    AlertLevel::ALL.map(|level| section.get(level.name()).unwrap_or(default.to_vec()))
 }

@@ -10,7 +10,7 @@ use crate::reader::{ConfigSource, FromToml, ValueError, parse_text};
 
 /// What a metric's values count.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Unit {
+pub enum MetricUnit {
     Count,
     Percent,
     Seconds,
@@ -33,8 +33,8 @@ macro_rules! metrics {
                 [$($name),*][self as usize]
             }
 
-            pub fn unit(self) -> Unit {
-                [$(Unit::$unit),*][self as usize]
+            pub fn unit(self) -> MetricUnit {
+                [$(MetricUnit::$unit),*][self as usize]
             }
 
             /// Whether the metric is about expected data. No rule applies to these, since each

@@ -17,7 +17,7 @@ use std::{path::Path, time::Duration};
 use towpath_wire::cause;
 
 use crate::{
-    Channel, ChannelName, DatabaseUrl, Listener, Secret, WEB,
+    ChannelConfig, ChannelName, DatabaseUrl, ListenerConfig, SecretText, WEB_CHANNEL,
     reader::TomlSection,
     value::{
         duration::{Interval, IntervalOrNever},
@@ -26,20 +26,20 @@ use crate::{
 };
 use level::read_channels_by_level;
 
-pub use alerting::Alerting;
-pub use contact::{Contact, Escalation};
-pub use expectation::{DatedPattern, Due, Expectation};
-pub use level::Level;
-pub use metric::{Metric, Unit};
-pub use rule::Rule;
+pub use alerting::AlertingConfig;
+pub use contact::{ContactConfig, EscalationConfig};
+pub use expectation::{DatedPattern, ExpectationConfig, ExpectedSchedule};
+pub use level::AlertLevel;
+pub use metric::{Metric, MetricUnit};
+pub use rule::RuleConfig;
 
 const DEFAULT_CONSOLE_PORT: u16 = 7470;
 
 /// The settings of the monitor role.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Monitor {
+pub struct MonitorConfig {
     /// The console's listener.
-    pub listener: Listener,
+    pub listener: ListenerConfig,
     /// The ledger's database.
     pub database: DatabaseUrl,
     /// How long transfers, logs and alerts are kept.
@@ -55,9 +55,9 @@ pub struct Monitor {
     /// How often an alert that stays open is paged again. `None` is never.
     pub remind_every: Option<Duration>,
     /// A URL that the monitor calls to show that it is alive, and the interval of those calls.
-    pub heartbeat: Option<(Secret, Duration)>,
+    pub heartbeat: Option<(SecretText, Duration)>,
     pub open_metrics: OpenMetrics,
-    pub alerting: Alerting,
+    pub alerting: AlertingConfig,
 }
 
 /// When `/metrics` answers without a token.
@@ -69,13 +69,17 @@ pub enum OpenMetrics {
     Never,
 }
 
-impl Monitor {
-    pub(crate) fn read(section: &mut TomlSection, state_dir: &Path, channels: &[Channel]) -> Self {
-        let listener = Listener::read(section, DEFAULT_CONSOLE_PORT);
+impl MonitorConfig {
+    pub(crate) fn read(
+        section: &mut TomlSection,
+        state_dir: &Path,
+        channels: &[ChannelConfig],
+    ) -> Self {
+        let listener = ListenerConfig::read(section, DEFAULT_CONSOLE_PORT);
         let database = section
             .get("database")
             .unwrap_or_else(|| DatabaseUrl::of_file(&state_dir.join("ledger.db")));
-        if database.file().is_none() && !database.place().starts_with("mysql") {
+        if database.file().is_none() && !database.location().starts_with("mysql") {
             section.reject(
                 "database",
                 cause!(
@@ -118,9 +122,9 @@ impl Monitor {
                 None if is_private => OpenMetrics::WithoutOrganisations,
                 _ => OpenMetrics::Never,
             },
-            alerting: Alerting {
+            alerting: AlertingConfig {
                 channels: channels.to_vec(),
-                ..Alerting::read(section)
+                ..AlertingConfig::read(section)
             },
         }
     }
@@ -128,11 +132,11 @@ impl Monitor {
 
 /// Reads `[monitor.notify]`, in which a level that is left out goes to the console only. Without
 /// the section, major and critical alerts also go to every channel that reaches somebody.
-fn read_notify(section: &mut TomlSection, channels: &[Channel]) -> [Vec<ChannelName>; 3] {
-    let console = Vec::from_iter(WEB.parse().ok());
+fn read_notify(section: &mut TomlSection, channels: &[ChannelConfig]) -> [Vec<ChannelName>; 3] {
+    let console = Vec::from_iter(WEB_CHANNEL.parse().ok());
     let written = section.read_within("notify", |notify| read_channels_by_level(notify, &console));
     written.unwrap_or_else(|| {
-        let reaching = channels.iter().filter(|channel| channel.reaches_somebody());
+        let reaching = channels.iter().filter(|channel| channel.has_recipients());
         let mut all = console.clone();
         all.extend(reaching.map(|channel| channel.name.clone()));
         [console, all.clone(), all]

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use towpath_wire::{Name, cause};
 
-use super::{Level, Metric, Unit, threshold::RawThreshold};
+use super::{AlertLevel, Metric, MetricUnit, threshold::RawThreshold};
 use crate::reader::TomlSection;
 
 /// Raises an alert when a metric passes a threshold.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Rule {
+pub struct RuleConfig {
     pub metric: Metric,
     /// Limits the rule to one node.
     pub node: Option<Name>,
@@ -26,7 +26,7 @@ pub struct Rule {
     pub margin: Option<f64>,
 }
 
-impl Rule {
+impl RuleConfig {
     /// Two rules with the same id apply to the same readings.
     pub fn id(&self) -> String {
         let parts = [
@@ -56,7 +56,7 @@ impl Rule {
             let amount: RawThreshold = section.get(key)?;
             section.accept(key, amount.in_unit(metric?.unit()))
         };
-        let thresholds = Level::ALL.map(|level| read_amount(level.name()));
+        let thresholds = AlertLevel::ALL.map(|level| read_amount(level.name()));
         let margin = read_amount("margin");
         let mut rule = Self {
             metric: metric?,
@@ -92,7 +92,11 @@ impl Rule {
                     "data that must come is set in [[monitor.expect]]"
                 ),
             );
-        } else if enabled && !Level::ALL.iter().any(|level| section.has(level.name())) {
+        } else if enabled
+            && !AlertLevel::ALL
+                .iter()
+                .any(|level| section.has(level.name()))
+        {
             section.reject(
                 "metric",
                 cause!(
@@ -112,7 +116,7 @@ impl Rule {
                     "the thresholds must rise from minor to critical; `below` turns that round"
                 )
             };
-            let key = if self.thresholds[Level::Critical as usize].is_some() {
+            let key = if self.thresholds[AlertLevel::Critical as usize].is_some() {
                 "critical"
             } else {
                 "major"
@@ -139,8 +143,8 @@ impl Rule {
         let metric = self.metric;
         // A process's CPU use is measured against one core, so it can pass 100.
         let is_share_of_whole =
-            metric.unit() == Unit::Percent && metric != Metric::ProcessCpuPercent;
-        for level in Level::ALL {
+            metric.unit() == MetricUnit::Percent && metric != Metric::ProcessCpuPercent;
+        for level in AlertLevel::ALL {
             if is_share_of_whole
                 && self.thresholds[level as usize].is_some_and(|percent| percent > 100.0)
             {

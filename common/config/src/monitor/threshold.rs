@@ -4,7 +4,7 @@ use bytesize::ByteSize;
 use toml::de::DeValue;
 use towpath_wire::{Cause, cause};
 
-use super::Unit;
+use super::MetricUnit;
 use crate::{
     reader::{ConfigSource, FromToml, ValueError, ValueShape},
     value::duration::parse_duration,
@@ -39,33 +39,33 @@ impl FromToml for RawThreshold {
 
 impl RawThreshold {
     /// Converts the threshold into a number of `unit`.
-    pub(super) fn in_unit(self, unit: Unit) -> Result<f64, Cause> {
+    pub(super) fn in_unit(self, unit: MetricUnit) -> Result<f64, Cause> {
         let bytes = |text: &str| text.parse().ok().map(|ByteSize(size)| size as f64);
         let amount = match (self, unit) {
             (Self::Number(number), _) => Some(number),
-            (Self::Text(text), Unit::Percent) => text
+            (Self::Text(text), MetricUnit::Percent) => text
                 .strip_suffix('%')
                 .and_then(|text| text.trim().parse().ok()),
-            (Self::Text(text), Unit::Seconds) => {
+            (Self::Text(text), MetricUnit::Seconds) => {
                 parse_duration(&text).ok().map(|time| time.as_secs_f64())
             }
-            (Self::Text(text), Unit::Bytes) => bytes(&text),
-            (Self::Text(text), Unit::BytesPerSecond) => bytes(text.trim_end_matches("/s")),
-            (Self::Text(_), Unit::Count) => None,
+            (Self::Text(text), MetricUnit::Bytes) => bytes(&text),
+            (Self::Text(text), MetricUnit::BytesPerSecond) => bytes(text.trim_end_matches("/s")),
+            (Self::Text(_), MetricUnit::Count) => None,
         };
         amount
             .filter(|amount| amount.is_finite() && *amount >= 0.0)
             .ok_or_else(|| match unit {
-                Unit::Count | Unit::Percent => {
+                MetricUnit::Count | MetricUnit::Percent => {
                     cause!("config-threshold-number", "write a number, 0 or more")
                 }
-                Unit::Seconds => {
+                MetricUnit::Seconds => {
                     cause!(
                         "config-threshold-seconds",
                         "write a number of seconds, or a time such as '10m'"
                     )
                 }
-                Unit::Bytes | Unit::BytesPerSecond => {
+                MetricUnit::Bytes | MetricUnit::BytesPerSecond => {
                     cause!(
                         "config-threshold-bytes",
                         "write a number of bytes, or a size such as '10GB'"

@@ -10,7 +10,7 @@ use crate::reader::{ConfigSource, FromToml, TomlSection, ValueError, choices, pa
 
 /// The embedded bus, or a RabbitMQ broker.
 #[derive(Clone, PartialEq)]
-pub enum Broker {
+pub enum BrokerConfig {
     Embedded,
     Rabbit {
         urls: Vec<Url>,
@@ -27,7 +27,7 @@ pub struct BrokerCertificate {
     pub key: PathBuf,
 }
 
-impl Broker {
+impl BrokerConfig {
     /// Whether there is a client certificate, and no password to log in with instead.
     pub fn logs_in_by_certificate(&self) -> bool {
         let Self::Rabbit {
@@ -141,7 +141,7 @@ impl BrokerCertificate {
 }
 
 /// Leaves out the URLs, which hold passwords.
-impl fmt::Debug for Broker {
+impl fmt::Debug for BrokerConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(if *self == Self::Embedded {
             "Embedded"

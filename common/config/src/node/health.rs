@@ -6,17 +6,17 @@ use toml::de::DeValue;
 use towpath_wire::{Cause, cause};
 
 use crate::{
-    Channel, ChannelName,
+    ChannelConfig, ChannelName,
     reader::{ConfigSource, FromToml, TomlSection, ValueError, ValueShape},
     value::{duration::Interval, pattern_mistakes::LIST_SEPARATORS},
 };
 
 /// The settings for a node's health reports.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Health {
+pub struct HealthConfig {
     /// The interval between samples of the machine.
     pub every: Duration,
-    pub processes: Vec<Watched>,
+    pub processes: Vec<WatchedProcess>,
     /// The interval between heartbeats, which test the broker.
     pub probe_every: Duration,
     /// How long the broker may be unreachable before somebody is paged.
@@ -27,7 +27,7 @@ pub struct Health {
 
 /// A program whose processes are sampled.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Watched {
+pub struct WatchedProcess {
     pub name: String,
     /// A part of the command line that identifies the processes. Without it, `name` is the
     /// program's name.
@@ -36,11 +36,11 @@ pub struct Watched {
 
 const MAX_PROCESSES: usize = 200;
 
-impl Health {
-    pub(crate) fn read(root: &mut TomlSection, channels: &[Channel]) -> Self {
+impl HealthConfig {
+    pub(crate) fn read(root: &mut TomlSection, channels: &[ChannelConfig]) -> Self {
         // A monitor has a rule for its broker. If its node paged too, people would be paged twice.
         let pages_by_default =
-            |channel: &&Channel| channel.reaches_somebody() && !root.has("monitor");
+            |channel: &&ChannelConfig| channel.has_recipients() && !root.has("monitor");
         let default_channels = channels.iter().filter(pages_by_default);
         let default = Self {
             every: Duration::from_secs(300),
@@ -115,10 +115,10 @@ impl Health {
         }
     }
 
-    fn check_channels(&self, section: &TomlSection, channels: &[Channel]) {
+    fn check_channels(&self, section: &TomlSection, channels: &[ChannelConfig]) {
         for name in &self.notify {
             match channels.iter().find(|channel| channel.name == *name) {
-                Some(channel) if channel.reaches_somebody() => {}
+                Some(channel) if channel.has_recipients() => {}
                 Some(_) => section.reject(
                     "notify",
                     cause!(
@@ -140,7 +140,7 @@ impl Health {
     }
 }
 
-impl FromToml for Watched {
+impl FromToml for WatchedProcess {
     fn read(value: &DeValue, source: &ConfigSource) -> Result<Self, ValueError> {
         fn expected_format() -> Cause {
             cause!(

@@ -13,18 +13,18 @@ use crate::reader::{ConfigSource, FromToml, TomlSection, ValueError, parse_text}
 
 /// The settings of one HTTP listener.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Listener {
+pub struct ListenerConfig {
     pub address: SocketAddr,
     /// The address is the default, so another port may be used if this one is taken.
-    pub movable: bool,
+    pub may_change_port: bool,
     /// The start of the URLs under which others reach the listener.
     pub advertise: Option<Url>,
-    pub tls: Tls,
+    pub tls: TlsConfig,
 }
 
 /// Whether a listener uses TLS, and with which certificate.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Tls {
+pub enum TlsConfig {
     Off,
     /// The node makes a certificate for itself, and its notices carry that certificate's hash.
     OwnCertificate,
@@ -34,7 +34,7 @@ pub enum Tls {
     },
 }
 
-impl Listener {
+impl ListenerConfig {
     /// Reads the listener's keys. `port` is the default. TLS is on by default, unless the address
     /// is a loopback one without `tls_cert`.
     pub(crate) fn read(root: &mut TomlSection, port: u16) -> Self {
@@ -67,13 +67,13 @@ impl Listener {
             );
         }
         let tls = match files {
-            Some((certificate, key)) if uses_tls => Tls::Files { certificate, key },
-            None if uses_tls => Tls::OwnCertificate,
-            _ => Tls::Off,
+            Some((certificate, key)) if uses_tls => TlsConfig::Files { certificate, key },
+            None if uses_tls => TlsConfig::OwnCertificate,
+            _ => TlsConfig::Off,
         };
         Self {
             address,
-            movable: !root.has("listen"),
+            may_change_port: !root.has("listen"),
             advertise,
             tls,
         }

@@ -14,10 +14,10 @@ use crate::{
 
 /// The settings for the log files.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Log {
+pub struct LogConfig {
     pub level: Severity,
     pub folder: PathBuf,
-    pub rotate: Rotation,
+    pub rotate: LogRotation,
     pub keep_for: Duration,
     /// If all files together have more bytes than this, the oldest are deleted early.
     pub quota: u64,
@@ -25,7 +25,7 @@ pub struct Log {
 
 /// How often a new log file is started.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Rotation {
+pub enum LogRotation {
     Hour,
     Day,
     Month,
@@ -33,12 +33,12 @@ pub enum Rotation {
     Never,
 }
 
-impl Log {
+impl LogConfig {
     pub(crate) fn read(root: &mut TomlSection, state_dir: &Path) -> Self {
         let default = Self {
             level: Severity::Info,
             folder: state_dir.join("logs"),
-            rotate: Rotation::Day,
+            rotate: LogRotation::Day,
             keep_for: Duration::from_secs(30 * 86_400),
             quota: 1 << 30,
         };
@@ -56,4 +56,4 @@ impl Log {
     }
 }
 
-choices!(Rotation: "hour" => Self::Hour, "day" => Self::Day, "month" => Self::Month, "year" => Self::Year, "never" => Self::Never);
+choices!(LogRotation: "hour" => Self::Hour, "day" => Self::Day, "month" => Self::Month, "year" => Self::Year, "never" => Self::Never);

@@ -14,7 +14,7 @@ use crate::reader::{BoundedNumber, ConfigSource, FromToml, TomlSection, ValueErr
 
 /// The points that each factor adds to a score.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Weights {
+pub struct PriorityConfig {
     emergency: i64,
     urgent: i64,
     deferred: i64,
@@ -32,7 +32,7 @@ pub struct Weights {
 
 /// The facts about a letter or a download that decide its score.
 #[derive(Default)]
-pub struct Claim<'a> {
+pub struct PriorityFactors<'a> {
     /// The priority that the sender has stated.
     pub stated: Priority,
     /// A message's type, or a file's extension.
@@ -44,7 +44,7 @@ pub struct Claim<'a> {
     pub time_left: Option<TimeDelta>,
 }
 
-impl Default for Weights {
+impl Default for PriorityConfig {
     fn default() -> Self {
         Self {
             emergency: 2000,
@@ -59,9 +59,9 @@ impl Default for Weights {
     }
 }
 
-impl Weights {
+impl PriorityConfig {
     /// Returns the score as a time: the item is ordered as if it had arrived so much earlier.
-    pub fn head_start(&self, factors: &Claim) -> TimeDelta {
+    pub fn head_start(&self, factors: &PriorityFactors) -> TimeDelta {
         let time = |points: i64| TimeDelta::milliseconds(points * 60_000 / self.per_minute);
         let nearness = factors
             .time_left
@@ -70,13 +70,13 @@ impl Weights {
     }
 
     /// Whether a letter goes into its recipient's urgent queue, which overtakes the other.
-    pub fn is_urgent(&self, factors: &Claim) -> bool {
+    pub fn is_urgent(&self, factors: &PriorityFactors) -> bool {
         matches!(factors.stated, Priority::Emergency | Priority::Urgent)
             || self.points(factors) >= self.urgent
     }
 
     /// The score without the points for waiting and for a deadline.
-    fn points(&self, factors: &Claim) -> i64 {
+    fn points(&self, factors: &PriorityFactors) -> i64 {
         let stated = match factors.stated {
             Priority::Emergency => self.emergency,
             Priority::Urgent => self.urgent,
@@ -172,30 +172,30 @@ mod tests {
 
     #[test]
     fn each_part_of_a_score_is_worth_so_many_minutes_of_waiting() {
-        let weights = Weights {
+        let weights = PriorityConfig {
             types: [("FFM".into(), 30)].into(),
             senders: [("PEKFMXH".into(), 1000)].into(),
-            ..Weights::default()
+            ..PriorityConfig::default()
         };
-        let plain = Claim::default;
-        let stated = |code: &str| Claim {
+        let plain = PriorityFactors::default;
+        let stated = |code: &str| PriorityFactors {
             stated: code.parse().unwrap(),
             ..plain()
         };
-        let due_in = |hours| Claim {
+        let due_in = |hours| PriorityFactors {
             time_left: Some(TimeDelta::hours(hours)),
             ..plain()
         };
-        let deferred_manifest = Claim {
+        let deferred_manifest = PriorityFactors {
             kind: Some("ffm"),
             ..stated("QD")
         };
-        let favoured_sender = Claim {
+        let favoured_sender = PriorityFactors {
             senders: &["other", "PEKFMXH"],
             wants_receipt: true,
             ..plain()
         };
-        let assert_score = |factors: Claim, minutes, is_urgent| {
+        let assert_score = |factors: PriorityFactors, minutes, is_urgent| {
             assert_eq!(weights.head_start(&factors).num_minutes(), minutes);
             assert_eq!(weights.is_urgent(&factors), is_urgent, "{minutes} minutes");
         };
@@ -207,7 +207,7 @@ mod tests {
         assert_score(due_in(1), 660, false);
         assert_score(due_in(100), 0, false);
 
-        let impatient = Weights {
+        let impatient = PriorityConfig {
             per_minute: 100,
             ..weights
         };

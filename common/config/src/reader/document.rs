@@ -7,17 +7,17 @@ use std::{
 
 use toml::de::DeTable;
 
-use super::{ConfigSource, Mistake, TomlSection};
-use crate::{read_whole_text, real_path};
+use super::{ConfigMistake, ConfigSource, TomlSection};
+use crate::{read_limited_text, real_path};
 
 /// Runs `read` over the root table of a file. Returns its result and the mistakes that it recorded,
 /// or else the reason why the file cannot be read.
 pub(crate) fn read_toml_file<T>(
     file: &Path,
     read: impl FnOnce(TomlSection, &ConfigSource) -> T,
-) -> Result<(T, Vec<Mistake>), Mistake> {
-    let unreadable = |error| Mistake::of_unreadable_file(&error);
-    let text = read_whole_text(file).map_err(unreadable)?;
+) -> Result<(T, Vec<ConfigMistake>), ConfigMistake> {
+    let unreadable = |error| ConfigMistake::of_unreadable_file(&error);
+    let text = read_limited_text(file).map_err(unreadable)?;
     let location = stable_path(file).map_err(unreadable)?;
     Ok(read_toml_text(&text, location, read))
 }
@@ -27,7 +27,7 @@ pub(crate) fn read_toml_text<T>(
     text: &str,
     file: PathBuf,
     read: impl FnOnce(TomlSection, &ConfigSource) -> T,
-) -> (T, Vec<Mistake>) {
+) -> (T, Vec<ConfigMistake>) {
     let source = ConfigSource::new(file, text);
     let (table, errors) = DeTable::parse_recoverable(text);
     for error in &errors {

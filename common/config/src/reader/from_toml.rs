@@ -33,7 +33,7 @@ pub(crate) fn parse_text<T, E: Display>(
     // A parser may quote what it was given, and that may be a secret in the wrong place.
     let may_be_secret = text != written || text.contains('@');
     parse(&text).map_err(|error| {
-        let why = Cause::shown(&error);
+        let why = Cause::from_display(&error);
         if !may_be_secret || !why.contains('"') {
             return why.into();
         }

@@ -6,7 +6,7 @@ use towpath_wire::{Cause, cause};
 
 /// What is wrong, and where.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Mistake {
+pub struct ConfigMistake {
     pub(crate) line: Option<usize>,
     /// The key with its section, such as `share.path`. It is empty for a mistake of the file as a
     /// whole.
@@ -17,7 +17,7 @@ pub struct Mistake {
     pub(crate) is_unset_variable: bool,
 }
 
-impl Mistake {
+impl ConfigMistake {
     /// Makes a mistake that belongs to no line or key.
     pub fn of_file(why: Cause) -> Self {
         Self {
@@ -33,7 +33,7 @@ impl Mistake {
         if self.key.is_empty() {
             self.why.clone()
         } else {
-            self.why.about(&self.key)
+            self.why.with_subject(&self.key)
         }
     }
 
@@ -70,7 +70,7 @@ pub(crate) struct ValueError {
 impl<T: Display> From<T> for ValueError {
     fn from(why: T) -> Self {
         Self {
-            why: Cause::shown(&why),
+            why: Cause::from_display(&why),
             is_unset_variable: false,
         }
     }

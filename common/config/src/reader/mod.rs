@@ -17,7 +17,7 @@ mod survey;
 
 pub(crate) use document::{read_toml_file, read_toml_text};
 pub(crate) use from_toml::{BoundedNumber, FromToml, choices, parse_choice, parse_text};
-pub use mistake::Mistake;
+pub use mistake::ConfigMistake;
 pub(crate) use mistake::ValueError;
 pub(crate) use section::{TomlSection, reject_duplicates, without_sections};
 pub(crate) use source::ConfigSource;

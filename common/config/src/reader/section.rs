@@ -134,7 +134,7 @@ impl<'a> TomlSection<'a> {
         self.source.record(
             offset,
             format!("{}{}", self.prefix, key.escape_debug()),
-            Cause::shown(&why),
+            Cause::from_display(&why),
             is_unset_variable,
         );
     }

@@ -7,14 +7,14 @@ use std::{
 
 use towpath_wire::{Cause, cause};
 
-use super::{KeySurvey, Mistake};
+use super::{ConfigMistake, KeySurvey};
 
 /// The file being read, and the mistakes found in it so far.
 pub(crate) struct ConfigSource {
     file: PathBuf,
     /// The offset of each line break, for finding a mistake's line.
     line_ends: Vec<usize>,
-    mistakes: RefCell<Vec<Mistake>>,
+    mistakes: RefCell<Vec<ConfigMistake>>,
     /// The lines that are not valid TOML. What the parser guessed of them is not worth a second
     /// mistake.
     invalid_lines: RefCell<Vec<usize>>,
@@ -80,7 +80,7 @@ impl ConfigSource {
     pub(super) fn record(&self, offset: usize, key: String, why: Cause, is_unset_variable: bool) {
         let line = self.line(offset);
         if !self.invalid_lines.borrow().contains(&line) {
-            self.mistakes.borrow_mut().push(Mistake {
+            self.mistakes.borrow_mut().push(ConfigMistake {
                 line: Some(line),
                 key,
                 why,
@@ -90,7 +90,7 @@ impl ConfigSource {
     }
 
     /// Returns the mistakes in the order of their lines, without duplicates.
-    pub(super) fn into_mistakes(self) -> Vec<Mistake> {
+    pub(super) fn into_mistakes(self) -> Vec<ConfigMistake> {
         let mut list = self.mistakes.into_inner();
         list.sort();
         list.dedup();

@@ -9,18 +9,18 @@ use crate::reader::{TomlSection, choices};
 
 /// How a table's changes are found.
 #[derive(Debug, Clone, PartialEq, Serialize)]
-pub enum Capture {
+pub enum CaptureConfig {
     /// Towpath's own triggers record the changed keys.
     Triggers,
-    ChangeTable(ChangeTable),
-    Cursor(Cursor),
+    ChangeTable(ChangeTableConfig),
+    Cursor(CursorConfig),
     /// Changes are found only by comparisons.
     None,
 }
 
-impl Capture {
+impl CaptureConfig {
     /// The method as the config spells it.
-    pub fn word(&self) -> &'static str {
+    pub fn name(&self) -> &'static str {
         match self {
             Self::Triggers => "triggers",
             Self::ChangeTable(_) => "change-table",
@@ -32,7 +32,7 @@ impl Capture {
 
 /// A column whose value rises with each change.
 #[derive(Debug, Clone, PartialEq, Serialize)]
-pub struct Cursor {
+pub struct CursorConfig {
     pub column: String,
     /// How long after its cursor value a change may still be committed.
     #[serde(skip)]
@@ -41,7 +41,7 @@ pub struct Cursor {
 
 /// A table in which the user's own programs record which keys have changed.
 #[derive(Debug, Clone, PartialEq, Serialize)]
-pub struct ChangeTable {
+pub struct ChangeTableConfig {
     pub table: String,
     /// The columns that hold the shared table's key. If this is empty, they have the same names as
     /// there.
@@ -50,7 +50,7 @@ pub struct ChangeTable {
     /// The column that says which table an entry is about, if the change table serves several.
     pub table_column: Option<String>,
     /// Without a cursor, entries are deleted once they are in the journal.
-    pub cursor: Option<Cursor>,
+    pub cursor: Option<CursorConfig>,
 }
 
 /// The keys about capture, as they are written. A share's keys are the defaults for each of its
@@ -61,7 +61,7 @@ pub(super) struct CaptureKeys {
     cursor: Option<String>,
     window: Option<Duration>,
     /// The change table, and whether its entries may be deleted.
-    changes: Option<(ChangeTable, bool)>,
+    changes: Option<(ChangeTableConfig, bool)>,
 }
 
 /// The value of `capture`.
@@ -83,7 +83,7 @@ impl CaptureKeys {
                     "name the change table, as in table = \"rainfall_log\""
                 ),
             );
-            let table = ChangeTable {
+            let table = ChangeTableConfig {
                 table: table.unwrap_or_default(),
                 key: changes.get("key").unwrap_or_default(),
                 operation: changes.get("operation"),
@@ -122,33 +122,36 @@ impl CaptureKeys {
     }
 
     /// Combines the keys. If the method lacks one, `capture` is rejected in `section`.
-    pub(super) fn capture(&self, section: &TomlSection) -> Capture {
+    pub(super) fn capture(&self, section: &TomlSection) -> CaptureConfig {
         self.try_capture().unwrap_or_else(|missing| {
             let why = cause!("config-capture-needs", "needs {what}", what = missing);
             section.reject("capture", why);
-            Capture::None
+            CaptureConfig::None
         })
     }
 
     /// The error says which key the chosen method lacks.
-    fn try_capture(&self) -> Result<Capture, Cause> {
+    fn try_capture(&self) -> Result<CaptureConfig, Cause> {
         let window = self.window.unwrap_or(Duration::from_secs(300));
-        let cursor = self.cursor.clone().map(|column| Cursor { column, window });
+        let cursor = self
+            .cursor
+            .clone()
+            .map(|column| CursorConfig { column, window });
         match self.method.unwrap_or(CaptureMethod::Triggers) {
-            CaptureMethod::Triggers => Ok(Capture::Triggers),
-            CaptureMethod::None => Ok(Capture::None),
-            CaptureMethod::Cursor => cursor.map(Capture::Cursor).ok_or_else(|| {
+            CaptureMethod::Triggers => Ok(CaptureConfig::Triggers),
+            CaptureMethod::None => Ok(CaptureConfig::None),
+            CaptureMethod::Cursor => cursor.map(CaptureConfig::Cursor).ok_or_else(|| {
                 cause!(
                     "config-lacks-cursor",
                     "a column that rises with each change, as in cursor = \"updated_at\""
                 )
             }),
-            CaptureMethod::ChangeTable => self.change_table(cursor).map(Capture::ChangeTable),
+            CaptureMethod::ChangeTable => self.change_table(cursor).map(CaptureConfig::ChangeTable),
         }
     }
 
     /// New entries of a change table are found by deleting the old ones, or else by a cursor.
-    fn change_table(&self, cursor: Option<Cursor>) -> Result<ChangeTable, Cause> {
+    fn change_table(&self, cursor: Option<CursorConfig>) -> Result<ChangeTableConfig, Cause> {
         let Some((table, may_delete)) = self.changes.clone() else {
             return Err(cause!(
                 "config-lacks-change-table",
@@ -165,7 +168,7 @@ impl CaptureKeys {
                 "`delete = true` in `changes` if Towpath may empty the change table, and else its rising column as `cursor`"
             ));
         }
-        Ok(ChangeTable { cursor, ..table })
+        Ok(ChangeTableConfig { cursor, ..table })
     }
 }
 

@@ -6,7 +6,7 @@ use towpath_wire::{Name, Selector, cause};
 
 use super::FilePriority;
 use crate::{
-    Sr3Exchange, Tokens,
+    ApiTokens, Sr3ExchangeConfig,
     reader::{TomlSection, choices},
     value::{
         amount::BoundedSize, duration::IntervalOrNever, file_pattern::read_selector,
@@ -16,12 +16,12 @@ use crate::{
 
 /// The settings of a share of a folder.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Share {
+pub struct ShareConfig {
     pub name: Name,
     pub path: PathBuf,
     pub selector: Selector,
     pub recursive: bool,
-    pub watch: Watch,
+    pub watch: WatchMode,
     /// How long a file must stay unchanged before it is announced. If this is set, it applies even
     /// to a file that was seen to be closed.
     pub settle: Option<Duration>,
@@ -32,11 +32,11 @@ pub struct Share {
     pub via_broker: bool,
     pub hold: Option<HoldConfig>,
     pub priority: FilePriority,
-    pub tokens: Tokens,
+    pub tokens: ApiTokens,
     /// The largest file that the HTTP API accepts, in bytes.
     pub max_upload: u64,
     /// The exchange on which the share is also announced to Sarracenia.
-    pub sr3: Option<Sr3Exchange>,
+    pub sr3: Option<Sr3ExchangeConfig>,
     /// A subscription of this node saves into the share's folder.
     pub is_relay: bool,
     /// The subscriptions that save exactly one share into the folder: the id of each, and the
@@ -47,19 +47,19 @@ pub struct Share {
 /// For how long, and up to how many bytes, versions are kept for `collect` subscriptions.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct HoldConfig {
-    pub at_most: Duration,
+    pub max_age: Duration,
     pub quota: u64,
 }
 
 /// How changes in a folder are noticed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Watch {
+pub enum WatchMode {
     Auto,
     Events,
     Poll,
 }
 
-impl Share {
+impl ShareConfig {
     pub(super) fn read(section: &mut TomlSection) -> Option<Self> {
         let name = section.require(
             "name",
@@ -77,7 +77,7 @@ impl Share {
         );
         let selector = read_selector(section, path.as_deref(), Vec::new());
         let recursive = section.get("recursive").unwrap_or(true);
-        let watch = section.get("watch").unwrap_or(Watch::Auto);
+        let watch = section.get("watch").unwrap_or(WatchMode::Auto);
         let settle = section.get("settle");
         let scan_every = read_scan_interval(section);
         let skip_temporary = section.get("skip_temporary").unwrap_or(true);
@@ -88,10 +88,13 @@ impl Share {
         let hold = section
             .get("hold")
             .and_then(|IntervalOrNever(hold)| hold)
-            .map(|at_most| HoldConfig { at_most, quota });
+            .map(|at_most| HoldConfig {
+                max_age: at_most,
+                quota,
+            });
         section.needs("hold_quota", "hold");
         let priority = FilePriority::read(section, path.as_deref());
-        let tokens = Tokens {
+        let tokens = ApiTokens {
             read: read_token(section, "read_token"),
             write: read_token(section, "write_token"),
         };
@@ -99,7 +102,7 @@ impl Share {
             .get("max_upload")
             .map_or(10 << 30, |BoundedSize::<1, { u64::MAX }>(size)| size);
         section.needs("max_upload", "write_token");
-        let sr3 = Sr3Exchange::read_announced(section);
+        let sr3 = Sr3ExchangeConfig::read_announced(section);
         if sr3.is_some() && via_broker {
             section.reject(
                 "announce",
@@ -143,7 +146,7 @@ fn read_scan_interval(section: &mut TomlSection) -> Option<Duration> {
     interval
 }
 
-choices!(Watch: "auto" => Self::Auto, "events" => Self::Events, "poll" => Self::Poll);
+choices!(WatchMode: "auto" => Self::Auto, "events" => Self::Events, "poll" => Self::Poll);
 
 /// The value of a share's `via`.
 #[derive(Clone, Copy)]

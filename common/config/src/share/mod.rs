@@ -14,26 +14,26 @@ use towpath_wire::{Name, cause};
 
 use crate::reader::TomlSection;
 
-pub use capture::{Capture, ChangeTable, Cursor};
+pub use capture::{CaptureConfig, ChangeTableConfig, CursorConfig};
 pub use file_priority::FilePriority;
-pub use folder::{HoldConfig, Share, Watch};
-pub use publication::Publication;
-pub use tables::{SharedTable, TableShare};
+pub use folder::{HoldConfig, ShareConfig, WatchMode};
+pub use publication::PublicationConfig;
+pub use tables::{SharedTableConfig, TableShareConfig};
 
 /// Every `[[share]]` of a config.
 #[derive(Default)]
 pub(crate) struct DeclaredShares<'a> {
     /// Each folder keeps its section, for the checks that compare folders.
-    pub(crate) folders: Vec<(Share, TomlSection<'a>)>,
-    pub(crate) tables: Vec<TableShare>,
+    pub(crate) folders: Vec<(ShareConfig, TomlSection<'a>)>,
+    pub(crate) tables: Vec<TableShareConfig>,
     /// The publication of each share of either kind.
-    pub(crate) publications: BTreeMap<Name, Publication>,
+    pub(crate) publications: BTreeMap<Name, PublicationConfig>,
 }
 
 /// What one `[[share]]` publishes.
 enum DeclaredContent {
-    Folder(Box<Share>),
-    Tables(Box<TableShare>),
+    Folder(Box<ShareConfig>),
+    Tables(Box<TableShareConfig>),
 }
 
 impl<'a> DeclaredShares<'a> {
@@ -62,12 +62,12 @@ impl<'a> DeclaredShares<'a> {
     }
 }
 
-fn read_share(section: &mut TomlSection) -> Option<(Publication, DeclaredContent)> {
-    let publication = Publication::read(section);
+fn read_share(section: &mut TomlSection) -> Option<(PublicationConfig, DeclaredContent)> {
+    let publication = PublicationConfig::read(section);
     let content = if section.has("database") || section.has("tables") {
-        DeclaredContent::Tables(TableShare::read(section)?.into())
+        DeclaredContent::Tables(TableShareConfig::read(section)?.into())
     } else {
-        DeclaredContent::Folder(Share::read(section)?.into())
+        DeclaredContent::Folder(ShareConfig::read(section)?.into())
     };
     Some((publication, content))
 }

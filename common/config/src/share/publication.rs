@@ -2,7 +2,7 @@
 
 use towpath_wire::{
     cause,
-    trust::{Access, Description},
+    trust::{ShareAccess, ShareDescription},
 };
 
 use crate::{
@@ -12,14 +12,14 @@ use crate::{
 
 /// Who may have a share, and how it is described.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Publication {
-    pub access: Access,
-    pub about: Description,
+pub struct PublicationConfig {
+    pub access: ShareAccess,
+    pub about: ShareDescription,
 }
 
-impl Publication {
+impl PublicationConfig {
     pub(crate) fn read(section: &mut TomlSection) -> Self {
-        let about = Description {
+        let about = ShareDescription {
             title: section.get("title").unwrap_or_default(),
             description: section.get("description").unwrap_or_default(),
             category: section.get("category"),
@@ -31,7 +31,7 @@ impl Publication {
         let access = section.get("access").unwrap_or_default();
         // Both keys would give the share to readers that nobody has approved.
         for key in ["read_token", "announce"] {
-            if access == Access::Approved && section.has(key) {
+            if access == ShareAccess::Approved && section.has(key) {
                 let why = cause!(
                     "config-token-of-approved-share",
                     "an approved share goes only to nodes; remove this or `access`"
@@ -43,4 +43,4 @@ impl Publication {
     }
 }
 
-choices!(Access: "open" => Self::Open, "approved" => Self::Approved);
+choices!(ShareAccess: "open" => Self::Open, "approved" => Self::Approved);

@@ -4,9 +4,9 @@ use std::{collections::BTreeMap, time::Duration};
 
 use towpath_wire::{Name, cause};
 
-use super::{Capture, capture::CaptureKeys};
+use super::{CaptureConfig, capture::CaptureKeys};
 use crate::{
-    Condition, DatabaseUrl, Tokens,
+    ApiTokens, ColumnCondition, DatabaseUrl,
     reader::TomlSection,
     value::{amount::BoundedSize, secret::read_token},
 };
@@ -16,21 +16,21 @@ const MAX_TABLES: usize = 400;
 
 /// The settings of a share of tables.
 #[derive(Debug, Clone, PartialEq)]
-pub struct TableShare {
+pub struct TableShareConfig {
     pub name: Name,
     pub database: DatabaseUrl,
-    pub tables: Vec<SharedTable>,
+    pub tables: Vec<SharedTableConfig>,
     pub poll_every: Duration,
     /// How long the journal is kept for a subscriber that is behind.
     pub keep_journal: Duration,
     /// How many bytes of journal are kept for such a subscriber.
     pub journal_quota: u64,
-    pub tokens: Tokens,
+    pub tokens: ApiTokens,
 }
 
 /// The settings of one table of a share.
 #[derive(Debug, Clone, PartialEq)]
-pub struct SharedTable {
+pub struct SharedTableConfig {
     pub name: String,
     /// The columns that identify a row. If this is empty, they are the primary key.
     pub key: Vec<String>,
@@ -38,13 +38,13 @@ pub struct SharedTable {
     pub columns: Vec<String>,
     pub ignore: Vec<String>,
     /// The conditions that a row must meet to be shared, by column.
-    pub only: BTreeMap<String, Condition>,
+    pub only: BTreeMap<String, ColumnCondition>,
     /// The real encoding of the stored bytes, by column.
     pub encoding: BTreeMap<String, String>,
-    pub capture: Capture,
+    pub capture: CaptureConfig,
 }
 
-impl TableShare {
+impl TableShareConfig {
     pub(crate) fn read(section: &mut TomlSection) -> Option<Self> {
         let name = section.require(
             "name",
@@ -83,7 +83,7 @@ impl TableShare {
                     ),
                 );
             }
-            tables.read_within(name, |table| SharedTable::read(table, name, &default))
+            tables.read_within(name, |table| SharedTableConfig::read(table, name, &default))
         });
         let poll_every = section
             .get("poll_every")
@@ -100,14 +100,14 @@ impl TableShare {
         let journal_quota = section
             .get("journal_quota")
             .map_or(1 << 30, |BoundedSize::<1, { u64::MAX }>(quota)| quota);
-        let tokens = Tokens {
+        let tokens = ApiTokens {
             read: read_token(section, "read_token"),
             write: None,
         };
         let table = |name: String| {
-            own.get(&name)
-                .cloned()
-                .unwrap_or_else(|| SharedTable::with_all_columns(name, default.capture(section)))
+            own.get(&name).cloned().unwrap_or_else(|| {
+                SharedTableConfig::with_all_columns(name, default.capture(section))
+            })
         };
         let tables = names?.into_iter().map(table).collect();
         Some(Self {
@@ -145,8 +145,8 @@ fn check_table_names(section: &TomlSection, names: &[String]) {
     }
 }
 
-impl SharedTable {
-    fn with_all_columns(name: String, capture: Capture) -> Self {
+impl SharedTableConfig {
+    fn with_all_columns(name: String, capture: CaptureConfig) -> Self {
         Self {
             name,
             key: Vec::new(),
@@ -173,7 +173,7 @@ impl SharedTable {
             key: section.get("key").unwrap_or_default(),
             columns: section.get("columns").unwrap_or_default(),
             ignore: section.get("ignore").unwrap_or_default(),
-            only: Condition::read_all(section),
+            only: ColumnCondition::read_all(section),
             encoding: section.read_named("encoding", TomlSection::get),
             capture: CaptureKeys::read(section, default).capture(section),
         }

@@ -9,9 +9,9 @@ use std::{
 use toml::de::DeValue;
 use towpath_wire::{Name, Selector, ShareId, SharePattern, cause};
 
-use super::Mode;
+use super::SubscriptionMode;
 use crate::{
-    AllowedHost, Hook,
+    AllowedHost, HookConfig,
     reader::{
         BoundedNumber, ConfigSource, FromToml, TomlSection, ValueError, choices, parse_choice,
         parse_text,
@@ -25,25 +25,25 @@ use crate::{
 
 /// The settings of a subscription whose destination is a folder.
 #[derive(Debug, Clone, PartialEq)]
-pub struct IntoFolder {
+pub struct FolderDestinationConfig {
     /// The destination, which may hold `{source}` and `{share}`.
     pub path: PathBuf,
     pub selector: Selector,
-    pub start: Start,
+    pub start: StartFrom,
     /// A file that stays unfinished at its source is saved as it grows.
     pub growing: bool,
     /// How many downloads run at once.
     pub parallel: usize,
     /// How long a failing file is retried before it is parked.
     pub retry_for: Duration,
-    pub via: Via,
+    pub via: DownloadVia,
     /// The hosts from which it may download, besides the addresses that are allowed by default.
     pub allow_hosts: Vec<AllowedHost>,
-    pub group: Option<Group>,
+    pub group: Option<GroupConfig>,
     /// How many earlier versions of each file are kept.
     pub keep_versions: usize,
     pub keep_for: Option<Duration>,
-    pub on_saved: Option<Hook>,
+    pub on_saved: Option<HookConfig>,
     /// The shares of this node that publish again what the subscription saves.
     pub relayed_by: Vec<Name>,
     /// The one share that is followed, unless `from` has a `*`.
@@ -52,7 +52,7 @@ pub struct IntoFolder {
 
 /// The way by which content is downloaded.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Via {
+pub enum DownloadVia {
     /// HTTP, or the broker while the producer's URL cannot be reached.
     Auto,
     Http,
@@ -61,7 +61,7 @@ pub enum Via {
 
 /// The group that a subscription is a member of. Its members divide a share's files.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Group {
+pub struct GroupConfig {
     pub name: Name,
     /// How long a member may be silent before its files go to another.
     pub lease: Duration,
@@ -69,14 +69,14 @@ pub struct Group {
 
 /// Which of the files that a share already has are wanted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Start {
+pub enum StartFrom {
     All,
     Now,
     /// The files that are no older than this.
     Last(Duration),
 }
 
-impl IntoFolder {
+impl FolderDestinationConfig {
     /// Returns the folder into which the files of the share `id` go.
     pub fn folder(&self, id: &ShareId) -> PathBuf {
         let fill = |name: &OsStr| match name.to_str() {
@@ -118,7 +118,7 @@ impl IntoFolder {
     pub(crate) fn read(
         section: &mut TomlSection,
         from: Option<&SharePattern>,
-        mode: Mode,
+        mode: SubscriptionMode,
         topics: Vec<String>,
     ) -> Option<Self> {
         let advice = cause!(
@@ -132,18 +132,20 @@ impl IntoFolder {
             check_placeholders(section, from, path);
         }
         let selector = read_selector(section, path.as_deref(), topics);
-        let start = section.get("start").unwrap_or(Start::All);
+        let start = section.get("start").unwrap_or(StartFrom::All);
         let parallel = section
             .get("parallel")
             .map_or(8, |BoundedNumber::<1, 64>(parallel)| parallel as usize);
         let retry_for = section
             .get("retry_for")
             .unwrap_or(Duration::from_secs(86_400));
-        let via = section.get("via").unwrap_or(Via::Auto);
+        let via = section.get("via").unwrap_or(DownloadVia::Auto);
         let allow_hosts = section.get("allow_hosts").unwrap_or_default();
-        let group = Group::read(section, mode);
-        let growing = section.get("growing").unwrap_or(mode == Mode::Mirror);
-        if growing && group.is_some() && mode != Mode::Mirror {
+        let group = GroupConfig::read(section, mode);
+        let growing = section
+            .get("growing")
+            .unwrap_or(mode == SubscriptionMode::Mirror);
+        if growing && group.is_some() && mode != SubscriptionMode::Mirror {
             section.reject(
                 "growing",
                 cause!(
@@ -156,7 +158,7 @@ impl IntoFolder {
             .get("keep_versions")
             .map_or(0, |BoundedNumber::<0, 10_000>(count)| count as usize);
         let keep_for = section.get("keep_for").and_then(|IntervalOrNever(age)| age);
-        let on_saved = Hook::read(section);
+        let on_saved = HookConfig::read(section);
         Some(Self {
             path: path?,
             selector: selector?,
@@ -190,8 +192,8 @@ fn check_placeholders(section: &TomlSection, from: &SharePattern, path: &Path) {
     }
 }
 
-impl Group {
-    fn read(section: &mut TomlSection, mode: Mode) -> Option<Self> {
+impl GroupConfig {
+    fn read(section: &mut TomlSection, mode: SubscriptionMode) -> Option<Self> {
         let lease = section.get("lease").unwrap_or(Duration::from_secs(20));
         if !(Duration::from_secs(2)..=Duration::from_secs(3600)).contains(&lease) {
             section.reject(
@@ -201,7 +203,7 @@ impl Group {
         }
         section.needs("lease", "group");
         let name = section.get("group")?;
-        if mode == Mode::Mirror {
+        if mode == SubscriptionMode::Mirror {
             section.reject(
                 "group",
                 cause!(
@@ -214,7 +216,7 @@ impl Group {
     }
 }
 
-impl FromToml for Start {
+impl FromToml for StartFrom {
     fn read(value: &DeValue, _: &ConfigSource) -> Result<Self, ValueError> {
         parse_choice(value, &[("all", Self::All), ("now", Self::Now)]).or_else(|_| {
             parse_text(value, |text| {
@@ -226,4 +228,4 @@ impl FromToml for Start {
     }
 }
 
-choices!(Via: "auto" => Self::Auto, "http" => Self::Http, "broker" => Self::Broker);
+choices!(DownloadVia: "auto" => Self::Auto, "http" => Self::Http, "broker" => Self::Broker);

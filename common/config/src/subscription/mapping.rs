@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use towpath_wire::cause;
 
-use super::Rollup;
+use super::RollupConfig;
 use crate::{
     reader::{BoundedNumber, TomlSection, choices},
     value::literal::{read_literal, read_literals},
@@ -27,10 +27,10 @@ pub struct TableMapping {
     /// Whether a column that the target lacks is added to it.
     pub add_columns: bool,
     /// The conditions that a row must meet, by the source's name for each column.
-    pub only: BTreeMap<String, Condition>,
+    pub only: BTreeMap<String, ColumnCondition>,
     /// The roll-ups, by the name of the table that each fills.
     #[serde(skip)]
-    pub rollups: BTreeMap<String, Rollup>,
+    pub rollups: BTreeMap<String, RollupConfig>,
 }
 
 /// Where a column's values come from, and then the steps that they go through, in the order of the
@@ -59,7 +59,7 @@ pub struct ColumnMapping {
 /// The values that a column must have: one of a list, or within a range.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Condition {
+pub struct ColumnCondition {
     pub any_of: Vec<String>,
     pub min: Option<String>,
     pub max: Option<String>,
@@ -102,15 +102,15 @@ impl TableMapping {
             add_columns: section
                 .get("new_columns")
                 .is_none_or(|AddNewColumns(add)| add),
-            only: Condition::read_all(section),
+            only: ColumnCondition::read_all(section),
             rollups: section.read_named("rollups", |rollups, name| {
-                rollups.read_within(name, Rollup::read)?
+                rollups.read_within(name, RollupConfig::read)?
             }),
         }
     }
 }
 
-impl Condition {
+impl ColumnCondition {
     /// Reads the table `only`.
     pub(crate) fn read_all(section: &mut TomlSection) -> BTreeMap<String, Self> {
         section.read_named("only", |only, column| {

@@ -12,11 +12,11 @@ mod rollup;
 mod subscribe;
 mod tables;
 
-pub use folder::{Group, IntoFolder, Start, Via};
-pub use mapping::{ColumnMapping, Condition, TableMapping};
-pub use mode::Mode;
-pub use offer::Offer;
-pub use rollup::{Aggregate, Function, Period, Rollup};
+pub use folder::{DownloadVia, FolderDestinationConfig, GroupConfig, StartFrom};
+pub use mapping::{ColumnCondition, ColumnMapping, TableMapping};
+pub use mode::SubscriptionMode;
+pub use offer::OfferConfig;
+pub use rollup::{Aggregate, AggregateFunction, RollupConfig, RollupPeriod};
 pub(crate) use subscribe::check_distinct_subscriptions;
-pub use subscribe::{Destination, Subscription};
-pub use tables::IntoTables;
+pub use subscribe::{DestinationConfig, SubscriptionConfig};
+pub use tables::TableDestinationConfig;

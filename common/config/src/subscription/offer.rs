@@ -4,43 +4,43 @@ use std::sync::Arc;
 
 use towpath_wire::{Name, ShareId, SharePattern, cause};
 
-use super::{Destination, Subscription};
+use super::{DestinationConfig, SubscriptionConfig};
 use crate::reader::TomlSection;
 
 /// A template for subscriptions. It has all their keys except `from`.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Offer(pub(crate) Subscription);
+pub struct OfferConfig(pub(crate) SubscriptionConfig);
 
-impl Offer {
+impl OfferConfig {
     pub fn name(&self) -> &Name {
         self.0.name.as_ref().expect("it was required")
     }
 
     /// The offer's keys, as a subscription to a share that does not exist.
-    pub fn template(&self) -> &Subscription {
+    pub fn template(&self) -> &SubscriptionConfig {
         &self.0
     }
 
     /// Makes the subscription to `share`. Each share gets a subfolder that is named after it, so no
     /// text that a user of the console writes becomes part of a path.
-    pub fn subscription(&self, share: &ShareId) -> Subscription {
-        let mut subscription = Subscription {
+    pub fn subscription(&self, share: &ShareId) -> SubscriptionConfig {
+        let mut subscription = SubscriptionConfig {
             name: None,
             from: share.clone().into(),
             ..self.0.clone()
         };
-        match &mut subscription.into {
-            Destination::Folder(into) => {
+        match &mut subscription.destination {
+            DestinationConfig::Folder(into) => {
                 let into = Arc::make_mut(into);
                 into.path.push(share.to_string());
                 into.only_share = Some(share.clone());
             }
-            Destination::Tables(into) => Arc::make_mut(into).from = share.clone().into(),
+            DestinationConfig::Tables(into) => Arc::make_mut(into).from = share.clone().into(),
         }
         subscription
     }
 
-    pub(crate) fn read(section: &mut TomlSection) -> Option<Subscription> {
+    pub(crate) fn read(section: &mut TomlSection) -> Option<SubscriptionConfig> {
         let name: Option<Name> = section.require(
             "name",
             cause!(
@@ -63,6 +63,6 @@ impl Offer {
             source: "control".parse().ok(),
             share: Some(name),
         });
-        Subscription::read_keys(section, from, None)
+        SubscriptionConfig::read_keys(section, from, None)
     }
 }

@@ -11,10 +11,10 @@ use crate::reader::{ConfigSource, FromToml, TomlSection, ValueError, choices, pa
 
 /// The settings of one roll-up. It refers to columns by their names in the target table.
 #[derive(Debug, Clone, PartialEq, Serialize)]
-pub struct Rollup {
+pub struct RollupConfig {
     /// The column with each row's time.
     pub time: String,
-    pub every: Period,
+    pub every: RollupPeriod,
     pub zone: Option<String>,
     /// When a day begins, in minutes after midnight.
     pub day_starts: u32,
@@ -25,7 +25,7 @@ pub struct Rollup {
 
 /// The span of time that one row of totals covers.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
-pub enum Period {
+pub enum RollupPeriod {
     Hour,
     Day,
     Month,
@@ -34,7 +34,7 @@ pub enum Period {
 /// One column of totals, such as `avg(mm, 2)`.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Aggregate {
-    pub function: Function,
+    pub function: AggregateFunction,
     /// The column to aggregate. It is `None` in `count(*)`.
     pub of: Option<String>,
     /// The number of decimal places.
@@ -42,7 +42,7 @@ pub struct Aggregate {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
-pub enum Function {
+pub enum AggregateFunction {
     Sum,
     Avg,
     Min,
@@ -52,7 +52,7 @@ pub enum Function {
     Last,
 }
 
-impl Rollup {
+impl RollupConfig {
     pub(crate) fn read(section: &mut TomlSection) -> Option<Self> {
         let time = section.require(
             "time",
@@ -100,7 +100,7 @@ impl Rollup {
     }
 }
 
-choices!(Period: "hour" => Self::Hour, "day" => Self::Day, "month" => Self::Month);
+choices!(RollupPeriod: "hour" => Self::Hour, "day" => Self::Day, "month" => Self::Month);
 
 impl FromToml for Aggregate {
     fn read(value: &DeValue, _: &ConfigSource) -> Result<Self, ValueError> {
@@ -121,16 +121,16 @@ impl FromToml for Aggregate {
 fn parse_aggregate(text: &str) -> Option<Aggregate> {
     let (name, arguments) = text.trim().strip_suffix(')')?.split_once('(')?;
     let function = match name.trim().to_ascii_lowercase().as_str() {
-        "sum" => Function::Sum,
-        "avg" => Function::Avg,
-        "min" => Function::Min,
-        "max" => Function::Max,
-        "count" => Function::Count,
-        "first" => Function::First,
-        "last" => Function::Last,
+        "sum" => AggregateFunction::Sum,
+        "avg" => AggregateFunction::Avg,
+        "min" => AggregateFunction::Min,
+        "max" => AggregateFunction::Max,
+        "count" => AggregateFunction::Count,
+        "first" => AggregateFunction::First,
+        "last" => AggregateFunction::Last,
         _ => return None,
     };
-    let can_round = matches!(function, Function::Sum | Function::Avg);
+    let can_round = matches!(function, AggregateFunction::Sum | AggregateFunction::Avg);
     let (column, round) = match arguments.rsplit_once(',') {
         Some((column, places)) if can_round => {
             let places = places.trim().parse().ok().filter(|places| *places <= 30)?;
@@ -139,7 +139,7 @@ fn parse_aggregate(text: &str) -> Option<Aggregate> {
         _ => (arguments, None),
     };
     let of = match column.trim() {
-        "*" | "" if function == Function::Count => None,
+        "*" | "" if function == AggregateFunction::Count => None,
         "*" | "" => return None,
         column => Some(column.to_owned()),
     };

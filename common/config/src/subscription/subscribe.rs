@@ -2,11 +2,11 @@
 
 use std::{collections::HashSet, ffi::OsString, sync::Arc, time::Duration};
 
-use towpath_wire::{Kind, Name, Queue, ShareId, SharePattern, cause};
+use towpath_wire::{Name, Queue, ShareId, ShareKind, SharePattern, cause};
 
-use super::{Group, IntoFolder, IntoTables, Mode};
+use super::{FolderDestinationConfig, GroupConfig, SubscriptionMode, TableDestinationConfig};
 use crate::{
-    Sr3Feed, Weights,
+    PriorityConfig, Sr3FeedConfig,
     reader::TomlSection,
     sr3::NoticeFormat,
     value::{amount::ByteRate, duration::IntervalOrNever, topic::TopicPattern},
@@ -14,15 +14,15 @@ use crate::{
 
 /// The settings of one subscription.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Subscription {
+pub struct SubscriptionConfig {
     pub name: Option<Name>,
     pub from: SharePattern,
     /// The Sarracenia feed that is followed instead of a share.
-    pub sr3: Option<Sr3Feed>,
+    pub sr3: Option<Sr3FeedConfig>,
     /// Why the share is wanted. The owner of a share that needs approval sees this.
     pub purpose: String,
-    pub into: Destination,
-    pub mode: Mode,
+    pub destination: DestinationConfig,
+    pub mode: SubscriptionMode,
     /// The interval between scheduled verifications. `None` is never.
     pub verify_every: Option<Duration>,
     /// Whether a scheduled verification fixes what it finds.
@@ -30,17 +30,17 @@ pub struct Subscription {
     pub compress: bool,
     /// The limit for downloads, in bytes a second.
     pub bandwidth: Option<u64>,
-    pub weights: Arc<Weights>,
+    pub weights: Arc<PriorityConfig>,
 }
 
 /// Where a subscription saves what it receives.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Destination {
-    Folder(Arc<IntoFolder>),
-    Tables(Arc<IntoTables>),
+pub enum DestinationConfig {
+    Folder(Arc<FolderDestinationConfig>),
+    Tables(Arc<TableDestinationConfig>),
 }
 
-impl Subscription {
+impl SubscriptionConfig {
     /// The id by which the command line, receipts and the state know the subscription: its `name`,
     /// or else its `from`.
     pub fn id(&self) -> String {
@@ -49,18 +49,18 @@ impl Subscription {
             .map_or_else(|| self.from.to_string(), Name::to_string)
     }
 
-    pub fn kind(&self) -> Kind {
-        if self.to_folder().is_some() {
-            Kind::Files
+    pub fn kind(&self) -> ShareKind {
+        if self.folder_destination().is_some() {
+            ShareKind::Files
         } else {
-            Kind::Rows
+            ShareKind::Rows
         }
     }
 
-    pub fn to_folder(&self) -> Option<&IntoFolder> {
-        match &self.into {
-            Destination::Folder(folder) => Some(folder),
-            Destination::Tables(_) => None,
+    pub fn folder_destination(&self) -> Option<&FolderDestinationConfig> {
+        match &self.destination {
+            DestinationConfig::Folder(folder) => Some(folder),
+            DestinationConfig::Tables(_) => None,
         }
     }
 
@@ -71,7 +71,7 @@ impl Subscription {
             return Queue::group(&self.from, &group.name);
         }
         let topics = self
-            .to_folder()
+            .folder_destination()
             .map_or(&[][..], |folder| &folder.selector.filter().topics);
         let mut queue = Queue::subscription(&self.from, topics, node, self.name.as_ref());
         if self.bandwidth.is_some() {
@@ -83,17 +83,17 @@ impl Subscription {
     }
 
     /// The group that the subscription is a member of, if any.
-    pub(crate) fn group(&self) -> Option<&Group> {
-        self.to_folder()?.group.as_ref()
+    pub(crate) fn group(&self) -> Option<&GroupConfig> {
+        self.folder_destination()?.group.as_ref()
     }
 
     /// Returns the folder or database into which one share is saved, or without a share all of
     /// them. It holds no login.
-    pub fn place(&self, share: Option<&ShareId>) -> OsString {
-        match (&self.into, share) {
-            (Destination::Folder(into), Some(share)) => into.folder(share).into(),
-            (Destination::Folder(into), None) => into.path.clone().into(),
-            (Destination::Tables(into), _) => into.database.place().into(),
+    pub fn location(&self, share: Option<&ShareId>) -> OsString {
+        match (&self.destination, share) {
+            (DestinationConfig::Folder(into), Some(share)) => into.folder(share).into(),
+            (DestinationConfig::Folder(into), None) => into.path.clone().into(),
+            (DestinationConfig::Tables(into), _) => into.database.location().into(),
         }
     }
 
@@ -106,10 +106,10 @@ impl Subscription {
                     "name the feed, as in name = \"radar\""
                 ),
             );
-            let feed = Sr3Feed::read(section);
+            let feed = Sr3FeedConfig::read(section);
             return Some(Self {
                 verify_every: None,
-                ..Self::read_keys(section, name.map(Sr3Feed::share), Some(feed))?
+                ..Self::read_keys(section, name.map(Sr3FeedConfig::share), Some(feed))?
             });
         }
         let from = section.require(
@@ -137,19 +137,19 @@ impl Subscription {
     pub(crate) fn read_keys(
         section: &mut TomlSection,
         from: Option<SharePattern>,
-        sr3: Option<Sr3Feed>,
+        sr3: Option<Sr3FeedConfig>,
     ) -> Option<Self> {
         let name = section.get("name");
         let has_tables = section.has("database");
         let default_mode = if has_tables {
-            Mode::Mirror
+            SubscriptionMode::Mirror
         } else {
-            Mode::Collect
+            SubscriptionMode::Collect
         };
         let mode = section.get("mode").unwrap_or(default_mode);
         let into = if has_tables {
-            IntoTables::read(section, from.as_ref())
-                .map(|tables| Destination::Tables(tables.into()))
+            TableDestinationConfig::read(section, from.as_ref())
+                .map(|tables| DestinationConfig::Tables(tables.into()))
         } else {
             // A Sarracenia feed has read `topics` itself, as patterns for whole routing keys.
             let topics: Vec<TopicPattern> = match sr3 {
@@ -160,8 +160,8 @@ impl Subscription {
                 .into_iter()
                 .map(|TopicPattern(topic)| topic)
                 .collect();
-            IntoFolder::read(section, from.as_ref(), mode, topics)
-                .map(|folder| Destination::Folder(folder.into()))
+            FolderDestinationConfig::read(section, from.as_ref(), mode, topics)
+                .map(|folder| DestinationConfig::Folder(folder.into()))
         };
         let verify_every = section.get("verify_every").map_or(
             Some(Duration::from_secs(86_400)),
@@ -177,7 +177,7 @@ impl Subscription {
             from: from?,
             sr3,
             purpose: String::new(),
-            into: into?,
+            destination: into?,
             mode,
             verify_every,
             repair,
@@ -189,7 +189,7 @@ impl Subscription {
 }
 
 /// Rejects a subscription that has the same id as an earlier one.
-pub(crate) fn check_distinct_subscriptions(subscriptions: &[(Subscription, TomlSection)]) {
+pub(crate) fn check_distinct_subscriptions(subscriptions: &[(SubscriptionConfig, TomlSection)]) {
     let mut ids = HashSet::new();
     for (subscription, section) in subscriptions {
         let is_new = ids.insert(subscription.id());

@@ -15,10 +15,10 @@ use crate::{
 
 /// The settings of a subscription whose destination is a database.
 #[derive(Debug, Clone, PartialEq)]
-pub struct IntoTables {
+pub struct TableDestinationConfig {
     pub database: DatabaseUrl,
     /// The tables that this node shares from the same database, each after its share's name.
-    pub shared_again: Vec<(Name, String)>,
+    pub relayed_tables: Vec<(Name, String)>,
     include: Vec<String>,
     exclude: Vec<String>,
     /// Columns with a constant value, which every table gets.
@@ -27,7 +27,7 @@ pub struct IntoTables {
     pub(crate) from: SharePattern,
 }
 
-impl IntoTables {
+impl TableDestinationConfig {
     pub(crate) fn read(section: &mut TomlSection, from: Option<&SharePattern>) -> Option<Self> {
         let database = section.get("database");
         let include = read_table_names(section, "include");
@@ -51,7 +51,7 @@ impl IntoTables {
         }
         Some(Self {
             database: database?,
-            shared_again: Vec::new(),
+            relayed_tables: Vec::new(),
             include,
             exclude,
             constants,

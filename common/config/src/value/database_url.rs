@@ -31,7 +31,7 @@ impl DatabaseUrl {
     }
 
     /// Identifies the database, and is the same for every login to it.
-    pub fn place(&self) -> &str {
+    pub fn location(&self) -> &str {
         &self.place
     }
 

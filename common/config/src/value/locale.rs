@@ -54,7 +54,7 @@ pub(crate) fn system_time_zone() -> Tz {
 }
 
 /// Finds a time zone by its IANA name, in any letter case.
-pub fn zone_named(name: &str) -> Option<Tz> {
+pub fn find_time_zone(name: &str) -> Option<Tz> {
     chrono_tz::TZ_VARIANTS
         .iter()
         .find(|zone| zone.name().eq_ignore_ascii_case(name.trim()))
@@ -64,7 +64,7 @@ pub fn zone_named(name: &str) -> Option<Tz> {
 impl FromToml for Tz {
     fn read(value: &DeValue, _: &ConfigSource) -> Result<Self, ValueError> {
         parse_text(value, |text| {
-            zone_named(text).ok_or_else(|| {
+            find_time_zone(text).ok_or_else(|| {
                 cause!(
                     "config-zone",
                     "name a time zone, such as 'UTC' or, for Beijing time, 'Asia/Shanghai'"

@@ -10,22 +10,22 @@ use crate::reader::{ConfigSource, FromToml, TomlSection, ValueError, parse_text}
 
 /// A password, key or token. `Debug` hides it, and it has no `Display`.
 #[derive(Clone, PartialEq)]
-pub struct Secret(String);
+pub struct SecretText(String);
 
-impl Secret {
+impl SecretText {
     pub fn reveal(&self) -> &str {
         &self.0
     }
 }
 
-impl fmt::Debug for Secret {
+impl fmt::Debug for SecretText {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("***")
     }
 }
 
 /// An HTTP URL that is treated as a secret, because it may hold a key.
-pub(crate) struct SecretUrl(pub(crate) Secret);
+pub(crate) struct SecretUrl(pub(crate) SecretText);
 
 impl FromToml for SecretUrl {
     fn read(value: &DeValue, _: &ConfigSource) -> Result<Self, ValueError> {
@@ -33,7 +33,7 @@ impl FromToml for SecretUrl {
             let url = Url::parse(text.trim())
                 .ok()
                 .filter(|url| matches!(url.scheme(), "http" | "https"));
-            url.map(|url| Self(Secret(url.into()))).ok_or_else(|| {
+            url.map(|url| Self(SecretText(url.into()))).ok_or_else(|| {
                 cause!(
                     "config-link",
                     "write a URL that starts with https:// or http://"
@@ -43,7 +43,7 @@ impl FromToml for SecretUrl {
     }
 }
 
-impl FromToml for Secret {
+impl FromToml for SecretText {
     fn read(value: &DeValue, _: &ConfigSource) -> Result<Self, ValueError> {
         parse_text(value, |text| {
             if text.trim().is_empty() {
@@ -57,21 +57,21 @@ impl FromToml for Secret {
 
 /// The tokens with which programs use a share's HTTP API.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Tokens {
-    pub read: Option<Secret>,
+pub struct ApiTokens {
+    pub read: Option<SecretText>,
     /// Only a share of a folder can have this one.
-    pub write: Option<Secret>,
+    pub write: Option<SecretText>,
 }
 
-impl Tokens {
-    pub fn all(&self) -> impl Iterator<Item = &Secret> {
+impl ApiTokens {
+    pub fn all(&self) -> impl Iterator<Item = &SecretText> {
         self.read.iter().chain(&self.write)
     }
 }
 
 /// Reads a token, and rejects one that is short enough to guess.
-pub(crate) fn read_token(section: &mut TomlSection, key: &'static str) -> Option<Secret> {
-    let token: Secret = section.get(key)?;
+pub(crate) fn read_token(section: &mut TomlSection, key: &'static str) -> Option<SecretText> {
+    let token: SecretText = section.get(key)?;
     if token.reveal().len() < 16 || !token.reveal().is_ascii() {
         section.reject(
             key,

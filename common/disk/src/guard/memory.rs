@@ -35,34 +35,34 @@ pub(super) struct FolderId {
 
 /// A disk, known by the folder that is its top.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Disk {
+pub(super) struct MountedDisk {
     pub(super) point: OsString,
     pub(super) top: FolderId,
 }
 
 /// Where a guarded folder was last seen.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Location {
+pub(super) struct FolderLocation {
     /// As the config has it.
     pub(super) path: OsString,
     /// `None` while the folder has yet to be made.
     pub(super) id: Option<FolderId>,
-    pub(super) disk: Disk,
+    pub(super) disk: MountedDisk,
     /// The node's state folder is on that disk too.
     pub(super) with_state: bool,
     /// The disks that are mounted further down.
-    pub(super) below: Vec<Disk>,
+    pub(super) below: Vec<MountedDisk>,
 }
 
 /// What is known of a mount point. It guards the folders on that disk that are new to the node.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub(super) enum MountPoint {
+pub(super) enum MountRecord {
     Had(FolderId),
     /// An operator has said that no disk need be mounted here.
     Waived,
 }
 
-pub(super) struct Memory {
+pub(super) struct DiskRecords {
     folder: PathBuf,
 }
 
@@ -110,29 +110,29 @@ fn boot_id() -> String {
     ID.clone()
 }
 
-impl Memory {
+impl DiskRecords {
     pub(super) fn within(state_dir: &Path) -> Self {
         Self {
             folder: state_dir.join("disks"),
         }
     }
 
-    pub(super) fn location(&self, path: &Path) -> io::Result<Option<Location>> {
+    pub(super) fn location(&self, path: &Path) -> io::Result<Option<FolderLocation>> {
         read(&self.file("folder", path))
     }
 
-    pub(super) fn locations(&self) -> io::Result<Vec<Location>> {
+    pub(super) fn locations(&self) -> io::Result<Vec<FolderLocation>> {
         let mut locations = Vec::new();
         for file in fs::read_dir(&self.folder).into_iter().flatten() {
             let file = file?;
             if file.file_name().as_bytes().starts_with(b"folder-") {
-                locations.extend(read::<Location>(&file.path())?);
+                locations.extend(read::<FolderLocation>(&file.path())?);
             }
         }
         Ok(locations)
     }
 
-    pub(super) fn set_location(&self, location: &Location) -> io::Result<()> {
+    pub(super) fn set_location(&self, location: &FolderLocation) -> io::Result<()> {
         self.write(&self.file("folder", location.path.as_ref()), location)
     }
 
@@ -143,11 +143,11 @@ impl Memory {
         }
     }
 
-    pub(super) fn mount_point(&self, point: &Path) -> io::Result<Option<MountPoint>> {
+    pub(super) fn mount_point(&self, point: &Path) -> io::Result<Option<MountRecord>> {
         read(&self.file("mount", point))
     }
 
-    pub(super) fn set_mount_point(&self, point: &Path, known: &MountPoint) -> io::Result<()> {
+    pub(super) fn set_mount_point(&self, point: &Path, known: &MountRecord) -> io::Result<()> {
         self.write(&self.file("mount", point), known)
     }
 

@@ -1,7 +1,7 @@
 //! Keeps a node from writing into a folder whose disk is not there.
 //!
 //! An unmounted disk leaves its bare mount point behind. What is written there seems delivered, and is
-//! hidden once the disk is back. So a [`Guard`] remembers which disks its folder is on. A folder that is
+//! hidden once the disk is back. So a [`MountGuard`] remembers which disks its folder is on. A folder that is
 //! missing from the right disk has only been removed, and is made again.
 
 mod memory;
@@ -18,17 +18,17 @@ use std::{
 use towpath_wire::{RelPath, cause};
 
 use crate::{Tree, is_absent};
-use memory::{Disk, FolderId, Location, Memory, MountPoint};
+use memory::{DiskRecords, FolderId, FolderLocation, MountRecord, MountedDisk};
+pub use mounts::Freshness;
 use mounts::Mounts;
-pub use mounts::Reading;
 
 type HasFiles = Box<dyn Fn(&RelPath) -> bool + Send + Sync>;
 
 /// The way into one folder that the node writes in. All its calls block.
-pub struct Guard {
+pub struct MountGuard {
     folder: PathBuf,
     state_dir: PathBuf,
-    memory: Memory,
+    records: DiskRecords,
     has_files: HasFiles,
     /// While the mounts and the folder are still these, nothing else need be looked at.
     approved: Mutex<Option<(Arc<Mounts>, Option<FolderId>)>>,
@@ -36,7 +36,7 @@ pub struct Guard {
 
 /// What a folder is used for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Access {
+pub enum FolderAccess {
     Read,
     Write,
 }
@@ -45,28 +45,28 @@ pub enum Access {
 #[derive(Debug)]
 struct DiskAway {
     point: PathBuf,
-    change: Change,
+    change: DiskChange,
 }
 
 #[derive(Debug)]
-enum Change {
+enum DiskChange {
     Unmounted,
     Swapped,
     Covered,
 }
 
-/// Whether the error is a [`Guard`]'s refusal. Its text says why, and what to do.
+/// Whether the error is a [`MountGuard`]'s refusal. Its text says why, and what to do.
 pub fn is_disk_away(error: &io::Error) -> bool {
     error.get_ref().is_some_and(|cause| cause.is::<DiskAway>())
 }
 
-impl Guard {
+impl MountGuard {
     /// Both paths are absolute. It touches no disk yet.
     pub fn new(state_dir: &Path, folder: &Path) -> Self {
         Self {
             folder: folder.to_owned(),
             state_dir: state_dir.to_owned(),
-            memory: Memory::within(state_dir),
+            records: DiskRecords::within(state_dir),
             has_files: Box::new(RelPath::is_root),
             approved: Mutex::default(),
         }
@@ -74,7 +74,10 @@ impl Guard {
 
     /// `has_files` tells whether the node has put files at or below a path of the folder. A disk that is
     /// mounted over such files is refused, and any other is taken on. By default that is so of the root alone.
-    pub fn knowing(self, has_files: impl Fn(&RelPath) -> bool + Send + Sync + 'static) -> Self {
+    pub fn with_file_lookup(
+        self,
+        has_files: impl Fn(&RelPath) -> bool + Send + Sync + 'static,
+    ) -> Self {
         Self {
             has_files: Box::new(has_files),
             ..self
@@ -84,7 +87,7 @@ impl Guard {
     /// Opens the folder if its disks are there, and makes it first if need be.
     pub fn open(&self) -> io::Result<Tree> {
         loop {
-            if let Some(tree) = self.existing()? {
+            if let Some(tree) = self.open_existing()? {
                 return Ok(tree);
             }
             Tree::create(&self.folder)?;
@@ -92,7 +95,7 @@ impl Guard {
     }
 
     /// Opens the folder if its disks are there. `None` if they are, and the folder is not.
-    pub fn existing(&self) -> io::Result<Option<Tree>> {
+    pub fn open_existing(&self) -> io::Result<Option<Tree>> {
         loop {
             let mounts = Mounts::now()?;
             let tree = match Tree::open(&self.folder) {
@@ -109,8 +112,8 @@ impl Guard {
             }
             let judged = match approved.is_some() && !self.state_dir.exists() {
                 // The memory has gone with the state folder's disk.
-                true => Err(away(&self.state_dir, Change::Unmounted)),
-                false => self.judge(&mounts, id.clone()),
+                true => Err(away(&self.state_dir, DiskChange::Unmounted)),
+                false => self.locate(&mounts, id.clone()),
             };
             // A verdict holds only if nothing was mounted or unmounted while it was reached.
             if Arc::ptr_eq(&mounts, &Mounts::now()?) {
@@ -122,35 +125,38 @@ impl Guard {
     }
 
     /// Fails as [`Self::open`] would for a disk, and changes nothing.
-    pub fn predict(&self) -> io::Result<()> {
+    pub fn check(&self) -> io::Result<()> {
         let id = FolderId::at(&self.folder)?;
-        self.judge(&*Mounts::now()?, id).map(drop)
+        self.locate(&*Mounts::now()?, id).map(drop)
     }
 
     /// Where the folder is now, if it may be written in there.
-    fn judge(&self, mounts: &Mounts, id: Option<FolderId>) -> io::Result<Location> {
+    fn locate(&self, mounts: &Mounts, id: Option<FolderId>) -> io::Result<FolderLocation> {
         let real = resolve(&self.folder);
         let point = mounts.point_of(&real);
-        let mut now = Location {
+        let mut now = FolderLocation {
             path: self.folder.clone().into(),
             id,
-            disk: Disk {
+            disk: MountedDisk {
                 point: point.into(),
                 top: FolderId::of(&Tree::open(point)?)?,
             },
             with_state: mounts.point_of(&resolve(&self.state_dir)) == point,
             below: Vec::new(),
         };
-        let known = self.memory.location(&self.folder)?;
+        let known = self.records.location(&self.folder)?;
         match &known {
             Some(known) => self.compare_disk(mounts, known, &now)?,
             None if !now.with_state && self.has_had_another(point, &now.disk.top)? => {
-                return Err(away(point, Change::Swapped));
+                return Err(away(point, DiskChange::Swapped));
             }
             None => {}
         }
-        if let Some(point) = self.missing_mounts(mounts, &real, Access::Write)?.first() {
-            return Err(away(point, Change::Unmounted));
+        if let Some(point) = self
+            .missing_mounts(mounts, &real, FolderAccess::Write)?
+            .first()
+        {
+            return Err(away(point, DiskChange::Unmounted));
         }
         for disk in known.iter().flat_map(|known| &known.below) {
             now.below.push(find(mounts, disk)?);
@@ -161,9 +167,9 @@ impl Guard {
                 let part = entry.point.strip_prefix(&real).map_err(io::Error::other)?;
                 let part = RelPath::new(part.as_os_str().as_bytes());
                 if known.is_some() && part.is_ok_and(|part| (self.has_files)(&part)) {
-                    return Err(away(&entry.point, Change::Covered));
+                    return Err(away(&entry.point, DiskChange::Covered));
                 }
-                now.below.push(Disk {
+                now.below.push(MountedDisk {
                     point: entry.point.clone().into(),
                     top,
                 });
@@ -172,7 +178,12 @@ impl Guard {
         Ok(now)
     }
 
-    fn compare_disk(&self, mounts: &Mounts, known: &Location, now: &Location) -> io::Result<()> {
+    fn compare_disk(
+        &self,
+        mounts: &Mounts,
+        known: &FolderLocation,
+        now: &FolderLocation,
+    ) -> io::Result<()> {
         let is_same_folder = now.id.is_some() && now.id == known.id;
         // The node has been moved as a whole, or a container has been made anew around it.
         let has_moved_along = known.with_state && now.with_state;
@@ -183,15 +194,15 @@ impl Guard {
             find(mounts, &known.disk)?;
         }
         match now.disk.point != known.disk.point && (self.has_files)(&RelPath::root()) {
-            true if now.disk.point == "/" => Err(away(&self.folder, Change::Swapped)),
-            true => Err(away(now.disk.point.as_ref(), Change::Covered)),
+            true if now.disk.point == "/" => Err(away(&self.folder, DiskChange::Swapped)),
+            true => Err(away(now.disk.point.as_ref(), DiskChange::Covered)),
             false => Ok(()),
         }
     }
 
     fn has_had_another(&self, point: &Path, top: &FolderId) -> io::Result<bool> {
         Ok(
-            matches!(self.memory.mount_point(point)?, Some(MountPoint::Had(former)) if !top.succeeds(&former)),
+            matches!(self.records.mount_point(point)?, Some(MountRecord::Had(former)) if !top.succeeds(&former)),
         )
     }
 
@@ -202,7 +213,8 @@ impl Guard {
         let top = FolderId::of(&Tree::open(point)?)?;
         let is_new = self.has_had_another(point, &top)?;
         if is_new {
-            self.memory.set_mount_point(point, &MountPoint::Had(top))?;
+            self.records
+                .set_mount_point(point, &MountRecord::Had(top))?;
         }
         Ok(is_new)
     }
@@ -212,12 +224,12 @@ impl Guard {
         &self,
         mounts: &Mounts,
         folder: &Path,
-        access: Access,
+        access: FolderAccess,
     ) -> io::Result<Vec<PathBuf>> {
         let mut missing = planned_and_missing(mounts, folder, access);
         for point in folder.ancestors().filter(|point| !mounts.has(point)) {
             // A sandbox makes mount points of plain folders, which are still right outside it.
-            if let Some(MountPoint::Had(top)) = self.memory.mount_point(point)?
+            if let Some(MountRecord::Had(top)) = self.records.mount_point(point)?
                 && FolderId::at(point)? != Some(top)
             {
                 missing.push(point.to_owned());
@@ -226,22 +238,26 @@ impl Guard {
         let state_dir = resolve(&self.state_dir);
         missing.retain(|point| {
             let holds_state = self.state_dir.exists() && state_dir.starts_with(point);
-            !holds_state && !matches!(self.memory.mount_point(point), Ok(Some(MountPoint::Waived)))
+            !holds_state
+                && !matches!(
+                    self.records.mount_point(point),
+                    Ok(Some(MountRecord::Waived))
+                )
         });
         Ok(missing)
     }
 
-    fn remember(&self, location: &Location) -> io::Result<()> {
+    fn remember(&self, location: &FolderLocation) -> io::Result<()> {
         for disk in location
             .below
             .iter()
             .chain([&location.disk])
             .filter(|disk| disk.point != "/")
         {
-            self.memory
-                .set_mount_point(disk.point.as_ref(), &MountPoint::Had(disk.top.clone()))?;
+            self.records
+                .set_mount_point(disk.point.as_ref(), &MountRecord::Had(disk.top.clone()))?;
         }
-        self.memory.set_location(location)
+        self.records.set_location(location)
     }
 
     /// Has the guards of the folders at, above and below this one's take them on as they are now, in this
@@ -249,39 +265,39 @@ impl Guard {
     pub fn accept(&self) -> io::Result<bool> {
         let real = resolve(&self.folder);
         let mut was_waiting = self.accept_disk_of(&real)?;
-        for known in self.memory.locations()? {
+        for known in self.records.locations()? {
             let path = Path::new(&known.path);
             let is_concerned = resolve(path).starts_with(&real)
                 || real.starts_with(resolve(path))
                 || known.disk.point == real;
-            let guard = Self::new(&self.state_dir, path).knowing(|_| true);
-            if is_concerned && guard.predict().is_err_and(|error| is_disk_away(&error)) {
+            let guard = Self::new(&self.state_dir, path).with_file_lookup(|_| true);
+            if is_concerned && guard.check().is_err_and(|error| is_disk_away(&error)) {
                 self.accept_disk_of(path)?;
-                self.memory.forget_location(path)?;
+                self.records.forget_location(path)?;
                 was_waiting = true;
             }
         }
-        Ok(self.waive_unmounted(Access::Write)? || was_waiting)
+        Ok(self.waive_missing_mounts(FolderAccess::Write)? || was_waiting)
     }
 
     /// The mount points at, above and below the folder that should have a disk and have none. They have no symlink in them.
-    pub fn unmounted(&self, access: Access) -> io::Result<Vec<PathBuf>> {
+    pub fn missing_mount_points(&self, access: FolderAccess) -> io::Result<Vec<PathBuf>> {
         self.missing_mounts(&*Mounts::now()?, &resolve(&self.folder), access)
     }
 
     /// Has those mount points count as plain folders. Returns whether there were any.
-    pub fn waive_unmounted(&self, access: Access) -> io::Result<bool> {
-        let points = self.unmounted(access)?;
+    pub fn waive_missing_mounts(&self, access: FolderAccess) -> io::Result<bool> {
+        let points = self.missing_mount_points(access)?;
         for point in &points {
-            self.memory.set_mount_point(point, &MountPoint::Waived)?;
+            self.records.set_mount_point(point, &MountRecord::Waived)?;
         }
         Ok(!points.is_empty())
     }
 
     /// Whether the folder is the one that was last seen at `former`, and has been renamed since.
-    pub fn was_at(&self, former: &Path) -> bool {
+    pub fn was_renamed_from(&self, former: &Path) -> bool {
         let known = self
-            .memory
+            .records
             .location(former)
             .ok()
             .flatten()
@@ -291,12 +307,12 @@ impl Guard {
 
     /// Clears the memory of a folder that the node no longer writes in.
     pub fn forget(&self) -> io::Result<()> {
-        self.memory.forget_location(&self.folder)
+        self.records.forget_location(&self.folder)
     }
 }
 
 /// Where disks are mounted inside a folder, whose path has no symlink in it.
-pub fn mount_points_below(folder: &Path, reading: Reading) -> io::Result<Vec<PathBuf>> {
+pub fn mount_points_below(folder: &Path, reading: Freshness) -> io::Result<Vec<PathBuf>> {
     Ok(Mounts::read(reading)?
         .below(folder)
         .map(|entry| entry.point.clone())
@@ -309,7 +325,7 @@ pub fn check_state_disk(state_dir: &Path) -> io::Result<()> {
         return Ok(());
     }
     let real = resolve(state_dir);
-    match planned_and_missing(&*Mounts::now()?, &real, Access::Write)
+    match planned_and_missing(&*Mounts::now()?, &real, FolderAccess::Write)
         .iter()
         .find(|point| real.starts_with(point))
     {
@@ -323,7 +339,7 @@ pub fn check_state_disk(state_dir: &Path) -> io::Result<()> {
 }
 
 /// A disk below the folder counts only if it is meant to be mounted at all times, and allows the `access`.
-fn planned_and_missing(mounts: &Mounts, folder: &Path, access: Access) -> Vec<PathBuf> {
+fn planned_and_missing(mounts: &Mounts, folder: &Path, access: FolderAccess) -> Vec<PathBuf> {
     let mut missing = Vec::new();
     for mut entry in mounts::planned() {
         // A look at a mount point enters its disk, which may be of no concern and may hang.
@@ -337,12 +353,12 @@ fn planned_and_missing(mounts: &Mounts, folder: &Path, access: Access) -> Vec<Pa
                 point
             };
         }
-        let is_usable = access == Access::Read || !entry.has_option("ro");
+        let is_usable = access == FolderAccess::Read || !entry.has_option("ro");
         let is_below = entry.point.starts_with(folder) && !entry.has_option("noauto") && is_usable;
         let is_of_concern =
             entry.point != Path::new("/") && (folder.starts_with(&entry.point) || is_below);
         // Opening it has an automounter mount it.
-        if is_of_concern && (Tree::open(&entry.point).is_err() || !mounts.fulfil(&entry)) {
+        if is_of_concern && (Tree::open(&entry.point).is_err() || !mounts.satisfies(&entry)) {
             missing.push(entry.point);
         }
     }
@@ -350,15 +366,15 @@ fn planned_and_missing(mounts: &Mounts, folder: &Path, access: Access) -> Vec<Pa
 }
 
 /// The disk as it is now, if it is still at its mount point.
-fn find(mounts: &Mounts, disk: &Disk) -> io::Result<Disk> {
+fn find(mounts: &Mounts, disk: &MountedDisk) -> io::Result<MountedDisk> {
     let point = Path::new(&disk.point);
     match FolderId::at(point)? {
-        Some(top) if top.succeeds(&disk.top) => Ok(Disk {
+        Some(top) if top.succeeds(&disk.top) => Ok(MountedDisk {
             point: disk.point.clone(),
             top,
         }),
-        _ if mounts.has(point) => Err(away(point, Change::Swapped)),
-        _ => Err(away(point, Change::Unmounted)),
+        _ if mounts.has(point) => Err(away(point, DiskChange::Swapped)),
+        _ => Err(away(point, DiskChange::Unmounted)),
     }
 }
 
@@ -374,7 +390,7 @@ fn resolve(path: &Path) -> PathBuf {
         .unwrap_or_else(|| path.to_owned())
 }
 
-fn away(point: &Path, change: Change) -> io::Error {
+fn away(point: &Path, change: DiskChange) -> io::Error {
     io::Error::other(DiskAway {
         point: point.to_owned(),
         change,
@@ -385,17 +401,17 @@ impl fmt::Display for DiskAway {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let point = self.point.display();
         let what = match self.change {
-            Change::Unmounted => cause!(
+            DiskChange::Unmounted => cause!(
                 "disk-away",
                 "no disk is mounted at {path}, so nothing is written; mount it",
                 path = point
             ),
-            Change::Swapped => cause!(
+            DiskChange::Swapped => cause!(
                 "disk-swapped",
                 "{path} is another disk than before, so nothing is written; put the right one back",
                 path = point
             ),
-            Change::Covered => cause!(
+            DiskChange::Covered => cause!(
                 "disk-covers-files",
                 "the disk at {path} hides the files that were written before it was there, so nothing is \
                 written; take it away again",

@@ -14,13 +14,13 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use towpath_wire::cause;
 
 const TABLE: &str = "/proc/self/mounts";
-/// How long [`Reading::Cached`] may miss a rename.
+/// How long [`Freshness::Cached`] may miss a rename.
 const CACHED_FOR: Duration = Duration::from_millis(500);
 
 /// How to read what is mounted. Every mount and unmount shows at once either way. But no event tells when a folder
 /// above a mount point is renamed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Reading {
+pub enum Freshness {
     /// It mostly costs one system call, and may miss such a rename for half a second.
     Cached,
     Fresh,
@@ -28,16 +28,16 @@ pub enum Reading {
 
 /// One line of the kernel's table or of fstab(5), which have the same format.
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Entry {
+pub(super) struct MountEntry {
     pub(super) point: PathBuf,
     filesystem: String,
     options: String,
 }
 
 /// What is mounted at one moment.
-pub(super) struct Mounts(Vec<Entry>);
+pub(super) struct Mounts(Vec<MountEntry>);
 
-struct Cache {
+struct MountCache {
     table: File,
     mounts: Arc<Mounts>,
     at: Instant,
@@ -45,16 +45,16 @@ struct Cache {
 
 impl Mounts {
     pub(super) fn now() -> io::Result<Arc<Self>> {
-        Self::read(Reading::Cached)
+        Self::read(Freshness::Cached)
     }
 
     /// Returns the same `Arc` for as long as the mounts stay as they are.
-    pub(super) fn read(reading: Reading) -> io::Result<Arc<Self>> {
-        static LAST: Mutex<Option<Cache>> = Mutex::new(None);
+    pub(super) fn read(reading: Freshness) -> io::Result<Arc<Self>> {
+        static LAST: Mutex<Option<MountCache>> = Mutex::new(None);
         let mut last = LAST.lock().unwrap_or_else(PoisonError::into_inner);
         let mut unchanged = None;
         if let Some(cache) = last.as_ref().filter(|cache| !has_changed(&cache.table)) {
-            if reading == Reading::Cached && cache.at.elapsed() < CACHED_FOR {
+            if reading == Freshness::Cached && cache.at.elapsed() < CACHED_FOR {
                 return Ok(cache.mounts.clone());
             }
             unchanged = Some(cache.mounts.clone());
@@ -82,7 +82,7 @@ impl Mounts {
         let mounts = unchanged
             .filter(|mounts| mounts.0 == entries)
             .unwrap_or_else(|| Arc::new(Self(entries)));
-        *last = Some(Cache {
+        *last = Some(MountCache {
             table,
             mounts: mounts.clone(),
             at: Instant::now(),
@@ -101,7 +101,7 @@ impl Mounts {
         self.0.iter().any(|entry| entry.point == point)
     }
 
-    pub(super) fn below<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = &'a Entry> {
+    pub(super) fn below<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = &'a MountEntry> {
         self.0
             .iter()
             .filter(move |entry| entry.point != folder && entry.point.starts_with(folder))
@@ -109,7 +109,7 @@ impl Mounts {
 
     /// Whether the disk that `planned` describes is there. A sandbox may bind a bare mount point onto
     /// itself, so a disk must also differ from the one around it.
-    pub(super) fn fulfil(&self, planned: &Entry) -> bool {
+    pub(super) fn satisfies(&self, planned: &MountEntry) -> bool {
         let device = |path: &Path| fs::metadata(path).map(|folder| folder.dev()).ok();
         let is_bind = planned.has_option("bind") || planned.has_option("rbind");
         self.has(&planned.point)
@@ -117,14 +117,14 @@ impl Mounts {
     }
 }
 
-impl Entry {
+impl MountEntry {
     pub(super) fn has_option(&self, option: &str) -> bool {
         self.options.split(',').any(|given| given == option)
     }
 }
 
 /// The mounts that /etc/fstab and the administrator's systemd units describe.
-pub(super) fn planned() -> Vec<Entry> {
+pub(super) fn planned() -> Vec<MountEntry> {
     let mut entries = parse(&fs::read("/etc/fstab").unwrap_or_default());
     let units = fs::read_dir("/etc/systemd/system")
         .into_iter()
@@ -145,7 +145,7 @@ fn has_changed(table: &File) -> bool {
     ) != Ok(0)
 }
 
-fn parse(table: &[u8]) -> Vec<Entry> {
+fn parse(table: &[u8]) -> Vec<MountEntry> {
     let entry = |line: &[u8]| {
         let mut fields = line
             .split(u8::is_ascii_whitespace)
@@ -153,7 +153,7 @@ fn parse(table: &[u8]) -> Vec<Entry> {
         fields.next().filter(|device| !device.starts_with(b"#"))?;
         let point = fields.next().filter(|point| point.starts_with(b"/"))?;
         let mut text = || String::from_utf8_lossy(fields.next().unwrap_or_default()).into_owned();
-        Some(Entry {
+        Some(MountEntry {
             point: unescape(point),
             filesystem: text(),
             options: text(),
@@ -165,14 +165,14 @@ fn parse(table: &[u8]) -> Vec<Entry> {
         .collect()
 }
 
-fn parse_unit(unit: &str) -> Option<Entry> {
+fn parse_unit(unit: &str) -> Option<MountEntry> {
     let value = |key: &str| {
         let mut settings = unit.lines().filter_map(|line| line.split_once('='));
         settings
             .rfind(|(name, _)| name.trim() == key)
             .map(|(_, value)| value.trim())
     };
-    Some(Entry {
+    Some(MountEntry {
         point: value("Where")?.into(),
         filesystem: value("Type").unwrap_or_default().into(),
         options: value("Options").unwrap_or_default().into(),

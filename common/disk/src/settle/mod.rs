@@ -12,18 +12,18 @@ use std::{
 use towpath_wire::RelPath;
 
 use crate::Hint;
-pub use pending::{Pending, Sighting, Verdict};
+pub use pending::{Observation, PendingFile, SettleVerdict};
 
 /// Lets the new name of a renamed file be announced before the old one is withdrawn.
 const RENAME_GAP: Duration = Duration::from_millis(50);
 
 /// When the files of one folder count as finished. A file that is open for writing never does.
 #[derive(Debug, Clone, Copy)]
-pub struct Settling {
+pub struct SettleRules {
     /// How long a file must be left alone, where nothing shows that it is complete.
     pub settle: Duration,
     /// The same where neither the system nor an event tells whether the file is open.
-    pub unseen_settle: Duration,
+    pub blind_settle: Duration,
     /// `settle` applies after a close too, since the writer may open the file again.
     pub after_close: bool,
     /// And after a rename.
@@ -36,30 +36,30 @@ pub struct Settling {
     pub follows_busy_files: bool,
 }
 
-impl Settling {
+impl SettleRules {
     pub const DEFAULT_SETTLE: Duration = Duration::from_secs(2);
     /// An NFS client may hold back its writes for half a minute.
-    pub const DEFAULT_UNSEEN_SETTLE: Duration = Duration::from_secs(45);
+    pub const DEFAULT_BLIND_SETTLE: Duration = Duration::from_secs(45);
 }
 
 /// The paths that need a look, each with the time when it is due.
-pub struct Settler {
-    pub rules: Settling,
-    waiting: HashMap<RelPath, (Turn, Pending)>,
-    turns: BTreeMap<Turn, RelPath>,
-    issued: u64,
+pub struct SettleQueue {
+    pub rules: SettleRules,
+    waiting: HashMap<RelPath, (DueKey, PendingFile)>,
+    by_due_time: BTreeMap<DueKey, RelPath>,
+    last_number: u64,
 }
 
 /// When a path is due, then its number in the order of arrival.
-type Turn = (Instant, u64);
+type DueKey = (Instant, u64);
 
-impl Settler {
-    pub fn new(rules: Settling) -> Self {
+impl SettleQueue {
+    pub fn new(rules: SettleRules) -> Self {
         Self {
             rules,
             waiting: HashMap::new(),
-            turns: BTreeMap::new(),
-            issued: 0,
+            by_due_time: BTreeMap::new(),
+            last_number: 0,
         }
     }
 
@@ -70,7 +70,7 @@ impl Settler {
         if hint == Hint::Touched && earlier.is_some_and(|(_, pending)| pending.hint != Hint::Gone) {
             return;
         }
-        let fresh = Pending::new(hint, now);
+        let fresh = PendingFile::new(hint, now);
         let earlier = self.take(&path);
         let earlier_due = earlier
             .as_ref()
@@ -88,7 +88,7 @@ impl Settler {
         self.put(path, due, pending);
     }
 
-    fn delay(&self, pending: &Pending, now: Instant) -> Duration {
+    fn delay(&self, pending: &PendingFile, now: Instant) -> Duration {
         let rules = &self.rules;
         let is_busy = rules.follows_busy_files && now - pending.since >= rules.settle;
         let settle_if = |applies: bool| {
@@ -104,13 +104,13 @@ impl Settler {
             Hint::Closed => settle_if(rules.after_close && !is_busy),
             Hint::Renamed => settle_if(rules.after_rename && !is_busy),
             // The new name of a renamed file must settle first.
-            Hint::Gone if rules.is_remote => rules.unseen_settle + RENAME_GAP,
+            Hint::Gone if rules.is_remote => rules.blind_settle + RENAME_GAP,
             Hint::Gone => settle_if(rules.after_rename) + RENAME_GAP,
         }
     }
 
     /// Puts back a path that a look has not ended. Hints that came meanwhile still count.
-    pub fn again(&mut self, path: RelPath, pending: Pending, due: Instant) {
+    pub fn requeue(&mut self, path: RelPath, pending: PendingFile, due: Instant) {
         match self.take(&path) {
             Some((hinted_due, later)) => {
                 self.put(path, hinted_due.min(due), pending.followed_by(later))
@@ -120,33 +120,33 @@ impl Settler {
     }
 
     /// After hints were lost, a file that seems open may have been closed.
-    pub fn doubt_open_files(&mut self) {
+    pub fn distrust_open_events(&mut self) {
         self.waiting
             .values_mut()
-            .for_each(|(_, pending)| pending.doubt_events());
+            .for_each(|(_, pending)| pending.distrust_events());
     }
 
-    fn take(&mut self, path: &RelPath) -> Option<(Instant, Pending)> {
+    fn take(&mut self, path: &RelPath) -> Option<(Instant, PendingFile)> {
         let (turn, pending) = self.waiting.remove(path)?;
-        self.turns.remove(&turn);
+        self.by_due_time.remove(&turn);
         Some((turn.0, pending))
     }
 
-    fn put(&mut self, path: RelPath, due: Instant, pending: Pending) {
+    fn put(&mut self, path: RelPath, due: Instant, pending: PendingFile) {
         let due = pending
-            .rests_until
+            .cooldown_end
             .filter(|_| pending.hint != Hint::Gone)
             .map_or(due, |rest| rest.max(due));
-        self.issued += 1;
+        self.last_number += 1;
         self.waiting
-            .insert(path.clone(), ((due, self.issued), pending));
-        self.turns.insert((due, self.issued), path);
+            .insert(path.clone(), ((due, self.last_number), pending));
+        self.by_due_time.insert((due, self.last_number), path);
     }
 
-    pub fn take_due(&mut self, now: Instant, limit: usize) -> Vec<(RelPath, Pending)> {
+    pub fn take_due(&mut self, now: Instant, limit: usize) -> Vec<(RelPath, PendingFile)> {
         let due = std::iter::from_fn(|| {
             let path = self
-                .turns
+                .by_due_time
                 .first_entry()
                 .filter(|turn| turn.key().0 <= now)?
                 .remove();
@@ -158,14 +158,14 @@ impl Settler {
     }
 
     pub fn next_due(&self) -> Option<Instant> {
-        self.turns.first_key_value().map(|(turn, _)| turn.0)
+        self.by_due_time.first_key_value().map(|(turn, _)| turn.0)
     }
 
-    pub fn get(&self, path: &RelPath) -> Option<&Pending> {
+    pub fn get(&self, path: &RelPath) -> Option<&PendingFile> {
         self.waiting.get(path).map(|(_, pending)| pending)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&RelPath, &Pending)> {
+    pub fn iter(&self) -> impl Iterator<Item = (&RelPath, &PendingFile)> {
         self.waiting
             .iter()
             .map(|(path, (_, pending))| (path, pending))

@@ -1,6 +1,6 @@
 //! Decides whether one file is finished, from its events and from what each look at it has shown.
 //!
-//! Each look ends in a [`Verdict`]. An open file waits. A closed one is finished once it has been quiet for as
+//! Each look ends in a [`SettleVerdict`]. An open file waits. A closed one is finished once it has been quiet for as
 //! long as its folder's rules ask, or if it is replaced whole again and again. A file that has waited for half a
 //! minute, and has at most grown in that time, is passed on as growing, and goes on waiting.
 
@@ -13,8 +13,8 @@ use std::{
 use chrono::Utc;
 use towpath_wire::{Cause, cause};
 
-use super::Settling;
-use crate::{Hint, Openness, Samples, Stamp};
+use super::SettleRules;
+use crate::{FileStamp, Hint, OpenState, PrefixSamples};
 
 /// A file that stays unfinished is passed on as it stands this often.
 const FOLLOW_EVERY: Duration = Duration::from_secs(30);
@@ -28,7 +28,7 @@ const BUSY_INTERVAL: Duration = Duration::from_millis(250);
 
 /// What is known of a path whose latest change has not been passed on as finished.
 #[derive(Debug, Clone)]
-pub struct Pending {
+pub struct PendingFile {
     pub(super) hint: Hint,
     hinted_at: Instant,
     /// When the first of its changes was noticed.
@@ -39,14 +39,14 @@ pub struct Pending {
     was_reopened: bool,
     was_replaced: bool,
     /// No hint but that of a removal brings a look before then.
-    pub(super) rests_until: Option<Instant>,
+    pub(super) cooldown_end: Option<Instant>,
     /// Most files are finished at their first look, and never have one.
-    history: Option<Box<History>>,
+    history: Option<Box<ObservationHistory>>,
 }
 
 #[derive(Debug, Clone)]
-struct History {
-    last: Sighting,
+struct ObservationHistory {
+    last: Observation,
     unchanged_since: Instant,
     /// Since then, the file has at most been appended to.
     steady_since: Instant,
@@ -62,23 +62,23 @@ struct History {
     /// When it was last tried to pass the file on unfinished.
     tried_at: Option<Instant>,
     /// The state in which that last succeeded, and when a look first found another.
-    followed: Option<(Stamp, Option<Instant>)>,
+    followed: Option<(FileStamp, Option<Instant>)>,
 }
 
 /// What one look shows of a file.
 #[derive(Debug, Clone, Copy)]
-pub struct Sighting {
-    pub stamp: Stamp,
-    pub openness: Openness,
+pub struct Observation {
+    pub stamp: FileStamp,
+    pub open_state: OpenState,
     /// How long ago it was written, if its times can be trusted to tell.
     pub age: Option<Duration>,
     /// It is what the look before saw, with more at its end.
     pub is_appended_to: bool,
-    samples: Option<Samples>,
+    samples: Option<PrefixSamples>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Verdict {
+pub enum SettleVerdict {
     Finished,
     /// It is unfinished, and has been so for long enough to be passed on as it stands.
     Growing {
@@ -89,8 +89,8 @@ pub enum Verdict {
     Wait(Duration),
 }
 
-impl Sighting {
-    pub fn new(stamp: Stamp, openness: Openness, rules: &Settling) -> Self {
+impl Observation {
+    pub fn new(stamp: FileStamp, openness: OpenState, rules: &SettleRules) -> Self {
         let written = if rules.is_remote {
             stamp.ctime.max(stamp.mtime)
         } else {
@@ -102,7 +102,7 @@ impl Sighting {
         let age = age.filter(|age| !rules.is_remote || *age > CLOCK_SKEW);
         Self {
             stamp,
-            openness,
+            open_state: openness,
             age,
             is_appended_to: false,
             samples: None,
@@ -111,11 +111,11 @@ impl Sighting {
 
     /// A file that is opened again is empty well before the event of that comes.
     fn may_be_emptied(&self) -> bool {
-        self.openness == Openness::Unknown && self.stamp.size == 0
+        self.open_state == OpenState::Unknown && self.stamp.size == 0
     }
 }
 
-impl Pending {
+impl PendingFile {
     pub fn new(hint: Hint, now: Instant) -> Self {
         Self {
             hint,
@@ -124,7 +124,7 @@ impl Pending {
             was_written: matches!(hint, Hint::Writing | Hint::Closed),
             was_reopened: false,
             was_replaced: matches!(hint, Hint::Created | Hint::Renamed),
-            rests_until: None,
+            cooldown_end: None,
             history: None,
         }
     }
@@ -150,12 +150,12 @@ impl Pending {
             was_written: self.was_written || later.was_written,
             was_reopened: self.was_reopened || later.was_reopened || is_reopened,
             was_replaced: self.was_replaced || later.was_replaced,
-            rests_until: self.rests_until.max(later.rests_until),
+            cooldown_end: self.cooldown_end.max(later.cooldown_end),
             history: self.history.or(later.history),
         }
     }
 
-    pub(super) fn doubt_events(&mut self) {
+    pub(super) fn distrust_events(&mut self) {
         if matches!(self.hint, Hint::Created | Hint::Writing) {
             self.hint = Hint::Touched;
         }
@@ -189,7 +189,7 @@ impl Pending {
     }
 
     /// The same for those who follow unfinished files. `None` if they have been given all.
-    pub fn unfollowed_since(&self) -> Option<Instant> {
+    pub fn unpublished_growth_since(&self) -> Option<Instant> {
         match self.history.as_ref().and_then(|history| history.followed) {
             Some((_, changed_at)) => changed_at,
             None => Some(self.since),
@@ -212,52 +212,57 @@ impl Pending {
     }
 
     /// Keeps a file that changes whenever it is read from taking up all the time.
-    pub fn rest_until(&mut self, time: Instant) {
-        self.rests_until = Some(time);
+    pub fn cool_down_until(&mut self, time: Instant) {
+        self.cooldown_end = Some(time);
     }
 
     /// Notes that the file has been passed on unfinished, with this stamp.
-    pub fn note_followed(&mut self, stamp: Stamp) {
+    pub fn record_growing_version(&mut self, stamp: FileStamp) {
         if let Some(history) = &mut self.history {
             history.followed = Some((stamp, None));
         }
     }
 
     /// Judges the file as it is now. With `remember`, a later look is compared with this one even if the verdict ends the wait.
-    pub fn look(
+    pub fn examine(
         &mut self,
         file: &File,
-        mut sighting: Sighting,
-        rules: &Settling,
+        mut sighting: Observation,
+        rules: &SettleRules,
         remember: bool,
-    ) -> io::Result<Verdict> {
+    ) -> io::Result<SettleVerdict> {
         let now = Instant::now();
         let last = self.history.as_ref().map(|history| history.last);
         if let Some(last) = last.filter(|last| last.stamp.inode == sighting.stamp.inode) {
             sighting.is_appended_to = sighting.stamp.size > last.stamp.size
                 && last.samples.is_some()
-                && Samples::of(file, last.stamp.size)? == last.samples;
+                && PrefixSamples::of(file, last.stamp.size)? == last.samples;
         }
         let verdict = self.judge(sighting, rules, now);
-        if verdict == Verdict::Finished && !remember && last.is_none() {
+        if verdict == SettleVerdict::Finished && !remember && last.is_none() {
             self.history = None;
         } else if let Some(history) = self.history.as_mut().filter(|_| rules.follows_busy_files) {
             history.last.samples = match last.filter(|last| last.stamp == sighting.stamp) {
                 Some(last) => last.samples,
-                None => Samples::of(file, sighting.stamp.size)?,
+                None => PrefixSamples::of(file, sighting.stamp.size)?,
             };
         }
         Ok(verdict)
     }
 
-    /// Like [`Self::look`], for a folder whose busy files are not followed.
-    pub fn judge(&mut self, sighting: Sighting, rules: &Settling, now: Instant) -> Verdict {
+    /// Like [`Self::examine`], for a folder whose busy files are not followed.
+    pub fn judge(
+        &mut self,
+        sighting: Observation,
+        rules: &SettleRules,
+        now: Instant,
+    ) -> SettleVerdict {
         let is_open = self.is_open(&sighting, now);
         let history = self
             .history
-            .get_or_insert_with(|| Box::new(History::new(sighting, now)));
-        history.note(sighting, is_open, now);
-        let history = History::clone(history);
+            .get_or_insert_with(|| Box::new(ObservationHistory::new(sighting, now)));
+        history.record(sighting, is_open, now);
+        let history = ObservationHistory::clone(history);
         let wait = if is_open {
             // The event of a close comes a moment before the kernel counts the file as closed.
             let is_closing = matches!(self.hint, Hint::Closed | Hint::Renamed);
@@ -268,7 +273,7 @@ impl Pending {
                 .quiet_needed(&sighting, rules)
                 .saturating_sub(self.quiet(&history, now));
             if left.is_zero() || self.is_replaced_whole(&history, rules, now) {
-                return Verdict::Finished;
+                return SettleVerdict::Finished;
             }
             let is_busy = history.rewrites > 0 || history.grew_at.is_some();
             left.min(if is_busy {
@@ -277,45 +282,45 @@ impl Pending {
                 rules.settle.max(BUSY_INTERVAL)
             })
         };
-        self.follow(&history, rules, now)
-            .unwrap_or(Verdict::Wait(wait))
+        self.growing_verdict(&history, rules, now)
+            .unwrap_or(SettleVerdict::Wait(wait))
     }
 
     /// Where the system does not tell, a file is open from a write until the event of its close.
-    fn is_open(&self, sighting: &Sighting, now: Instant) -> bool {
-        let Stamp {
+    fn is_open(&self, sighting: &Observation, now: Instant) -> bool {
+        let FileStamp {
             size, mtime, ctime, ..
         } = sighting.stamp;
-        match (sighting.openness, self.hint) {
-            (Openness::Open, _) => true,
+        match (sighting.open_state, self.hint) {
+            (OpenState::Open, _) => true,
             // Setting an mtime raises the event of a write too, and no close follows.
-            (Openness::Unknown, Hint::Writing) => {
+            (OpenState::Unknown, Hint::Writing) => {
                 let since_write =
                     now.saturating_duration_since(self.hinted_at) + Duration::from_secs(5);
                 (0..=since_write.as_nanos() as i64).contains(&ctime.saturating_sub(mtime))
             }
             // One that has content, and no event of a write, is a link.
-            (Openness::Unknown, Hint::Created) => size == 0,
+            (OpenState::Unknown, Hint::Created) => size == 0,
             _ => false,
         }
     }
 
-    fn quiet_needed(&self, sighting: &Sighting, rules: &Settling) -> Duration {
+    fn quiet_needed(&self, sighting: &Observation, rules: &SettleRules) -> Duration {
         let needs_quiet = match self.hint {
             // An empty file has often been made only to be written next.
             Hint::Closed => rules.after_close || sighting.stamp.size == 0,
             Hint::Renamed => rules.after_rename,
             // That it is closed says as much as the event would have. But a new file has its name a
             // moment before it counts as open.
-            _ if sighting.openness == Openness::Closed && sighting.stamp.size > 0 => {
+            _ if sighting.open_state == OpenState::Closed && sighting.stamp.size > 0 => {
                 rules.after_close || rules.is_polled
             }
             // Only time can tell. A later ctime shows that more than a write came last, such as a rename.
             Hint::Touched | Hint::Gone
-                if sighting.openness == Openness::Unknown
+                if sighting.open_state == OpenState::Unknown
                     && sighting.stamp.ctime <= sighting.stamp.mtime =>
             {
-                return rules.unseen_settle;
+                return rules.blind_settle;
             }
             _ => true,
         };
@@ -327,7 +332,7 @@ impl Pending {
     }
 
     /// For how long nothing has shown a write.
-    fn quiet(&self, history: &History, now: Instant) -> Duration {
+    fn quiet(&self, history: &ObservationHistory, now: Instant) -> Duration {
         let by_stamp = (now - history.unchanged_since).max(history.last.age.unwrap_or_default());
         match self.hint {
             Hint::Touched | Hint::Gone => by_stamp,
@@ -336,15 +341,20 @@ impl Pending {
     }
 
     /// Whether a closed file that never rests for `settle` is replaced by one whole version after another.
-    fn is_replaced_whole(&self, history: &History, rules: &Settling, now: Instant) -> bool {
+    fn is_replaced_whole(
+        &self,
+        history: &ObservationHistory,
+        rules: &SettleRules,
+        now: Instant,
+    ) -> bool {
         let waited = now - self.since;
         if !rules.follows_busy_files || waited < rules.settle * 2 || history.last.may_be_emptied() {
             return false;
         }
         let is_only_rewritten = history.rewrites_in_a_row >= 3;
-        match (self.hint, history.last.openness) {
+        match (self.hint, history.last.open_state) {
             (Hint::Renamed, _) => true,
-            (Hint::Closed, _) | (_, Openness::Closed) => is_only_rewritten,
+            (Hint::Closed, _) | (_, OpenState::Closed) => is_only_rewritten,
             // Its writer is out of sight. But no look has found one of its files half written.
             _ => {
                 is_only_rewritten
@@ -355,7 +365,12 @@ impl Pending {
         }
     }
 
-    fn follow(&mut self, history: &History, rules: &Settling, now: Instant) -> Option<Verdict> {
+    fn growing_verdict(
+        &mut self,
+        history: &ObservationHistory,
+        rules: &SettleRules,
+        now: Instant,
+    ) -> Option<SettleVerdict> {
         let steady = now - history.steady_since;
         let is_due = rules.follows_busy_files
             && steady
@@ -365,7 +380,7 @@ impl Pending {
             && history
                 .tried_at
                 .is_none_or(|tried_at| now - tried_at >= FOLLOW_EVERY)
-            && self.unfollowed_since().is_some();
+            && self.unpublished_growth_since().is_some();
         // A writer that closes its file and at once begins again makes products, not a log.
         let is_product = self.was_reopened && history.is_rewritten_often;
         let may_be_rewrite = steady < LONGEST_REWRITE;
@@ -377,14 +392,14 @@ impl Pending {
         let keeps_growing = history
             .grew_at
             .is_some_and(|at| at >= history.steady_since + FOLLOW_EVERY / 2);
-        Some(Verdict::Growing {
+        Some(SettleVerdict::Growing {
             must_extend: may_be_rewrite && !keeps_growing,
         })
     }
 }
 
-impl History {
-    fn new(first: Sighting, now: Instant) -> Self {
+impl ObservationHistory {
+    fn new(first: Observation, now: Instant) -> Self {
         Self {
             last: first,
             unchanged_since: now,
@@ -400,7 +415,7 @@ impl History {
         }
     }
 
-    fn note(&mut self, sighting: Sighting, is_open: bool, now: Instant) {
+    fn record(&mut self, sighting: Observation, is_open: bool, now: Instant) {
         let was_open = std::mem::replace(&mut self.was_open, is_open);
         let last = std::mem::replace(&mut self.last, sighting).stamp;
         let is_same_file = last.inode == sighting.stamp.inode;

@@ -1,25 +1,25 @@
 use super::*;
-use crate::{Hint::*, Openness, Stamp};
+use crate::{FileStamp, Hint::*, OpenState};
 
-const SHARE: Settling = Settling {
-    settle: Settling::DEFAULT_SETTLE,
-    unseen_settle: Settling::DEFAULT_UNSEEN_SETTLE,
+const SHARE: SettleRules = SettleRules {
+    settle: SettleRules::DEFAULT_SETTLE,
+    blind_settle: SettleRules::DEFAULT_BLIND_SETTLE,
     after_close: false,
     after_rename: false,
     is_polled: false,
     is_remote: false,
     follows_busy_files: true,
 };
-const BY_HAND: Settling = Settling {
+const BY_HAND: SettleRules = SettleRules {
     after_close: true,
     after_rename: true,
     ..SHARE
 };
-const POLLED: Settling = Settling {
+const POLLED: SettleRules = SettleRules {
     is_polled: true,
     ..SHARE
 };
-const OUT: Settling = Settling {
+const OUT: SettleRules = SettleRules {
     after_close: true,
     follows_busy_files: false,
     ..SHARE
@@ -39,11 +39,11 @@ use Step::*;
 
 /// Plays a writer's steps, each at its millisecond, for 100 s. Returns what was passed on: the second, the
 /// file's size, and whether it was finished.
-fn play(rules: Settling, sees_writers: bool, steps: &[(u64, Step)]) -> Vec<(u64, u64, bool)> {
+fn play(rules: SettleRules, sees_writers: bool, steps: &[(u64, Step)]) -> Vec<(u64, u64, bool)> {
     let start = Instant::now();
     let path = RelPath::new("a").unwrap();
-    let mut settler = Settler::new(rules);
-    let mut stamp = Stamp::default();
+    let mut settler = SettleQueue::new(rules);
+    let mut stamp = FileStamp::default();
     let mut is_open = false;
     let mut is_rewritten = false;
     let mut passed = Vec::new();
@@ -59,7 +59,7 @@ fn play(rules: Settling, sees_writers: bool, steps: &[(u64, Step)]) -> Vec<(u64,
                 Truncate => stamp.size = 0,
                 Append => stamp.size += 1,
                 Replace => {
-                    stamp = Stamp {
+                    stamp = FileStamp {
                         size: 9,
                         inode: stamp.inode + 1,
                         ..stamp
@@ -81,16 +81,16 @@ fn play(rules: Settling, sees_writers: bool, steps: &[(u64, Step)]) -> Vec<(u64,
         }
         for (path, mut pending) in settler.take_due(now, 1) {
             let known = if is_open {
-                Openness::Open
+                OpenState::Open
             } else {
-                Openness::Closed
+                OpenState::Closed
             };
-            let mut sighting = Sighting::new(
+            let mut sighting = Observation::new(
                 stamp,
                 if sees_writers {
                     known
                 } else {
-                    Openness::Unknown
+                    OpenState::Unknown
                 },
                 &rules,
             );
@@ -99,13 +99,13 @@ fn play(rules: Settling, sees_writers: bool, steps: &[(u64, Step)]) -> Vec<(u64,
             ));
             sighting.is_appended_to = !std::mem::take(&mut is_rewritten);
             match pending.judge(sighting, &rules, now) {
-                Verdict::Finished => passed.push((millisecond / 1000, stamp.size, true)),
-                Verdict::Growing { .. } => {
+                SettleVerdict::Finished => passed.push((millisecond / 1000, stamp.size, true)),
+                SettleVerdict::Growing { .. } => {
                     passed.push((millisecond / 1000, stamp.size, false));
-                    pending.note_followed(stamp);
-                    settler.again(path, pending, now);
+                    pending.record_growing_version(stamp);
+                    settler.requeue(path, pending, now);
                 }
-                Verdict::Wait(wait) => settler.again(path, pending, now + wait),
+                SettleVerdict::Wait(wait) => settler.requeue(path, pending, now + wait),
             }
         }
     }
@@ -243,39 +243,45 @@ fn a_file_that_is_replaced_more_often_than_it_settles_gets_through_whole() {
 #[test]
 fn a_file_that_a_scan_finds_must_be_known_to_be_closed_or_have_been_quiet() {
     let now = Instant::now();
-    let judge = |rules: Settling, openness, age: Option<u64>| {
-        let mut sighting = Sighting::new(
-            Stamp {
+    let judge = |rules: SettleRules, openness, age: Option<u64>| {
+        let mut sighting = Observation::new(
+            FileStamp {
                 size: 1,
-                ..Stamp::default()
+                ..FileStamp::default()
             },
             openness,
             &rules,
         );
         sighting.age = age.map(Duration::from_secs);
-        Pending::new(Touched, now).judge(sighting, &rules, now)
+        PendingFile::new(Touched, now).judge(sighting, &rules, now)
     };
-    let wait = |seconds| Verdict::Wait(Duration::from_secs(seconds));
-    assert_eq!(judge(SHARE, Openness::Closed, Some(0)), Verdict::Finished);
-    assert_eq!(judge(SHARE, Openness::Open, Some(9999)), wait(1));
-    assert_eq!(judge(SHARE, Openness::Unknown, Some(45)), Verdict::Finished);
-    assert_eq!(judge(SHARE, Openness::Unknown, Some(44)), wait(1));
-    assert_eq!(judge(SHARE, Openness::Unknown, None), wait(2));
-    assert_eq!(judge(POLLED, Openness::Closed, Some(0)), wait(2));
+    let wait = |seconds| SettleVerdict::Wait(Duration::from_secs(seconds));
+    assert_eq!(
+        judge(SHARE, OpenState::Closed, Some(0)),
+        SettleVerdict::Finished
+    );
+    assert_eq!(judge(SHARE, OpenState::Open, Some(9999)), wait(1));
+    assert_eq!(
+        judge(SHARE, OpenState::Unknown, Some(45)),
+        SettleVerdict::Finished
+    );
+    assert_eq!(judge(SHARE, OpenState::Unknown, Some(44)), wait(1));
+    assert_eq!(judge(SHARE, OpenState::Unknown, None), wait(2));
+    assert_eq!(judge(POLLED, OpenState::Closed, Some(0)), wait(2));
 }
 
 #[test]
 fn the_times_of_a_file_server_show_quiet_only_when_they_are_long_ago() {
     let age = |seconds: i64| {
         let time = (chrono::Utc::now().timestamp() - seconds) * 1_000_000_000;
-        let stamp = Stamp {
+        let stamp = FileStamp {
             ctime: time,
-            ..Stamp::default()
+            ..FileStamp::default()
         };
-        Sighting::new(
+        Observation::new(
             stamp,
-            Openness::Unknown,
-            &Settling {
+            OpenState::Unknown,
+            &SettleRules {
                 is_remote: true,
                 ..POLLED
             },

@@ -14,42 +14,43 @@ use notify::{Config, Event, EventKindMask, RecommendedWatcher, RecursiveMode, Wa
 
 const UNSHARED_INSTANCES: usize = 16;
 
-static INSTANCES: Mutex<Vec<Weak<Instance>>> = Mutex::new(Vec::new());
+static INSTANCES: Mutex<Vec<Weak<WatcherInstance>>> = Mutex::new(Vec::new());
 
 /// Ending a watch waits for the instance's thread, which the one who drops it must not do.
-static ENDED_WATCHES: LazyLock<mpsc::Sender<(Arc<Instance>, PathBuf)>> = LazyLock::new(|| {
-    let (sender, ended) = mpsc::channel::<(Arc<Instance>, PathBuf)>();
-    std::thread::spawn(move || {
-        for (instance, root) in ended {
-            // It fails if the root has gone, and its watches with it.
-            let _ = lock(&instance.backend).unwatch(&root);
-            lock(&instance.handlers).remove(&root);
-        }
+static ENDED_WATCHES: LazyLock<mpsc::Sender<(Arc<WatcherInstance>, PathBuf)>> =
+    LazyLock::new(|| {
+        let (sender, ended) = mpsc::channel::<(Arc<WatcherInstance>, PathBuf)>();
+        std::thread::spawn(move || {
+            for (instance, root) in ended {
+                // It fails if the root has gone, and its watches with it.
+                let _ = lock(&instance.backend).unwatch(&root);
+                lock(&instance.handlers).remove(&root);
+            }
+        });
+        sender
     });
-    sender
-});
 
-type Handler = Box<dyn Fn(&notify::Result<Event>) + Send>;
+type EventHandler = Box<dyn Fn(&notify::Result<Event>) + Send>;
 /// By root.
-type Handlers = Mutex<HashMap<PathBuf, Handler>>;
+type HandlersByRoot = Mutex<HashMap<PathBuf, EventHandler>>;
 
-struct Instance {
+struct WatcherInstance {
     backend: Mutex<RecommendedWatcher>,
-    handlers: Arc<Handlers>,
+    handlers: Arc<HandlersByRoot>,
 }
 
 /// One root's place in an instance.
-pub(super) struct Watch {
-    instance: Arc<Instance>,
+pub(super) struct RootWatch {
+    instance: Arc<WatcherInstance>,
     root: PathBuf,
 }
 
-impl Watch {
+impl RootWatch {
     /// `handler` gets the events at and below `root`, which is canonical, and those that have no path.
     pub(super) fn start(
         root: PathBuf,
         mode: RecursiveMode,
-        handler: Handler,
+        handler: EventHandler,
     ) -> notify::Result<Self> {
         let mut instances = lock(&INSTANCES);
         let instance = choose(&mut instances, &root)?;
@@ -65,7 +66,7 @@ impl Watch {
     }
 }
 
-impl Drop for Watch {
+impl Drop for RootWatch {
     fn drop(&mut self) {
         // While this is held, no other root can join the instance.
         let mut instances = lock(&INSTANCES);
@@ -77,7 +78,10 @@ impl Drop for Watch {
     }
 }
 
-fn choose(instances: &mut Vec<Weak<Instance>>, root: &Path) -> notify::Result<Arc<Instance>> {
+fn choose(
+    instances: &mut Vec<Weak<WatcherInstance>>,
+    root: &Path,
+) -> notify::Result<Arc<WatcherInstance>> {
     instances.retain(|instance| instance.strong_count() > 0);
     let mut candidates = Vec::from_iter(instances.iter().filter_map(Weak::upgrade));
     candidates.sort_by_cached_key(|instance| lock(&instance.handlers).len());
@@ -92,7 +96,7 @@ fn choose(instances: &mut Vec<Weak<Instance>>, root: &Path) -> notify::Result<Ar
     {
         return Ok(shared);
     }
-    match Instance::start() {
+    match WatcherInstance::start() {
         Ok(own) => {
             instances.push(Arc::downgrade(&own));
             Ok(own)
@@ -102,9 +106,9 @@ fn choose(instances: &mut Vec<Weak<Instance>>, root: &Path) -> notify::Result<Ar
     }
 }
 
-impl Instance {
+impl WatcherInstance {
     fn start() -> notify::Result<Arc<Self>> {
-        let handlers = Arc::<Handlers>::default();
+        let handlers = Arc::<HandlersByRoot>::default();
         let config = Config::default()
             .with_follow_symlinks(false)
             .with_event_kinds(EventKindMask::CORE | EventKindMask::ACCESS_CLOSE);
@@ -117,7 +121,7 @@ impl Instance {
     }
 }
 
-fn dispatch(handlers: &Handlers, event: &notify::Result<Event>) {
+fn dispatch(handlers: &HandlersByRoot, event: &notify::Result<Event>) {
     let paths = match event {
         Ok(event) => &event.paths,
         Err(error) => &error.paths,
@@ -140,7 +144,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 mod tests {
     use std::fs;
 
-    use crate::Watcher;
+    use crate::EventWatcher;
 
     #[test]
     fn hundreds_of_watchers_share_a_few_instances_and_each_hears_of_its_own_folder() {
@@ -151,7 +155,7 @@ mod tests {
             let (sender, hints) = tokio::sync::mpsc::channel(100);
             (
                 number,
-                Watcher::start(&folder(number), true, sender).unwrap(),
+                EventWatcher::start(&folder(number), true, sender).unwrap(),
                 hints,
             )
         };

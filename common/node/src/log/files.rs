@@ -8,7 +8,7 @@ use std::{
 
 use chrono::{DateTime, NaiveDateTime, Utc};
 use chrono_tz::Tz;
-use towpath_config::{Log, Rotation};
+use towpath_config::{LogConfig, LogRotation};
 use towpath_wire::{Cause, cause, log::LogLine};
 
 const NAME: &str = "towpath-%Y%m%dT%H%M%S%.3fZ.log";
@@ -16,7 +16,7 @@ const NAME: &str = "towpath-%Y%m%dT%H%M%S%.3fZ.log";
 const LARGEST: u64 = 8 << 20;
 
 pub(super) struct Files {
-    pub(super) settings: Log,
+    pub(super) settings: LogConfig,
     zone: Tz,
     current: Option<Current>,
     /// Why the last line could not be written.
@@ -48,7 +48,7 @@ pub(super) fn list(folder: &Path) -> io::Result<Vec<(DateTime<Utc>, PathBuf)>> {
 }
 
 impl Files {
-    pub(super) fn new(settings: Log, zone: Tz) -> Self {
+    pub(super) fn new(settings: LogConfig, zone: Tz) -> Self {
         Self {
             settings,
             zone,
@@ -93,11 +93,11 @@ impl Files {
 
     fn period(&self, time: DateTime<Utc>) -> String {
         let form = match self.settings.rotate {
-            Rotation::Hour => "%F %H",
-            Rotation::Day => "%F",
-            Rotation::Month => "%Y %m",
-            Rotation::Year => "%Y",
-            Rotation::Never => "",
+            LogRotation::Hour => "%F %H",
+            LogRotation::Day => "%F",
+            LogRotation::Month => "%Y %m",
+            LogRotation::Year => "%Y",
+            LogRotation::Never => "",
         };
         time.with_timezone(&self.zone).format(form).to_string()
     }
@@ -146,10 +146,10 @@ mod tests {
 
     use super::*;
 
-    fn files(folder: &Path, rotate: Rotation) -> Files {
+    fn files(folder: &Path, rotate: LogRotation) -> Files {
         let (level, keep_for) = (Severity::Info, Duration::from_secs(3600));
         Files::new(
-            Log {
+            LogConfig {
                 level,
                 folder: folder.into(),
                 rotate,
@@ -176,7 +176,7 @@ mod tests {
 
     #[test]
     fn a_file_begins_with_each_local_hour_day_month_or_year_and_not_with_each_start() {
-        use Rotation::*;
+        use LogRotation::*;
         let times = [
             "2026-11-29T22:10",
             "2026-11-29T22:50",
@@ -209,7 +209,7 @@ mod tests {
     #[test]
     fn files_go_by_age_and_by_quota() {
         let folder = tempfile::tempdir().unwrap();
-        let mut files = files(folder.path(), Rotation::Day);
+        let mut files = files(folder.path(), LogRotation::Day);
         files.write(&line("2026-01-01T12:00", "old"));
         files
             .current

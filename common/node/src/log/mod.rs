@@ -30,7 +30,7 @@ const LONGEST: usize = 4000;
 const MOST_WAITING: usize = 1000;
 
 #[derive(Clone)]
-pub struct Log(Arc<Inner>);
+pub struct NodeLog(Arc<Inner>);
 
 struct Inner {
     node: Name,
@@ -43,7 +43,7 @@ struct Inner {
     last_time: Mutex<DateTime<Utc>>,
 }
 
-impl Log {
+impl NodeLog {
     /// It writes no file before [`Self::configure`], since the state folder may be another node's.
     pub fn new(config: &Config, fixed: Option<Severity>) -> Self {
         Self(Arc::new(Inner {
@@ -98,7 +98,7 @@ impl Log {
     }
 
     /// Waits for warnings and errors, and takes the oldest of them.
-    pub async fn complaints(&self) -> Vec<LogLine> {
+    pub async fn next_warnings(&self) -> Vec<LogLine> {
         loop {
             let taken =
                 Vec::from_iter(std::iter::from_fn(|| lock(&self.0.waiting).pop_front()).take(32));
@@ -121,7 +121,7 @@ fn severity(level: &Level) -> Severity {
 }
 
 /// It filters for all layers. Only Towpath's own lines pass, since a library's may hold a URL with its password.
-impl<S: Subscriber> Layer<S> for Log {
+impl<S: Subscriber> Layer<S> for NodeLog {
     fn register_callsite(&self, metadata: &'static Metadata<'static>) -> Interest {
         if metadata.target().starts_with("towpath") {
             Interest::sometimes()

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use towpath_store::{Batch, Store};
-use towpath_wire::{Epoch, Mark};
+use towpath_wire::{Epoch, StreamOffset};
 
 /// Of the epochs whose messages are all gone, so many are remembered.
 const REMEMBERED: u32 = 1000;
@@ -56,16 +56,16 @@ impl Epochs {
             .map(Self)
     }
 
-    pub(super) fn mark(&self, seq: u64) -> Mark {
+    pub(super) fn mark(&self, seq: u64) -> StreamOffset {
         let begun = self.0.partition_point(|(first, _)| *first <= seq);
-        Mark {
+        StreamOffset {
             epoch: self.0[begun.saturating_sub(1)].1.clone(),
             seq,
         }
     }
 
     /// `has` is what a monitor has, newest first. `last_seq` is the end of the outbox.
-    pub(super) fn common(&self, has: &[Mark], last_seq: u64) -> Common {
+    pub(super) fn common(&self, has: &[StreamOffset], last_seq: u64) -> Common {
         let ends = self
             .0
             .iter()
@@ -76,7 +76,7 @@ impl Epochs {
             self.0.iter().map(|(_, epoch)| epoch).zip(ends),
         );
         let known = has.iter().find_map(|mark| {
-            Some(Mark {
+            Some(StreamOffset {
                 epoch: mark.epoch.clone(),
                 seq: mark.seq.min(*ends.get(&mark.epoch)?),
             })
@@ -94,7 +94,7 @@ mod tests {
 
     #[test]
     fn a_monitor_is_sent_what_follows_the_last_message_that_both_have() {
-        let mark = |(epoch, seq): (&str, u64)| Mark {
+        let mark = |(epoch, seq): (&str, u64)| StreamOffset {
             epoch: epoch.parse().unwrap(),
             seq,
         };

@@ -13,10 +13,10 @@ use anyhow::Result;
 use futures_util::TryStreamExt;
 use tokio::sync::watch;
 use towpath_config::Config;
-use towpath_store::{Batch, Query, Store, now, time};
+use towpath_store::{Batch, Store, StoreQuery, datetime_from_millis, now};
 use towpath_wire::{
     Body, Message, Name,
-    outbox::{Numbering, Started},
+    outbox::{OutboxHeader, OutboxStart},
 };
 
 use crate::Trust;
@@ -67,11 +67,11 @@ impl Outbox {
         let restored_from = Epochs::copied_at(store)
             .await?
             .filter(|_| !is_idle)
-            .map(time);
+            .map(datetime_from_millis);
         let mut batch = Epochs::begin();
         batch.push(insert(
             None,
-            &Body::Started(Started {
+            &Body::OutboxStart(OutboxStart {
                 restored_from,
                 follows_loss: false,
             }),
@@ -134,10 +134,10 @@ impl Outbox {
     fn message(&self, row: &Row) -> Result<Message> {
         let to = row.recipient.as_deref().map(str::parse).transpose()?;
         let mut message = Message::new(self.0.node.clone(), to, serde_json::from_str(&row.body)?);
-        message.outbox = Some(Numbering {
-            mark: self.0.epochs.mark(row.seq),
-            after: (row.seq > 1).then(|| self.0.epochs.mark(row.seq - 1).epoch),
-            committed_at: time(row.committed_at),
+        message.outbox = Some(OutboxHeader {
+            offset: self.0.epochs.mark(row.seq),
+            previous_epoch: (row.seq > 1).then(|| self.0.epochs.mark(row.seq - 1).epoch),
+            committed_at: datetime_from_millis(row.committed_at),
             monitor: self.0.trust.monitor().cloned(),
         });
         Ok(message)
@@ -147,7 +147,7 @@ impl Outbox {
 /// About what a message takes besides its body.
 const ENVELOPE_BYTES: usize = 400;
 
-fn insert(to: Option<&Name>, body: &Body) -> Query {
+fn insert(to: Option<&Name>, body: &Body) -> StoreQuery {
     let sql = "INSERT INTO outbox (committed_at, total_bytes, recipient, body)
         VALUES (?1, octet_length(?3) + coalesce((SELECT total_bytes FROM outbox ORDER BY seq DESC LIMIT 1), 0), ?2, ?3)";
     let body = serde_json::to_string(body).expect("a body is made of text and numbers");
@@ -158,14 +158,14 @@ fn insert(to: Option<&Name>, body: &Body) -> Query {
 }
 
 /// Has the outbox's first message say that an earlier state was lost, so that a later ledger shows that gap too.
-fn note_loss() -> Query {
+fn note_loss() -> StoreQuery {
     sqlx::query(
         "UPDATE outbox SET body = json_set(body, '$.follows_loss', json('true')) WHERE seq = 1",
     )
 }
 
 /// Notes that a reader has the messages up to `seq`.
-fn note_reader(name: &str, seq: u64) -> Query {
+fn note_reader(name: &str, seq: u64) -> StoreQuery {
     sqlx::query("REPLACE INTO outbox_readers VALUES (?, ?, ?)")
         .bind(name.to_owned())
         .bind(seq as i64)

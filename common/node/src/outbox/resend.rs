@@ -3,10 +3,10 @@
 //! They go to its ledger's queue, and not into the answer. Any node can ask, but only a monitor may bind that queue's keys.
 
 use anyhow::{Result, ensure};
-use towpath_store::{Batch, time};
+use towpath_store::{Batch, datetime_from_millis};
 use towpath_wire::{
     Body, Name, cause,
-    outbox::{Gap, Resend, Resent},
+    outbox::{OutboxGap, ResendRequest, ResendResponse},
 };
 
 use super::{Row, note_loss, note_reader};
@@ -15,7 +15,11 @@ use crate::Node;
 /// A page ends with the message that takes it past this size.
 const PAGE_BYTES: usize = 256 << 10;
 
-pub(crate) async fn resend(node: &Node, monitor: &Name, Resend { has }: &Resend) -> Result<Body> {
+pub(crate) async fn resend(
+    node: &Node,
+    monitor: &Name,
+    ResendRequest { last_offsets: has }: &ResendRequest,
+) -> Result<Body> {
     let (outbox, own_monitor) = (&node.outbox, node.trust.monitor());
     ensure!(
         own_monitor.is_none_or(|own| own == monitor),
@@ -35,9 +39,9 @@ pub(crate) async fn resend(node: &Node, monitor: &Name, Resend { has }: &Resend)
         .filter(|_| !outbox.0.is_idle)
         .and_then(|first| {
             let dropped = first.seq - common.seq - 1;
-            let gap = Gap {
+            let gap = OutboxGap {
                 dropped: (!common.has_diverged).then_some(dropped),
-                until: time(first.committed_at),
+                until: datetime_from_millis(first.committed_at),
             };
             (common.has_diverged || dropped > 0).then_some(gap)
         });
@@ -57,16 +61,16 @@ pub(crate) async fn resend(node: &Node, monitor: &Name, Resend { has }: &Resend)
     let messages: Vec<_> = messages
         .map(serde_json::to_value)
         .collect::<Result<_, _>>()?;
-    let resent = Resent {
+    let resent = ResendResponse {
         after: has.first().cloned(),
         gap,
-        left_out: (rows.len() - messages.len()) as u64,
+        unreadable: (rows.len() - messages.len()) as u64,
         messages,
-        upto: outbox.0.epochs.mark(upto),
-        more: upto < last_seq,
+        end_offset: outbox.0.epochs.mark(upto),
+        has_more: upto < last_seq,
     };
-    node.post
-        .send(Some(monitor.clone()), Body::Resent(resent))
+    node.messenger
+        .send(Some(monitor.clone()), Body::ResendResponse(resent))
         .await?;
     Ok(Body::OutboxHead(outbox.0.epochs.mark(last_seq)))
 }

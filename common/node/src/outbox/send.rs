@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use towpath_wire::Body;
 
 use super::{BROKER, Outbox, Row, WAKER, note_reader};
-use crate::{Node, Refusals, crash};
+use crate::{Node, RefusalBackoff, crash};
 
 /// A head shows a monitor that the last messages have not reached it. It also says that no others wait to be published.
 const HEAD_EVERY: Duration = Duration::from_secs(10);
@@ -16,7 +16,7 @@ const ROUND: usize = 1 << 20;
 
 pub(crate) struct Sender {
     node: Arc<Node>,
-    refusals: Refusals,
+    refusals: RefusalBackoff,
     head_at: Instant,
     /// After a restart, the messages after this `seq` are published again.
     saved: u64,
@@ -28,7 +28,7 @@ impl Sender {
         let saved = node.outbox.sent();
         let mut sender = Self {
             node,
-            refusals: Refusals::default(),
+            refusals: RefusalBackoff::default(),
             head_at: Instant::now(),
             saved,
         };
@@ -56,7 +56,11 @@ impl Sender {
         let Some(last) = rows.last() else {
             return Ok(());
         };
-        let Node { post, outbox, .. } = &*self.node;
+        let Node {
+            messenger: post,
+            outbox,
+            ..
+        } = &*self.node;
         crash::point("outbox-committed");
         loop {
             post.bus().connected().await;
@@ -77,7 +81,7 @@ impl Sender {
                 continue;
             }
             // One queue that refuses must not hold up the others. A monitor asks for what it lacks.
-            let Some(pause) = self.refusals.pause(std::time::Instant::now()) else {
+            let Some(pause) = self.refusals.next_delay(std::time::Instant::now()) else {
                 break;
             };
             sleep(pause).await;
@@ -87,7 +91,11 @@ impl Sender {
     }
 
     async fn send_head(&mut self) -> Result<()> {
-        let Node { post, outbox, .. } = &*self.node;
+        let Node {
+            messenger: post,
+            outbox,
+            ..
+        } = &*self.node;
         let sent = outbox.sent();
         self.head_at = Instant::now() + HEAD_EVERY;
         // The next head makes up for one that is lost.

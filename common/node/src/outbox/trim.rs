@@ -6,7 +6,7 @@ use anyhow::Result;
 use chrono::DateTime;
 use futures_util::StreamExt;
 use towpath_store::{Store, now};
-use towpath_wire::outbox::KEPT_FOR;
+use towpath_wire::outbox::OUTBOX_RETENTION;
 
 use crate::every;
 
@@ -19,7 +19,7 @@ struct Bound {
 
 /// For the messages that all readers have. They are kept for a monitor that is new, or is restored from a backup.
 const READ: Bound = Bound {
-    age: KEPT_FOR.num_milliseconds(),
+    age: OUTBOX_RETENTION.num_milliseconds(),
     bytes: 256 << 20,
 };
 /// For those that the broker or some monitor lacks. A monitor that is silent for this long is forgotten.
@@ -74,7 +74,7 @@ mod tests {
         let store = Store::open(folder.path()).await.unwrap();
         store.migrate("node", &crate::MIGRATIONS).await.unwrap();
         store
-            .commit([(); 5].map(|()| insert(None, &Body::Nudge)))
+            .commit([(); 5].map(|()| insert(None, &Body::Barrier)))
             .await
             .unwrap();
         store

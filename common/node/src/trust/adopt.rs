@@ -3,15 +3,15 @@
 use anyhow::{Context, Result};
 use towpath_wire::{
     Cause, Name, cause,
-    trust::{Directory, Revision, SignedDirectory},
+    trust::{Directory, DirectoryRevision, SignedDirectory},
 };
 
-use super::{Trust, View, keep};
+use super::{DirectoryView, Trust, keep};
 
 /// A directory of the monitor's that the node has seen and not taken on, since the monitor has yet to merge it.
 #[derive(Clone)]
 pub(super) struct Unmerged {
-    revision: Revision,
+    revision: DirectoryRevision,
     signed: SignedDirectory,
 }
 
@@ -36,7 +36,7 @@ impl Trust {
                     });
             // A revocation holds at once, even if the disk is full.
             self.view.send_replace(
-                View::clone(&self.view())
+                DirectoryView::clone(&self.view())
                     .with(directory, Some(signed.clone()))
                     .into(),
             );
@@ -50,7 +50,7 @@ impl Trust {
                 .unmerged
                 .send_replace(Some(Unmerged { revision, signed }));
             if known.is_none_or(|known| known.revision != revision) {
-                self.nudged.notify_one();
+                self.registration_due.notify_one();
             }
         }
         Ok(())
@@ -77,7 +77,7 @@ impl Trust {
     }
 
     /// On a monitor: waits for a directory that it signed after the backup that it was restored from.
-    pub async fn forgotten_directory(&self) -> Result<SignedDirectory> {
+    pub async fn next_unmerged(&self) -> Result<SignedDirectory> {
         let unmerged = self
             .unmerged
             .subscribe()
@@ -97,7 +97,7 @@ impl Trust {
             .as_ref()
             .with_context(|| cause!("not-joined", "this node has joined no monitor"))?;
         Ok(signed
-            .open(&identity.monitor_keys)
+            .verify(&identity.monitor_keys)
             .inspect_err(|why| self.note_forgery(why.0.clone()))?)
     }
 
@@ -107,7 +107,7 @@ impl Trust {
     }
 
     /// Why nobody is given this share of this node's now, whatever is approved.
-    pub fn withholds(&self, share: &Name) -> Option<Cause> {
+    pub fn why_withheld(&self, share: &Name) -> Option<Cause> {
         if self.is_current() || !self.protects(share) {
             None
         } else if self.unmerged.borrow().is_some() {

@@ -8,11 +8,11 @@ use std::time::Duration;
 use anyhow::Result;
 use futures_util::StreamExt;
 use tokio::time::{Instant, sleep, timeout};
-use towpath_bus::{Ack, Deliveries};
+use towpath_bus::{Ack, DeliveryStream};
 use towpath_wire::{Body, Message, Queue, decode, jitter, trust::SignedDirectory};
 
 use super::Trust;
-use crate::Post;
+use crate::Messenger;
 
 const PUBLISH_TIMEOUT: Duration = Duration::from_secs(5);
 /// After so long without a delivery, the node sends what its queue lacks.
@@ -29,7 +29,7 @@ struct Held {
     since: Instant,
 }
 
-impl Post {
+impl Messenger {
     /// Nothing here is checked as other messages are: a directory has its own signature, and a nudge can do no harm.
     pub(crate) async fn follow_directory(self) -> Result<()> {
         let trust = self.trust();
@@ -46,10 +46,10 @@ impl Post {
         }
     }
 
-    async fn read_directories(&self, mut deliveries: Deliveries) -> Result<()> {
+    async fn read_directories(&self, mut deliveries: DeliveryStream) -> Result<()> {
         let trust = self.trust();
         // When this nudge to itself comes back, the node has read all that was waiting.
-        let barrier = trust.to_itself(Body::Nudge);
+        let barrier = trust.to_itself(Body::Barrier);
         let mut held = None::<Held>;
         let mut copy_at = Instant::now();
         self.try_to_send(&barrier).await?;
@@ -92,14 +92,14 @@ impl Post {
                     }
                 }
                 Ok(Message {
-                    body: Body::Nudge,
+                    body: Body::Barrier,
                     id,
                     ..
                 }) => {
                     if id == barrier.id {
                         trust.has_read_queue.send_replace(true);
                     }
-                    trust.nudged.notify_one();
+                    trust.registration_due.notify_one();
                 }
                 _ => {}
             }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use towpath_config::Config;
 use towpath_wire::{
     Name, cause,
-    trust::{Invitation, Keys, PublicKeys},
+    trust::{Invitation, NodeKeys, PublicKeys},
 };
 
 const FILE: &str = "identity";
@@ -23,7 +23,7 @@ const PENDING: &str = "identity.pending";
 pub struct Identity {
     v: u32,
     node: Name,
-    pub(super) keys: Keys,
+    pub(super) keys: NodeKeys,
     pub(super) monitor: Name,
     pub(super) monitor_keys: PublicKeys,
 }
@@ -40,7 +40,7 @@ impl Identity {
         match (Self::read(&file)?, config.monitor.is_some()) {
             (None, false) => Ok(None),
             (None, true) => {
-                let keys = Keys::generate();
+                let keys = NodeKeys::generate();
                 let own = Self {
                     v: 1,
                     monitor: node.clone(),
@@ -75,7 +75,7 @@ impl Identity {
         let keys = Self::read(&state_dir.join(PENDING))
             .ok()
             .flatten()
-            .map_or_else(Keys::generate, |earlier| earlier.keys);
+            .map_or_else(NodeKeys::generate, |earlier| earlier.keys);
         let Invitation {
             node,
             monitor,

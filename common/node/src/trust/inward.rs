@@ -9,14 +9,15 @@ use chrono::{TimeDelta, Utc};
 use tokio::time::timeout;
 use towpath_bus::{Ack, Delivery};
 use towpath_wire::{
-    Body, Cause, Exchange, Frame, Invalid, Message, Name, Refusal, cause, decode, envelope,
-    mail::{Letters, Roll},
-    status::Forgeries,
-    trust::{Member, Membership},
+    Body, Cause, Exchange, Frame, InvalidValue, Message, Name, RequestRefusal, cause, decode,
+    decode_envelope,
+    mail::{DeliveryProbe, LetterBatch},
+    status::ForgerySummary,
+    trust::{DirectoryMember, MembershipState},
 };
 
-use super::{Trust, View};
-use crate::{Post, lock};
+use super::{DirectoryView, Trust};
+use crate::{Messenger, lock};
 
 /// For a directory that a message's sender has already.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -28,18 +29,18 @@ const REMEMBERED: Duration = Duration::from_secs(600);
 pub struct Incoming {
     /// Unsealed.
     pub frame: Frame,
-    pub message: Result<Message, Invalid>,
+    pub message: Result<Message, InvalidValue>,
     pub ack: Ack,
 }
 
 #[derive(Default)]
 pub(super) struct Suspicions {
-    forgeries: Option<(Instant, Forgeries)>,
+    forgeries: Option<(Instant, ForgerySummary)>,
     waited_in_vain: Option<Instant>,
 }
 
 impl Suspicions {
-    pub(super) fn recent(&self) -> Option<Forgeries> {
+    pub(super) fn recent(&self) -> Option<ForgerySummary> {
         self.forgeries
             .clone()
             .filter(|(at, _)| at.elapsed() < REMEMBERED)
@@ -56,7 +57,7 @@ enum Verdict {
     Forged(Cause),
 }
 
-impl Post {
+impl Messenger {
     /// `None` if it is not to be acted on; it has been acknowledged then. The queue of replies has no `queue`,
     /// and a temporary one an empty name.
     pub(crate) async fn admit(
@@ -66,8 +67,9 @@ impl Post {
     ) -> Option<Incoming> {
         let trust = self.trust();
         let (view, sender, serial) = (trust.view_for(&frame).await, frame.sender(), frame.serial());
-        let is_control =
-            |kind| frame.exchange == Exchange::Control && frame.key.split('.').skip(2).eq([kind]);
+        let is_control = |kind| {
+            frame.exchange == Exchange::Control && frame.routing_key.split('.').skip(2).eq([kind])
+        };
         let (is_join, is_outrun) = (is_control("join"), is_control("outrun"));
         let member = sender
             .as_ref()
@@ -89,7 +91,7 @@ impl Post {
         if is_outrun {
             if is_verified
                 && let Ok(Message {
-                    body: Body::Outrun { run },
+                    body: Body::StaleSession { run },
                     ..
                 }) = decode(&frame)
             {
@@ -109,7 +111,7 @@ impl Post {
             .filter(|(place, serial)| trust.replays.has_seen(place, *serial))
         {
             if let Some(run) = trust.replays.run_to_tell(place, *serial) {
-                self.tell(&place.1, Body::Outrun { run });
+                self.send_best_effort(&place.1, Body::StaleSession { run });
             }
             return refuse(ack);
         }
@@ -141,7 +143,7 @@ impl Post {
         if let Some(why) = message
             .as_ref()
             .ok()
-            .and_then(|message| view.imposture(message))
+            .and_then(|message| view.impersonation(message))
         {
             trust.note_forgery(why);
             return refuse(ack);
@@ -151,7 +153,7 @@ impl Post {
             (
                 Some((place, serial)),
                 Ok(Message {
-                    body: Body::Order(_),
+                    body: Body::RemoteCommand(_),
                     ..
                 }),
             ) => {
@@ -163,7 +165,7 @@ impl Post {
             }
             (Some((place, serial)), _) => {
                 let trust = trust.clone();
-                ack.and_then(move || trust.replays.note(place, serial))
+                ack.on_done(move || trust.replays.note(place, serial))
             }
             _ => ack,
         };
@@ -176,7 +178,7 @@ impl Post {
 
     /// A joined node that has lost its keys takes itself for one that never joined, and would blame whoever is silent.
     fn refuse_unsigned(&self, frame: &Frame) {
-        let Some(request) = envelope(frame) else {
+        let Some(request) = decode_envelope(frame) else {
             return;
         };
         let reason = cause!(
@@ -184,7 +186,7 @@ impl Post {
             "{node} has joined a monitor, but its state folder lacks its keys; run `towpath admin rekey {node}` on the monitor, and `towpath join` with the new token",
             node = request.source
         );
-        let refusal = Body::Refusal(Refusal {
+        let refusal = Body::Refusal(RequestRefusal {
             reason,
             gone: false,
         });
@@ -201,23 +203,23 @@ fn refuse(ack: Ack) -> Option<Incoming> {
     None
 }
 
-fn judge(frame: &Frame, member: &Member) -> Verdict {
+fn judge(frame: &Frame, member: &DirectoryMember) -> Verdict {
     let is_from_before_joining = || {
         let before =
             member.joined_at - TimeDelta::days(7)..member.joined_at + TimeDelta::seconds(1);
         let may_be_queued = Utc::now() < member.joined_at + TimeDelta::days(7);
         may_be_queued
             && frame.serial().is_none()
-            && towpath_wire::sent_at(frame).is_some_and(|at| before.contains(&at))
+            && towpath_wire::decode_sent_at(frame).is_some_and(|at| before.contains(&at))
     };
     if frame.is_signed_by(&member.keys) {
-        if member.state == Membership::Active && frame.serial().is_some() {
+        if member.state == MembershipState::Active && frame.serial().is_some() {
             Verdict::Verified
         } else {
             Verdict::Stale
         }
     } else if member
-        .former_keys
+        .previous_keys
         .is_some_and(|keys| frame.is_signed_by(&keys))
         || is_from_before_joining()
     {
@@ -237,12 +239,13 @@ fn judge(frame: &Frame, member: &Member) -> Verdict {
     }
 }
 
-impl View {
+impl DirectoryView {
     /// Why a node may not speak for the mailbox that a message names.
-    pub fn imposture(&self, message: &Message) -> Option<Cause> {
+    pub fn impersonation(&self, message: &Message) -> Option<Cause> {
         let address = match &message.body {
-            Body::Letters(Letters { line, .. }) | Body::Roll(Roll { line, .. }) => &line.from,
-            Body::LetterReceipts(receipts) => &receipts.line.address,
+            Body::Letters(LetterBatch { route: line, .. })
+            | Body::DeliveryProbe(DeliveryProbe { route: line, .. }) => &line.from,
+            Body::LetterReceipts(receipts) => &receipts.route.address,
             Body::Trails(trails) => &trails.from,
             _ => return None,
         };
@@ -261,10 +264,11 @@ impl View {
 
 impl Trust {
     /// A sender may have heard of a new member or a new approval a moment before this node does.
-    async fn view_for(&self, frame: &Frame) -> Arc<View> {
-        let version = frame.serial().map_or(0, |serial| serial.directory);
+    async fn view_for(&self, frame: &Frame) -> Arc<DirectoryView> {
+        let version = frame.serial().map_or(0, |serial| serial.directory_version);
         // A node that is joining, or a monitor that has been restored, learns the rest from the messages themselves.
-        let is_behind = |view: &View| view.signed.is_some() && view.directory.version < version;
+        let is_behind =
+            |view: &DirectoryView| view.signed.is_some() && view.directory.version < version;
         let may_wait = || {
             lock(&self.suspicions)
                 .waited_in_vain
@@ -285,6 +289,6 @@ impl Trust {
         if count.is_power_of_two() {
             tracing::warn!("forgery number {count} was refused: {last}");
         }
-        suspicions.forgeries = Some((Instant::now(), Forgeries { count, last }));
+        suspicions.forgeries = Some((Instant::now(), ForgerySummary { count, last }));
     }
 }

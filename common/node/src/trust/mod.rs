@@ -26,7 +26,10 @@ use towpath_store::{Store, now};
 use towpath_wire::{
     Address, Cause, Name, ShareId, cause,
     status::DirectoryStatus,
-    trust::{Directory, Keys, Member, Membership, PublicKeys, SignedDirectory, Standing},
+    trust::{
+        Directory, DirectoryMember, MembershipState, NodeGrants, NodeKeys, PublicKeys,
+        SignedDirectory,
+    },
 };
 
 use adopt::Unmerged;
@@ -41,7 +44,7 @@ pub struct Trust {
     store: Store,
     /// `None` if the node has joined no monitor.
     identity: Option<Identity>,
-    view: watch::Sender<Arc<View>>,
+    view: watch::Sender<Arc<DirectoryView>>,
     /// Held while the view is changed.
     adopting: tokio::sync::Mutex<()>,
     /// Whether all that the broker had of the directory has been read since the node connected.
@@ -49,7 +52,7 @@ pub struct Trust {
     unmerged: watch::Sender<Option<Unmerged>>,
     commanders: Mutex<Vec<Name>>,
     /// The monitor has news, or the broker is back.
-    pub nudged: Notify,
+    pub registration_due: Notify,
     run: AtomicI64,
     signed: AtomicI64,
     replays: Replays,
@@ -59,14 +62,14 @@ pub struct Trust {
 
 /// What the monitor has last said. It is empty for a node that has joined none.
 #[derive(Clone, Default)]
-pub struct View {
+pub struct DirectoryView {
     pub directory: Arc<Directory>,
     pub signed: Option<SignedDirectory>,
-    pub standing: Standing,
+    pub grants: NodeGrants,
     owners: Arc<HashMap<Address, Name>>,
 }
 
-impl View {
+impl DirectoryView {
     fn with(self, directory: Directory, signed: Option<SignedDirectory>) -> Self {
         let owners = directory.members.iter().flat_map(|(name, member)| {
             member
@@ -100,8 +103,8 @@ impl View {
     }
 
     /// Whether the share needs an approval that the node lacks.
-    pub fn bars(&self, share: &ShareId, node: &Name) -> bool {
-        self.directory.shares.contains_key(share) && !self.directory.grants(share, node)
+    pub fn lacks_approval(&self, share: &ShareId, node: &Name) -> bool {
+        self.directory.shares.contains_key(share) && !self.directory.allows(share, node)
     }
 }
 
@@ -117,7 +120,7 @@ impl Trust {
         } else {
             Identity::of(config)?
         };
-        let mut view = View::default();
+        let mut view = DirectoryView::default();
         if let Some(Identity {
             monitor,
             monitor_keys,
@@ -130,11 +133,15 @@ impl Trust {
             // One that another monitor has signed is from before the node joined this one.
             view = match signed
                 .as_ref()
-                .and_then(|signed| signed.open(monitor_keys).ok())
+                .and_then(|signed| signed.verify(monitor_keys).ok())
             {
                 Some(directory) => {
                     let standing = stored(store, "standing").await?.unwrap_or_default();
-                    View { standing, ..view }.with(directory, signed)
+                    DirectoryView {
+                        grants: standing,
+                        ..view
+                    }
+                    .with(directory, signed)
                 }
                 None => view.with(only(monitor, *monitor_keys), None),
             };
@@ -152,8 +159,8 @@ impl Trust {
             adopting: Default::default(),
             has_read_queue: watch::Sender::new(has_no_queue),
             unmerged: watch::Sender::new(None),
-            commanders: Mutex::new(config.commanders.clone()),
-            nudged: Notify::new(),
+            commanders: Mutex::new(config.accept_commands_from.clone()),
+            registration_due: Notify::new(),
             run: run.into(),
             signed: AtomicI64::new(0),
             replays: Replays::load(store).await?,
@@ -167,32 +174,32 @@ impl Trust {
         self.identity.as_ref().map(|identity| &identity.monitor)
     }
 
-    pub fn keys(&self) -> Option<&Keys> {
+    pub fn keys(&self) -> Option<&NodeKeys> {
         self.identity.as_ref().map(|identity| &identity.keys)
     }
 
-    pub fn view(&self) -> Arc<View> {
+    pub fn view(&self) -> Arc<DirectoryView> {
         self.view.borrow().clone()
     }
 
-    pub fn watch(&self) -> watch::Receiver<Arc<View>> {
+    pub fn watch(&self) -> watch::Receiver<Arc<DirectoryView>> {
         self.view.subscribe()
     }
 
     /// `with` is committed together with it, if it is news.
-    pub async fn set_standing(
+    pub async fn set_grants(
         &self,
-        standing: Standing,
+        standing: NodeGrants,
         mut with: towpath_store::Batch,
     ) -> Result<()> {
         let _alone = self.adopting.lock().await;
-        if standing != self.view().standing {
+        if standing != self.view().grants {
             with.push(keep("standing", &standing)?);
             self.store.commit(with).await?;
             self.view.send_replace(
-                View {
-                    standing,
-                    ..View::clone(&self.view())
+                DirectoryView {
+                    grants: standing,
+                    ..DirectoryView::clone(&self.view())
                 }
                 .into(),
             );
@@ -214,7 +221,7 @@ impl Trust {
     }
 
     /// What lets this node download from an approved share. It is good for that one URL.
-    pub fn download_pass(&self, share: &ShareId, ticket: &str) -> Option<String> {
+    pub fn download_token(&self, share: &ShareId, ticket: &str) -> Option<String> {
         let signature = self.keys()?.sign(
             "download",
             &[share.to_string().as_bytes(), ticket.as_bytes()],
@@ -223,14 +230,14 @@ impl Trust {
     }
 
     /// The node that made this pass.
-    pub fn passed(&self, share: &ShareId, ticket: &str, pass: &str) -> Option<Name> {
+    pub fn verify_download_token(&self, share: &ShareId, ticket: &str, pass: &str) -> Option<Name> {
         let (node, signature) = pass.split_once('.')?;
         let (node, view) = (node.parse().ok()?, self.view());
         let parts = [share.to_string().into_bytes(), ticket.into()];
         view.directory
-            .active(&node)?
+            .active_member(&node)?
             .keys
-            .signed("download", &[&parts[0], &parts[1]], signature)
+            .verify("download", &[&parts[0], &parts[1]], signature)
             .then_some(node)
     }
 
@@ -257,13 +264,13 @@ impl Trust {
         let (identity, view) = (self.identity.as_ref()?, self.view());
         let own = view.directory.members.get(&self.node);
         problems.extend(match own {
-            Some(Member { state: Membership::Active, keys, .. }) if *keys != identity.keys.public() => Some(
+            Some(DirectoryMember { state: MembershipState::Active, keys, .. }) if *keys != identity.keys.public() => Some(
                 cause!("other-keys-in-directory", "the directory has other keys for this node; have it re-keyed, and run `towpath join`"),
             ),
-            Some(Member { state: Membership::Active, .. }) | None => None,
+            Some(DirectoryMember { state: MembershipState::Active, .. }) | None => None,
             Some(_) => Some(cause!("node-disabled", "this node is disabled or removed at {monitor}, and joined nodes ignore it; ask an admin there", monitor = identity.monitor)),
         });
-        problems.extend(view.standing.taken.iter().take(8).map(|(address, holder)| {
+        problems.extend(view.grants.taken_addresses.iter().take(8).map(|(address, holder)| {
             cause!("address-of-unjoined-node", "{address} is a mailbox of {holder}, which has not joined; give this node's mailbox another address, \
                  or run `towpath admin remove {holder}` on the monitor if that node is gone for good", address, holder)
         }));
@@ -285,14 +292,14 @@ fn run_after(last: i64) -> i64 {
 
 /// What a node knows before its first directory.
 fn only(monitor: &Name, keys: PublicKeys) -> Directory {
-    let member = Member {
+    let member = DirectoryMember {
         keys,
-        former_keys: None,
-        state: Membership::Active,
+        previous_keys: None,
+        state: MembershipState::Active,
         joined_at: Default::default(),
         organisation: String::new(),
-        handovers: Vec::new(),
-        former_shares: Default::default(),
+        organisation_changes: Vec::new(),
+        previous_shares: Default::default(),
         addresses: Default::default(),
     };
     Directory {
@@ -309,7 +316,7 @@ async fn stored<T: DeserializeOwned>(store: &Store, name: &str) -> Result<Option
     Ok(body.as_deref().map(serde_json::from_str).transpose()?)
 }
 
-fn keep(name: &'static str, value: &impl Serialize) -> Result<towpath_store::Query> {
+fn keep(name: &'static str, value: &impl Serialize) -> Result<towpath_store::StoreQuery> {
     Ok(sqlx::query("REPLACE INTO trust VALUES (?, ?)")
         .bind(name)
         .bind(serde_json::to_string(value)?))

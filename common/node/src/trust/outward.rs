@@ -4,11 +4,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result};
 use towpath_wire::{
-    Body, Frame, Message, Name, Notice, Progress, Receipts, Rows, ShareId, Summary, encode,
-    trust::{Lock, Serial, ShareKey},
+    Body, Frame, Message, Name, Notice, Receipts, RowNotice, ShareId, SubscriberProgress, Summary,
+    encode,
+    trust::{FrameSerial, SealFor, ShareKey},
 };
 
-use super::{Trust, View};
+use super::{DirectoryView, Trust};
 
 enum Readers<'a> {
     Anyone,
@@ -57,7 +58,12 @@ impl Trust {
         !matches!(self.readers(message, &self.view()), Readers::Anyone)
     }
 
-    fn frame_for(&self, message: &Message, readers: Readers, view: &View) -> Result<Frame> {
+    fn frame_for(
+        &self,
+        message: &Message,
+        readers: Readers,
+        view: &DirectoryView,
+    ) -> Result<Frame> {
         let mut frame = encode(message)?;
         let Some(identity) = &self.identity else {
             let unjoined = "a share with access = \"approved\" needs its node to have joined a monitor; run `towpath join`";
@@ -67,12 +73,12 @@ impl Trust {
         };
         match readers {
             Readers::Anyone => {}
-            Readers::Subscribers(key) => frame.seal(Lock::Share(&key))?,
+            Readers::Subscribers(key) => frame.seal(SealFor::Share(&key))?,
             Readers::Nodes(names) => {
                 let keys = names
                     .into_iter()
-                    .filter_map(|name| Some((name, view.directory.active(name)?.keys)));
-                frame.seal(Lock::Nodes(&Vec::from_iter(keys)))?;
+                    .filter_map(|name| Some((name, view.directory.active_member(name)?.keys)));
+                frame.seal(SealFor::Nodes(&Vec::from_iter(keys)))?;
             }
         }
         let (number, directory) = (
@@ -81,16 +87,16 @@ impl Trust {
         );
         frame.sign(
             &identity.keys,
-            Serial {
+            FrameSerial {
                 run: self.run.load(Relaxed),
                 number,
-                directory,
+                directory_version: directory,
             },
         );
         Ok(frame)
     }
 
-    fn readers<'a>(&'a self, message: &'a Message, view: &'a View) -> Readers<'a> {
+    fn readers<'a>(&'a self, message: &'a Message, view: &'a DirectoryView) -> Readers<'a> {
         let to = message
             .to
             .as_ref()
@@ -109,7 +115,7 @@ impl Trust {
             })
         };
         match &message.body {
-            Body::Files(Notice { share, .. }) | Body::Rows(Rows { share, .. })
+            Body::Files(Notice { share, .. }) | Body::Rows(RowNotice { share, .. })
                 if self.protects(share) =>
             {
                 Readers::Subscribers(self.current_key(share, view))
@@ -120,7 +126,8 @@ impl Trust {
             {
                 with_monitor()
             }
-            Body::Receipts(Receipts { share, .. }) | Body::Progress(Progress { share, .. })
+            Body::Receipts(Receipts { share, .. })
+            | Body::Progress(SubscriberProgress { share, .. })
                 if is_protected(share) =>
             {
                 with_monitor()
@@ -132,22 +139,24 @@ impl Trust {
             | Body::Progress(_) => Readers::Anyone,
             // A roll call must be answered even by a recipient whose keys have changed meanwhile.
             Body::Head(_)
-            | Body::Pulse(_)
+            | Body::Heartbeat(_)
             | Body::Clock(_)
-            | Body::Roll(_)
+            | Body::DeliveryProbe(_)
             | Body::Directory(_)
-            | Body::Outrun { .. }
-            | Body::Nudge => Readers::Anyone,
+            | Body::StaleSession { .. }
+            | Body::Barrier => Readers::Anyone,
             _ if self.identity.is_none() => Readers::Anyone,
             Body::Letters(letters) => view
-                .owner(&letters.line.address)
+                .owner(&letters.route.address)
                 .map_or(Readers::Anyone, |node| Readers::Nodes(vec![node])),
             Body::LetterReceipts(_) if to.is_some() => with_monitor(),
             // These may name files and quote rows.
-            Body::Health(_) | Body::Log(_) | Body::Trails(_) | Body::Resent(_) => with_monitor(),
+            Body::Health(_) | Body::Log(_) | Body::Trails(_) | Body::ResendResponse(_) => {
+                with_monitor()
+            }
             // Another monitor would ask in vain for what follows them.
-            Body::Started(_) | Body::OutboxHead(_) => with_monitor(),
-            Body::Report(_) if message.to.is_none() => with_monitor(),
+            Body::OutboxStart(_) | Body::OutboxHead(_) => with_monitor(),
+            Body::CommandReport(_) if message.to.is_none() => with_monitor(),
             _ => to.map_or(Readers::Anyone, |node| Readers::Nodes(vec![node])),
         }
     }

@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::Result;
 use towpath_store::{Store, json_rows};
-use towpath_wire::{Name, trust::Serial};
+use towpath_wire::{Name, trust::FrameSerial};
 
 use crate::lock;
 
@@ -34,11 +34,11 @@ struct Window {
 }
 
 impl Window {
-    fn has(&self, Serial { run, number, .. }: Serial) -> bool {
+    fn has(&self, FrameSerial { run, number, .. }: FrameSerial) -> bool {
         (run, number) <= (self.run, self.floor) || (run == self.run && self.seen.contains(&number))
     }
 
-    fn add(&mut self, serial: Serial) {
+    fn add(&mut self, serial: FrameSerial) {
         if serial.run > self.run {
             *self = Self {
                 run: serial.run,
@@ -74,14 +74,14 @@ impl Replays {
             .map(Self)
     }
 
-    pub(super) fn has_seen(&self, place: &Place, serial: Serial) -> bool {
+    pub(super) fn has_seen(&self, place: &Place, serial: FrameSerial) -> bool {
         lock(&self.0)
             .get(place)
             .is_some_and(|window| window.has(serial))
     }
 
     /// The run of a sender's that outdates this message, if it is time to tell it of that.
-    pub(super) fn run_to_tell(&self, place: &Place, serial: Serial) -> Option<i64> {
+    pub(super) fn run_to_tell(&self, place: &Place, serial: FrameSerial) -> Option<i64> {
         let mut windows = lock(&self.0);
         let is_due = |window: &&mut Window| {
             window
@@ -96,7 +96,7 @@ impl Replays {
         Some(window.run)
     }
 
-    pub(super) fn note(&self, place: Place, serial: Serial) {
+    pub(super) fn note(&self, place: Place, serial: FrameSerial) {
         lock(&self.0).entry(place).or_default().add(serial);
     }
 
@@ -128,10 +128,10 @@ mod tests {
 
     #[test]
     fn a_message_may_be_overtaken_but_not_repeated_or_from_an_earlier_run() {
-        let (mut window, serial) = (Window::default(), |run, number| Serial {
+        let (mut window, serial) = (Window::default(), |run, number| FrameSerial {
             run,
             number,
-            directory: 0,
+            directory_version: 0,
         });
         window.add(serial(5, 10));
         assert_eq!(

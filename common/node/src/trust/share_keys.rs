@@ -12,11 +12,11 @@ use anyhow::{Context, Result, bail};
 use towpath_config::Config;
 use towpath_wire::{
     Body, Message, Name, ShareId, cause,
-    trust::{Access, KeyId, PublicKeys, ShareKey},
+    trust::{KeyId, PublicKeys, ShareAccess, ShareKey},
 };
 
-use super::{Trust, View};
-use crate::{Post, lock};
+use super::{DirectoryView, Trust};
+use crate::{Messenger, lock};
 
 /// Of each share, so many keys are kept for the notices that are still in queues.
 const KEPT: usize = 8;
@@ -45,8 +45,8 @@ impl Trust {
         let own = &mut lock(&self.share_keys).own;
         for (name, publication) in &config.publications {
             match publication.access {
-                Access::Approved => _ = own.entry(name.clone()).or_default(),
-                Access::Open => _ = own.remove(name),
+                ShareAccess::Approved => _ = own.entry(name.clone()).or_default(),
+                ShareAccess::Open => _ = own.remove(name),
             }
         }
     }
@@ -59,7 +59,7 @@ impl Trust {
     /// Whether a node may have this share of this node's now.
     pub fn admits(&self, share: &Name, node: &Name) -> bool {
         !self.protects(share)
-            || self.view().directory.grants(
+            || self.view().directory.allows(
                 &ShareId {
                     source: self.node.clone(),
                     share: share.clone(),
@@ -73,7 +73,11 @@ impl Trust {
         !self.protects(share) || (message.is_verified && self.admits(share, &message.source))
     }
 
-    pub(super) fn current_key(&self, share: &Name, View { directory, .. }: &View) -> ShareKey {
+    pub(super) fn current_key(
+        &self,
+        share: &Name,
+        DirectoryView { directory, .. }: &DirectoryView,
+    ) -> ShareKey {
         let mut keys = lock(&self.share_keys);
         let (issued, version) = (
             keys.own.entry(share.clone()).or_default(),
@@ -86,7 +90,7 @@ impl Trust {
             });
             let readers = approved.into_iter().flatten().chain([&self.node]);
             let readers = readers
-                .filter_map(|node| Some((node.clone(), directory.active(node)?.keys)))
+                .filter_map(|node| Some((node.clone(), directory.active_member(node)?.keys)))
                 .collect();
             match issued
                 .front_mut()
@@ -106,7 +110,7 @@ impl Trust {
 
     /// Answers a request for a key.
     pub(crate) fn give_key(&self, request: &Message, id: &KeyId) -> Result<Body> {
-        if let Some(why) = self.withholds(&id.share) {
+        if let Some(why) = self.why_withheld(&id.share) {
             bail!(why);
         }
         let (is_admitted, keys) = (
@@ -132,7 +136,7 @@ impl Trust {
     }
 }
 
-impl Post {
+impl Messenger {
     pub(super) async fn share_key(&self, source: Name, id: KeyId) -> Option<ShareKey> {
         let (trust, share) = (
             self.trust(),
@@ -141,7 +145,7 @@ impl Post {
                 share: id.share.clone(),
             },
         );
-        if !trust.view().directory.grants(&share, &trust.node) {
+        if !trust.view().directory.allows(&share, &trust.node) {
             return None;
         }
         let known = lock(&trust.share_keys)
@@ -157,7 +161,11 @@ impl Post {
             return key;
         }
         let key = match self
-            .ask(&share.source, Body::Key { key_id: id.clone() }, PATIENCE)
+            .request(
+                &share.source,
+                Body::ShareKeyRequest { key_id: id.clone() },
+                PATIENCE,
+            )
             .await
         {
             Ok(Body::ShareKey(key)) => Some(key),

@@ -4,35 +4,35 @@ use anyhow::Result;
 
 use super::Database;
 use crate::{
-    dialect::{Engine, Statement, list},
-    error::Denied,
+    dialect::{Dialect, Statement, join_sql},
+    error::PermissionDenied,
     table::{Column, TableName},
-    value::{Row, Type, Value},
+    value::{ColumnType, Row, Value},
 };
 
 /// The definition of such a table. All its columns are text.
-pub(crate) struct Notes {
+pub(crate) struct MetadataTable {
     pub(crate) table: &'static str,
     /// The first column is the key. The values of the second must be short, so that they can be
     /// compared.
     pub(crate) columns: &'static [&'static str],
 }
 
-impl Notes {
+impl MetadataTable {
     pub(crate) fn name(&self) -> TableName {
         TableName::parse(self.table)
     }
 
     /// The statement that creates the table, unless it exists.
-    pub(crate) fn create(&self, dialect: &dyn Engine) -> String {
+    pub(crate) fn create(&self, dialect: &dyn Dialect) -> String {
         let column = |(index, name): (usize, &&str)| {
             // Not every database can compare text of unlimited length, so the first two columns are
             // declared like keys.
             let key_length = usize::from(index < 2);
-            let (_, declared) = dialect.declare(name, &Type::TEXT, key_length);
+            let (_, declared) = dialect.declare(name, &ColumnType::TEXT, key_length);
             format!("{} {declared} NOT NULL", dialect.quote(name))
         };
-        let columns = list(self.columns.iter().enumerate().map(column), ", ");
+        let columns = join_sql(self.columns.iter().enumerate().map(column), ", ");
         dialect.if_absent(format!(
             "CREATE TABLE {} ({columns}, PRIMARY KEY ({}))",
             self.table,
@@ -41,7 +41,7 @@ impl Notes {
     }
 
     /// The quoted name of the key column.
-    pub(crate) fn key(&self, dialect: &dyn Engine) -> String {
+    pub(crate) fn key(&self, dialect: &dyn Dialect) -> String {
         dialect.quote(self.columns[0])
     }
 
@@ -49,33 +49,33 @@ impl Notes {
     pub(crate) async fn get(&self, db: &mut Database, key: &str) -> Result<Option<Vec<String>>> {
         let sql = format!(
             "SELECT {} FROM {} kept WHERE {} = ?",
-            self.select_list(db.engine, 1),
+            self.select_list(db.dialect, 1),
             self.table,
-            self.key(db.engine)
+            self.key(db.dialect)
         );
-        let query = with_texts(db.engine, &sql, &[key]);
+        let query = with_texts(db.dialect, &sql, &[key]);
         Ok(self.query(db, query).await?.pop())
     }
 
     /// Whether there is a row with this key. That is false if the account may not read the table.
     pub(crate) async fn has(&self, db: &mut Database, key: &str) -> Result<bool> {
         match self.get(db, key).await {
-            Err(error) if error.is::<Denied>() => Ok(false),
+            Err(error) if error.is::<PermissionDenied>() => Ok(false),
             row => Ok(row?.is_some()),
         }
     }
 
     /// All rows, with their keys.
     pub(crate) async fn all(&self, db: &mut Database) -> Result<Vec<Vec<String>>> {
-        let selected = self.select_list(db.engine, 0);
+        let selected = self.select_list(db.dialect, 0);
         let sql = format!("SELECT {selected} FROM {} kept", self.table);
         self.query(db, sql.into()).await
     }
 
     /// What follows SELECT to read all columns but the first `skipped`.
-    fn select_list(&self, dialect: &dyn Engine, skipped: usize) -> String {
+    fn select_list(&self, dialect: &dyn Dialect, skipped: usize) -> String {
         let select = |name: &&str| dialect.select(&text_column(name), false);
-        list(self.columns[skipped..].iter().map(select), ", ")
+        join_sql(self.columns[skipped..].iter().map(select), ", ")
     }
 
     async fn query(&self, db: &mut Database, statement: Statement) -> Result<Vec<Vec<String>>> {
@@ -86,13 +86,13 @@ impl Notes {
 }
 
 fn text_column(name: &str) -> Column {
-    Column::new(name, Type::TEXT, "text")
+    Column::new(name, ColumnType::TEXT, "text")
 }
 
 /// Binds one of these texts to each `?` of a statement, in any dialect.
 ///
 /// The SQL must hold no name that a user has chosen, since such a name could contain a `?`.
-pub(crate) fn with_texts(dialect: &dyn Engine, sql: &str, texts: &[&str]) -> Statement {
+pub(crate) fn with_texts(dialect: &dyn Dialect, sql: &str, texts: &[&str]) -> Statement {
     let mut statement = Statement::default();
     for (index, part) in sql.split('?').enumerate() {
         statement.sql.push_str(part);

@@ -15,13 +15,13 @@ use anyhow::{Context, Result, bail, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 use towpath_wire::{Cause, cause};
 
-pub(crate) use crate::dialect::{COUNT, about, with_text};
+pub(crate) use crate::dialect::{COUNT_AS_TEXT, table_query, with_text};
 
-use self::paging::{Budget, KeysetPageQuery};
+use self::paging::{KeysetPageQuery, PageBudget};
 use crate::{
-    dialect::{Engine, Need, Parameter, Shape, Statement, typed},
-    driver::{self, Access, Watchdog, liveness::LivenessProbe, watchdog::WatchedSession},
-    error::{Denied, RowError, from_sqlx},
+    dialect::{Dialect, Parameter, RequiredRight, Statement, TableShape, typed},
+    driver::{self, OpenMode, Watchdog, liveness::LivenessProbe, watchdog::WatchedSession},
+    error::{PermissionDenied, RowError, from_sqlx},
     foreign_key::ForeignKey,
     table::{Column, Table, TableName},
     value::{Row, Value, row_size},
@@ -33,19 +33,19 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 ///
 /// After an error that is not about a row or a right, the connection should be dropped.
 pub struct Database {
-    pub(crate) engine: &'static dyn Engine,
+    pub(crate) dialect: &'static dyn Dialect,
     pub(crate) session: WatchedSession,
 }
 
 /// Connecting, running statements and reading rows.
 impl Database {
     /// Connects to the database at this URL. No error repeats the URL, which may hold a password.
-    pub async fn open(url: &str, access: Access) -> Result<Self> {
+    pub async fn open(url: &str, access: OpenMode) -> Result<Self> {
         let connecting = async {
             let (engine, mut session) = driver::connect(url, access).await?;
             let liveness = LivenessProbe::for_session(url, engine, &mut *session).await?;
             anyhow::Ok(Self {
-                engine,
+                dialect: engine,
                 session: WatchedSession::new(session, liveness),
             })
         };
@@ -71,7 +71,7 @@ impl Database {
 
     /// What users must know before they rely on Towpath with this kind of database.
     pub fn caveat(&self) -> Option<&'static str> {
-        self.engine.caveat()
+        self.dialect.caveat()
     }
 
     /// Runs fixed statements that were written for this kind of database.
@@ -125,10 +125,10 @@ impl Database {
     /// types.
     pub(crate) fn read<'a>(
         &'a mut self,
-        shape: Shape<'a>,
+        shape: TableShape<'a>,
         statement: Statement,
     ) -> BoxStream<'a, Result<Row>> {
-        let dialect = self.engine;
+        let dialect = self.dialect;
         let with_types = move |row: Row| {
             let values = row.into_iter().zip(shape.columns).enumerate();
             values
@@ -140,8 +140,8 @@ impl Database {
         self.session.query(statement).map_ok(with_types).boxed()
     }
 
-    /// The result of a query that selects [`COUNT`].
-    pub(crate) async fn number(&mut self, statement: impl Into<Statement>) -> Result<u64> {
+    /// The result of a query that selects [`COUNT_AS_TEXT`].
+    pub(crate) async fn query_count(&mut self, statement: impl Into<Statement>) -> Result<u64> {
         let texts = self.texts(statement).await?;
         let count = texts
             .first()
@@ -156,14 +156,14 @@ impl Database {
     /// `None` at the end of the table. Rows with a NULL in their key are left out.
     pub(crate) async fn page(
         &mut self,
-        shape: Shape<'_>,
+        shape: TableShape<'_>,
         scope: &[(usize, Value)],
         from: Option<&str>,
-        budget: Budget,
+        budget: PageBudget,
         mut each: impl FnMut(Row) -> Result<()>,
     ) -> Result<Option<String>> {
         let KeysetPageQuery { statement, limit } =
-            KeysetPageQuery::new(self.engine, shape, scope, from, budget)?;
+            KeysetPageQuery::new(self.dialect, shape, scope, from, budget)?;
         let mut rows = self.read(shape, statement);
         let mut count = 0;
         let mut bytes = 0;
@@ -187,26 +187,26 @@ impl Database {
     /// lookups have missed.
     pub(crate) async fn count(
         &mut self,
-        shape: Shape<'_>,
+        shape: TableShape<'_>,
         scope: &[(usize, Value)],
         needed: &[usize],
         is_counted: impl Fn(&Row) -> bool,
     ) -> Result<u64> {
         if needed.is_empty() && scope.is_empty() {
-            let query = format!("SELECT {COUNT} FROM {}", shape.table);
-            return self.number(query).await;
+            let query = format!("SELECT {COUNT_AS_TEXT} FROM {}", shape.table);
+            return self.query_count(query).await;
         }
         let mut needed = needed.to_vec();
         needed.extend(scope.iter().map(|(index, _)| index));
         let columns = Vec::from_iter(needed.iter().map(|&index| shape.columns[index].clone()));
-        let narrow = Shape {
+        let narrow = TableShape {
             table: shape.table,
             columns: &columns,
             key: &[],
         };
-        let statement = paging::scan(self.engine, shape, narrow, scope);
+        let statement = paging::scan(self.dialect, shape, narrow, scope);
         let mut rows = self.read(narrow, statement);
-        let mut row = shape.row_of([]);
+        let mut row = shape.row_with_key([]);
         let mut count = 0;
         while let Some(values) = rows.try_next().await? {
             for (&index, value) in needed.iter().zip(values) {
@@ -223,15 +223,15 @@ impl Database {
     /// Describes a table or view. `None` if it does not exist.
     pub(crate) async fn describe(&mut self, name: &TableName) -> Result<Option<Table>> {
         for part in name.schema.iter().chain([&name.name]) {
-            self.engine.check_name(part)?;
+            self.dialect.check_name(part)?;
         }
         let columns = self.read_columns(name).await?;
         if columns.is_empty() {
             return Ok(None);
         }
         let uniques = self.read_unique_keys(name).await?;
-        let query = self.engine.catalogue().parents;
-        let mut parents = self.texts(about(query, name)).await?;
+        let query = self.dialect.catalogue().parents;
+        let mut parents = self.texts(table_query(query, name)).await?;
         parents.sort();
         parents.dedup();
         Ok(Some(Table {
@@ -243,11 +243,14 @@ impl Database {
     }
 
     async fn read_columns(&mut self, table: &TableName) -> Result<Vec<Column>> {
-        let query = self.engine.catalogue().columns;
-        let rows = self.rows(about(query, table)).await;
-        if rows.as_ref().is_err_and(|error| error.is::<Denied>()) {
+        let query = self.dialect.catalogue().columns;
+        let rows = self.rows(table_query(query, table)).await;
+        if rows
+            .as_ref()
+            .is_err_and(|error| error.is::<PermissionDenied>())
+        {
             // If the right to the schema is missing, this fails with the GRANT for it.
-            let need = self.need_to_enter(table);
+            let need = self.schema_right(table);
             self.require_rights(Vec::from_iter(need)).await?;
         }
         let mut columns = Vec::new();
@@ -255,7 +258,7 @@ impl Database {
             let ([name, declared, generated], details) =
                 row.split_first_chunk().with_context(unexpected_catalogue)?;
             let mut column = self
-                .engine
+                .dialect
                 .column(name.to_string(), &declared.to_string(), details);
             column.generated = generated.to_string() == "1";
             columns.push(column);
@@ -264,8 +267,8 @@ impl Database {
     }
 
     async fn read_unique_keys(&mut self, table: &TableName) -> Result<Vec<Vec<String>>> {
-        let query = self.engine.catalogue().uniques;
-        let rows = self.rows(about(query, table)).await?;
+        let query = self.dialect.catalogue().uniques;
+        let rows = self.rows(table_query(query, table)).await?;
         let mut keys = Vec::new();
         for parts in rows.chunk_by(|a, b| a[0] == b[0]) {
             // A part without a column name is an expression. Such an index is of no use as a key.
@@ -277,21 +280,21 @@ impl Database {
     }
 
     /// The default schema, in which this connection creates tables. `None` if there are no schemas.
-    pub(crate) async fn home(&mut self) -> Result<Option<String>> {
-        let rows = self.rows(self.engine.default_schema_query()).await?;
+    pub(crate) async fn default_schema(&mut self) -> Result<Option<String>> {
+        let rows = self.rows(self.dialect.default_schema_query()).await?;
         let schema = rows.concat().pop().filter(|schema| *schema != Value::Null);
         Ok(schema.map(|schema| schema.to_string()))
     }
 
     /// A text that is the same for all spellings of a table's name. The table need not exist.
     pub(crate) async fn identity(&mut self, table: &TableName) -> Result<String> {
-        let schema = table.schema.clone().or(self.home().await?);
+        let schema = table.schema.clone().or(self.default_schema().await?);
         let qualified = TableName {
             schema: Some(schema.unwrap_or("main".into())),
             ..table.clone()
         };
-        let quoted = self.engine.quote_table(&qualified);
-        let ignores_case = match self.engine.case_folding_query() {
+        let quoted = self.dialect.quote_table(&qualified);
+        let ignores_case = match self.dialect.case_folding_query() {
             Some(query) => !self.rows(query).await?.is_empty(),
             None => false,
         };
@@ -304,24 +307,24 @@ impl Database {
 
     /// Describes a source table or view that the user has named. Fails unless it exists and the
     /// account sees all its rows.
-    pub(crate) async fn require(&mut self, name: &str) -> Result<Table> {
+    pub(crate) async fn require_table(&mut self, name: &str) -> Result<Table> {
         let Some(table) = self.describe(&TableName::parse(name)).await? else {
             bail!(cause!(
                 "no-such-table",
                 "the source has no such table or view that the account may read; letter case counts, and a schema is written schema.table"
             ));
         };
-        self.require_full_sight(&table.name).await?;
+        self.require_all_rows_visible(&table.name).await?;
         Ok(table)
     }
 
     /// Fails if row-level security hides rows of this table from the account. They would look
     /// deleted.
-    pub(crate) async fn require_full_sight(&mut self, table: &TableName) -> Result<()> {
-        let Some(diagnostic) = self.engine.catalogue().row_security else {
+    pub(crate) async fn require_all_rows_visible(&mut self, table: &TableName) -> Result<()> {
+        let Some(diagnostic) = self.dialect.catalogue().row_security else {
             return Ok(());
         };
-        let findings = self.texts(about(diagnostic.query, table)).await?;
+        let findings = self.texts(table_query(diagnostic.query, table)).await?;
         if let Some(finding) = findings.first() {
             bail!(cause!(
                 "row-security-hides",
@@ -348,7 +351,7 @@ impl Database {
             }
             let parameter = || Parameter::One(schema.clone().map_or(Value::Null, Value::Text));
             let query = Statement {
-                sql: self.engine.catalogue().foreign_keys.to_owned(),
+                sql: self.dialect.catalogue().foreign_keys.to_owned(),
                 parameters: vec![parameter(), parameter()],
             };
             let rows = self.rows(query).await?;
@@ -376,11 +379,11 @@ impl Database {
     async fn read_actions(&mut self, key: &mut ForeignKey) -> Result<()> {
         let show = format!(
             "SHOW CREATE TABLE {}",
-            self.engine.quote_table(&key.child.table)
+            self.dialect.quote_table(&key.child.table)
         );
         let definition = self.rows(show).await?.concat().pop();
         let definition = definition.map(|text| text.to_string()).unwrap_or_default();
-        key.set_actions_from(self.engine, &definition);
+        key.set_actions_from(self.dialect, &definition);
         Ok(())
     }
 }
@@ -389,29 +392,36 @@ impl Database {
 impl Database {
     /// The account, as a GRANT names it. `None` if the database has no accounts.
     pub(crate) async fn account(&mut self) -> Result<Option<String>> {
-        let Some(query) = self.engine.account_query() else {
+        let Some(query) = self.dialect.account_query() else {
             return Ok(None);
         };
         Ok(self.texts(query).await?.pop())
     }
 
     /// The right to use the schema that this name has, if it has one and that takes a right.
-    pub(crate) fn need_to_enter(&self, table: &TableName) -> Option<Need> {
-        self.engine
-            .need_to_enter(&self.engine.quote(table.schema.as_ref()?))
+    pub(crate) fn schema_right(&self, table: &TableName) -> Option<RequiredRight> {
+        self.dialect
+            .schema_right(&self.dialect.quote(table.schema.as_ref()?))
     }
 
     /// A GRANT for each right that the account lacks. Each is tested in a transaction that is
     /// rolled back.
-    pub(crate) async fn missing_grants(&mut self, needs: Vec<Need>) -> Result<Vec<String>> {
+    pub(crate) async fn missing_grants(
+        &mut self,
+        needs: Vec<RequiredRight>,
+    ) -> Result<Vec<String>> {
         let Some(account) = self.account().await? else {
             return Ok(Vec::new());
         };
         let mut missing = Vec::new();
-        for Need { right, trials } in needs {
-            self.run(self.engine.begin()).await?;
+        for RequiredRight {
+            right,
+            test_statements: trials,
+        } in needs
+        {
+            self.run(self.dialect.begin()).await?;
             match self.run_all(trials).await {
-                Err(error) if error.is::<Denied>() => {
+                Err(error) if error.is::<PermissionDenied>() => {
                     missing.push(format!("GRANT {right} TO {account}"))
                 }
                 // An error about a row shows that the statement has passed the check of rights.
@@ -425,7 +435,7 @@ impl Database {
     }
 
     /// Fails with the GRANTs for the rights that the account lacks.
-    pub(crate) async fn require_rights(&mut self, needs: Vec<Need>) -> Result<()> {
+    pub(crate) async fn require_rights(&mut self, needs: Vec<RequiredRight>) -> Result<()> {
         let missing = self.missing_grants(needs).await?;
         ensure!(
             missing.is_empty(),

@@ -8,13 +8,13 @@ use serde::{Deserialize, Serialize};
 use towpath_wire::cause;
 
 use crate::{
-    dialect::{Engine, Shape, Statement, list},
-    value::{Row, Value, cell::Cell},
+    dialect::{Dialect, Statement, TableShape, join_sql},
+    value::{Row, Value, cell::JsonCell},
 };
 
 /// The limits of one page. A page has at least one row, however large that is.
 #[derive(Clone, Copy)]
-pub(crate) struct Budget {
+pub(crate) struct PageBudget {
     pub(crate) rows: usize,
     /// The size of the rows in memory.
     pub(crate) bytes: usize,
@@ -24,7 +24,7 @@ pub(crate) struct Budget {
 ///
 /// It is a JSON array in messages and in checkpoints.
 #[derive(Serialize, Deserialize)]
-struct PageBookmark(Vec<Cell>, usize);
+struct PageBookmark(Vec<JsonCell>, usize);
 
 /// The query for one page.
 pub(super) struct KeysetPageQuery {
@@ -36,15 +36,18 @@ pub(super) struct KeysetPageQuery {
 impl KeysetPageQuery {
     /// Selects the rows in `scope` that follow the bookmark `from` and have no NULL in their key.
     pub(super) fn new(
-        dialect: &dyn Engine,
-        shape: Shape,
+        dialect: &dyn Dialect,
+        shape: TableShape,
         scope: &[(usize, Value)],
         from: Option<&str>,
-        budget: Budget,
+        budget: PageBudget,
     ) -> Result<Self> {
         let mut statement = Statement::default();
-        let mut conditions =
-            Vec::from_iter(shape.key_columns().map(|column| dialect.has_value(column)));
+        let mut conditions = Vec::from_iter(
+            shape
+                .key_columns()
+                .map(|column| dialect.is_not_null(column)),
+        );
         conditions.extend(scope_conditions(dialect, &mut statement, shape, scope));
         // The server sends all rows up to the limit, even those beyond the budget. So the first
         // page assumes large rows, of 64 KiB each.
@@ -56,17 +59,19 @@ impl KeysetPageQuery {
             limit = fitting_rows;
         }
         let limit = limit.clamp(1, budget.rows);
-        let order = list(
-            shape.key_columns().map(|column| dialect.stored(column)),
+        let order = join_sql(
+            shape
+                .key_columns()
+                .map(|column| dialect.stored_column(column)),
             ", ",
         );
-        let selected = shape.selected(dialect);
+        let selected = shape.select_list(dialect);
         let conditions = conditions.join(" AND ");
         let unlimited = format!(
             "SELECT {selected} FROM {} kept WHERE {conditions} ORDER BY {order}",
             shape.table
         );
-        statement.sql = dialect.at_most(limit, unlimited);
+        statement.sql = dialect.limit_rows(limit, unlimited);
         Ok(Self { statement, limit })
     }
 }
@@ -76,11 +81,11 @@ impl KeysetPageQuery {
 /// The next page may have as many rows of that average size as fit the budget, but at most 16 times
 /// as many as this one.
 pub(super) fn bookmark(
-    shape: Shape,
+    shape: TableShape,
     last_row: &Row,
     rows: usize,
     bytes: usize,
-    budget: Budget,
+    budget: PageBudget,
 ) -> Result<String> {
     let average_size = bytes / rows;
     let fitting_rows = (budget.bytes / average_size).min(rows * 16);
@@ -90,9 +95,9 @@ pub(super) fn bookmark(
 
 /// Selects the columns of `narrow` from all rows of `shape` that are in `scope`, in no order.
 pub(super) fn scan(
-    dialect: &dyn Engine,
-    shape: Shape,
-    narrow: Shape,
+    dialect: &dyn Dialect,
+    shape: TableShape,
+    narrow: TableShape,
     scope: &[(usize, Value)],
 ) -> Statement {
     let mut statement = Statement::default();
@@ -101,7 +106,7 @@ pub(super) fn scan(
     let conditions = conditions.join(" AND ");
     statement.sql = format!(
         "SELECT {} FROM {} kept WHERE {conditions}",
-        narrow.selected(dialect),
+        narrow.select_list(dialect),
         shape.table
     );
     statement
@@ -109,9 +114,9 @@ pub(super) fn scan(
 
 /// The conditions that a row is in `scope`. Their values are bound to `statement`.
 fn scope_conditions(
-    engine: &dyn Engine,
+    engine: &dyn Dialect,
     statement: &mut Statement,
-    shape: Shape,
+    shape: TableShape,
     scope: &[(usize, Value)],
 ) -> Vec<String> {
     let equals = |(index, value): &(usize, Value)| {

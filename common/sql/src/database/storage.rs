@@ -6,14 +6,14 @@ use towpath_wire::{Cause, cause};
 
 use super::Database;
 use crate::{
-    dialect::about,
-    error::Denied,
+    dialect::table_query,
+    error::PermissionDenied,
     table::TableName,
     value::{Row, digest::fingerprint},
 };
 
 /// The facts about storage that are read once for all tables.
-pub(crate) struct Storage {
+pub(crate) struct StorageFacts {
     /// The schema of the tables that are named without one.
     default_schema: Option<String>,
     /// The rows of the dialect's `storage_ids` query, or the GRANT that the account lacks to run
@@ -21,30 +21,30 @@ pub(crate) struct Storage {
     ids: Result<Vec<Row>, String>,
 }
 
-impl Storage {
+impl StorageFacts {
     pub(crate) async fn read(db: &mut Database) -> Result<Self> {
-        let Some(listing) = db.engine.storage_ids() else {
+        let Some(listing) = db.dialect.storage_ids() else {
             return Ok(Self {
                 default_schema: None,
                 ids: Ok(Vec::new()),
             });
         };
         let ids = match db.rows(listing.query).await {
-            Err(error) if error.is::<Denied>() => {
+            Err(error) if error.is::<PermissionDenied>() => {
                 let account = db.account().await?.unwrap_or_default();
                 Err(format!("GRANT {} TO {account}", listing.right))
             }
             rows => Ok(rows?),
         };
         Ok(Self {
-            default_schema: db.home().await?,
+            default_schema: db.default_schema().await?,
             ids,
         })
     }
 
     /// The storage ids of a table and its partitions.
     fn ids_of(&self, db: &Database, table: &TableName) -> Vec<Row> {
-        let Some(listing) = db.engine.storage_ids() else {
+        let Some(listing) = db.dialect.storage_ids() else {
             return Vec::new();
         };
         let table = TableName {
@@ -66,7 +66,7 @@ impl Storage {
         query: &str,
         table: &TableName,
     ) -> Result<String> {
-        let mut rows = db.rows(about(query, table)).await?;
+        let mut rows = db.rows(table_query(query, table)).await?;
         rows.extend(self.ids_of(db, table));
         let mut facts = Vec::from_iter(rows.iter().flatten().map(ToString::to_string));
         facts.sort();
@@ -75,8 +75,8 @@ impl Storage {
 
     /// If a TRUNCATE of this table would not change its fingerprint: what the operator can do about
     /// that.
-    pub(crate) fn remedy(&self, db: &Database, table: &TableName) -> Option<Cause> {
-        db.engine.storage_ids()?;
+    pub(crate) fn truncate_advice(&self, db: &Database, table: &TableName) -> Option<Cause> {
+        db.dialect.storage_ids()?;
         match &self.ids {
             Err(grant) => Some(cause!("advice-dba", "have a DBA run {grant}", grant)),
             Ok(_) => self

@@ -6,12 +6,12 @@ use towpath_wire::Cause;
 
 use super::{
     catalogue::{CatalogueQueries, SessionQueries, StorageIds},
-    shape::Shape,
-    statement::{Statement, list},
+    shape::TableShape,
+    statement::{Statement, join_sql},
 };
 use crate::{
     table::{Column, TableName},
-    value::{Row, Type, Value},
+    value::{ColumnType, Row, Value},
 };
 
 /// How long a server lets a statement wait for a lock.
@@ -24,7 +24,7 @@ pub(crate) const LOCK_TIMEOUT_SECONDS: u64 = 30;
 ///
 /// A *query about a table* takes two parameters: the table's schema, which may be NULL, and its
 /// name.
-pub(crate) trait Engine: Sync {
+pub(crate) trait Dialect: Sync {
     /// Which database this dialect is for.
     fn kind(&self) -> DatabaseKind;
 
@@ -118,7 +118,7 @@ pub(crate) trait Engine: Sync {
     }
 
     /// The right to use this quoted schema, if that is a right of its own.
-    fn need_to_enter(&self, _schema: &str) -> Option<Need> {
+    fn schema_right(&self, _schema: &str) -> Option<RequiredRight> {
         None
     }
 
@@ -172,7 +172,7 @@ pub(crate) trait Engine: Sync {
 
     /// The statements that shorten the wait for a table's lock to a moment. [`Self::setup`] undoes
     /// them.
-    fn impatience(&self) -> &'static [&'static str] {
+    fn short_lock_timeout(&self) -> &'static [&'static str] {
         &[]
     }
 
@@ -185,7 +185,7 @@ pub(crate) trait Engine: Sync {
     ///
     /// `key_length` is the number of columns in the table's key if this is one of them, and
     /// otherwise 0.
-    fn declare(&self, name: &str, kind: &Type, key_length: usize) -> (Column, String);
+    fn declare(&self, name: &str, kind: &ColumnType, key_length: usize) -> (Column, String);
 
     /// Quotes the name of a table, column or schema.
     fn quote(&self, name: &str) -> String {
@@ -195,7 +195,7 @@ pub(crate) trait Engine: Sync {
     /// Quotes a table's name, with its schema if it has one.
     fn quote_table(&self, table: &TableName) -> String {
         let parts = table.schema.iter().chain([&table.name]);
-        list(parts.map(|name| self.quote(name)), ".")
+        join_sql(parts.map(|name| self.quote(name)), ".")
     }
 
     /// The expression that reads a column without loss or, if `raw`, reads its stored bytes.
@@ -208,7 +208,7 @@ pub(crate) trait Engine: Sync {
     }
 
     /// Limits a query to its first `rows` rows.
-    fn at_most(&self, rows: usize, query: String) -> String {
+    fn limit_rows(&self, rows: usize, query: String) -> String {
         format!("{query} LIMIT {rows}")
     }
 
@@ -240,25 +240,28 @@ pub(crate) trait Engine: Sync {
 
     /// The condition that compares a stored column with the expression `value` by this operator.
     fn compare(&self, column: &Column, operator: &str, value: &str) -> String {
-        format!("{} {operator} {value}", self.stored(column))
+        format!("{} {operator} {value}", self.stored_column(column))
     }
 
     /// The condition that a stored row comes after this one in the order of the key.
-    fn after_key(&self, statement: &mut Statement, shape: Shape, row: &Row) -> String {
-        let names = list(shape.key_columns().map(|column| self.stored(column)), ", ");
+    fn after_key(&self, statement: &mut Statement, shape: TableShape, row: &Row) -> String {
+        let names = join_sql(
+            shape.key_columns().map(|column| self.stored_column(column)),
+            ", ",
+        );
         let bind = |&index: &usize| self.bind(statement, &row[index], &shape.columns[index]);
-        let values = list(shape.key.iter().map(bind), ", ");
+        let values = join_sql(shape.key.iter().map(bind), ", ");
         format!("({names}) > ({values})")
     }
 
     /// The expression for a column of the stored table, whose alias is `kept`.
-    fn stored(&self, column: &Column) -> String {
+    fn stored_column(&self, column: &Column) -> String {
         format!("kept.{}", self.quote(&column.name))
     }
 
     /// The condition that a stored column is not NULL.
-    fn has_value(&self, column: &Column) -> String {
-        format!("{} IS NOT NULL", self.stored(column))
+    fn is_not_null(&self, column: &Column) -> String {
+        format!("{} IS NOT NULL", self.stored_column(column))
     }
 
     /// How a `CREATE INDEX` names this column.
@@ -274,9 +277,9 @@ pub(crate) trait Engine: Sync {
     /// Why the database cannot store this value exactly, although it fits the column's type.
     fn refusal_reason(&self, value: &Value, column: &Column) -> Option<Cause>;
 
-    /// For a value that does not fit the column's [`Type`]: what would be read back, if the column
+    /// For a value that does not fit the column's [`ColumnType`]: what would be read back, if the column
     /// accepts it nevertheless.
-    fn takes_anyway(&self, _value: &Value, _column: &Column) -> Option<Value> {
+    fn accepts_outside_type(&self, _value: &Value, _column: &Column) -> Option<Value> {
         None
     }
 
@@ -305,16 +308,16 @@ pub(crate) trait Engine: Sync {
 
     /// Queries for the stored rows that have the keys of `rows`. A collation may make them return
     /// other rows too.
-    fn lookup(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement>;
+    fn lookup(&self, shape: TableShape, rows: &[&Row]) -> Vec<Statement>;
 
     /// Statements that insert these rows, and fail on any conflict.
-    fn insert(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement>;
+    fn insert(&self, shape: TableShape, rows: &[&Row]) -> Vec<Statement>;
 
     /// Statements that give these values to the stored rows with the same keys. They never insert.
-    fn update(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement>;
+    fn update(&self, shape: TableShape, rows: &[&Row]) -> Vec<Statement>;
 
     /// Statements that delete the stored rows with the keys of `rows`.
-    fn delete(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement>;
+    fn delete(&self, shape: TableShape, rows: &[&Row]) -> Vec<Statement>;
 }
 
 /// The databases that have a dialect.
@@ -364,20 +367,20 @@ pub(crate) struct SwitchRight {
 }
 
 /// A right that the account needs, and how to test for it.
-pub(crate) struct Need {
+pub(crate) struct RequiredRight {
     /// What follows GRANT.
     pub(crate) right: String,
     /// Statements that fail without the right. They run in a transaction that is rolled back.
-    pub(crate) trials: Vec<String>,
+    pub(crate) test_statements: Vec<String>,
 }
 
-/// [`Engine::after_key`] for a database that cannot compare row values, or not with an index.
+/// [`Dialect::after_key`] for a database that cannot compare row values, or not with an index.
 ///
 /// For the key `(a, b)`, the condition is `a > ? OR a = ? AND b > ?`.
 pub(super) fn after_key_by_columns(
-    dialect: &dyn Engine,
+    dialect: &dyn Dialect,
     statement: &mut Statement,
-    shape: Shape,
+    shape: TableShape,
     row: &Row,
 ) -> String {
     let mut compare = |index: usize, operator| {

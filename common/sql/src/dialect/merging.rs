@@ -1,7 +1,7 @@
 //! Statements for the dialects that join a table with rows given as values, and change it by MERGE.
 //! Those are Oracle and SQL Server.
 
-use super::{interface::Engine, shape::Shape, statement::Statement};
+use super::{interface::Dialect, shape::TableShape, statement::Statement};
 use crate::value::Row;
 
 /// SQL Server allows 2,100 parameters in a statement.
@@ -10,7 +10,7 @@ const MAX_PARAMETERS: usize = 2000;
 const MAX_ROWS: usize = 500;
 
 /// What this module needs from a dialect.
-pub(super) trait MergeDialect: Engine {
+pub(super) trait MergeDialect: Dialect {
     /// A table with the alias `given`, these column names, and these rows of expressions.
     fn values_table(&self, names: &[String], rows: &[Vec<String>]) -> String;
 }
@@ -19,7 +19,7 @@ pub(super) trait MergeDialect: Engine {
 /// takes. `around` makes each statement from the SQL for that table.
 pub(super) fn statements(
     dialect: &impl MergeDialect,
-    shape: Shape,
+    shape: TableShape,
     rows: &[&Row],
     indexes: &[usize],
     around: impl Fn(String) -> String,
@@ -41,9 +41,13 @@ pub(super) fn statements(
     statements
 }
 
-/// See [`Engine::lookup`].
-pub(super) fn lookup(dialect: &impl MergeDialect, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
-    let selected = shape.selected(dialect);
+/// See [`Dialect::lookup`].
+pub(super) fn lookup(
+    dialect: &impl MergeDialect,
+    shape: TableShape,
+    rows: &[&Row],
+) -> Vec<Statement> {
+    let selected = shape.select_list(dialect);
     let same_key = shape.key_matches_given(dialect);
     statements(dialect, shape, rows, shape.key, |given| {
         format!(
@@ -53,8 +57,12 @@ pub(super) fn lookup(dialect: &impl MergeDialect, shape: Shape, rows: &[&Row]) -
     })
 }
 
-/// See [`Engine::insert`].
-pub(super) fn insert(dialect: &impl MergeDialect, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+/// See [`Dialect::insert`].
+pub(super) fn insert(
+    dialect: &impl MergeDialect,
+    shape: TableShape,
+    rows: &[&Row],
+) -> Vec<Statement> {
     statements(dialect, shape, rows, &shape.all_indexes(), |given| {
         format!(
             "INSERT INTO {} ({}) SELECT * FROM {given}",
@@ -70,7 +78,7 @@ pub(super) fn insert(dialect: &impl MergeDialect, shape: Shape, rows: &[&Row]) -
 /// dialects.
 pub(super) fn merge(
     dialect: &impl MergeDialect,
-    shape: Shape,
+    shape: TableShape,
     rows: &[&Row],
     indexes: &[usize],
     action: &str,

@@ -27,9 +27,9 @@ mod wkb;
 
 pub(crate) use self::{
     catalogue::{DiagnosticQuery, SessionQueries, StorageIds},
-    interface::{DatabaseKind, Engine, ForeignKeySwitch, LOCK_TIMEOUT_SECONDS, Need},
-    shape::Shape,
-    statement::{COUNT, Parameter, Statement, about, list, with_text},
+    interface::{DatabaseKind, Dialect, ForeignKeySwitch, LOCK_TIMEOUT_SECONDS, RequiredRight},
+    shape::TableShape,
+    statement::{COUNT_AS_TEXT, Parameter, Statement, join_sql, table_query, with_text},
 };
 
 use crate::{
@@ -40,9 +40,9 @@ use crate::{
     },
 };
 
-/// Finds a dialect by its [`Engine::name`].
-pub(crate) fn by_name(name: &str) -> Option<&'static dyn Engine> {
-    let all: [&dyn Engine; 6] = [
+/// Finds a dialect by its [`Dialect::name`].
+pub(crate) fn by_name(name: &str) -> Option<&'static dyn Dialect> {
+    let all: [&dyn Dialect; 6] = [
         &postgres::Postgres,
         &mysql::MySql::Maria,
         &mysql::MySql::Oracle,
@@ -57,7 +57,7 @@ pub(crate) fn by_name(name: &str) -> Option<&'static dyn Engine> {
 ///
 /// Where the database finds a key only by its stored spelling, a key is left untyped if typing
 /// would change that spelling.
-pub(crate) fn typed(dialect: &dyn Engine, value: Value, column: &Column, is_key: bool) -> Value {
+pub(crate) fn typed(dialect: &dyn Dialect, value: Value, column: &Column, is_key: bool) -> Value {
     match (value, column.encoding) {
         (Value::Bytes(bytes), Some(encoding)) => {
             let text = encoding

@@ -7,16 +7,16 @@ use super::{
     catalogue::{CatalogueQueries, SessionQueries, StorageIds},
     innodb,
     interface::{
-        DatabaseKind, Engine, ForeignKeySwitch, LOCK_TIMEOUT_SECONDS, after_key_by_columns,
+        DatabaseKind, Dialect, ForeignKeySwitch, LOCK_TIMEOUT_SECONDS, after_key_by_columns,
     },
     placeholders::{self, PlaceholderDialect},
-    shape::Shape,
+    shape::TableShape,
     statement::Statement,
     wkb,
 };
 use crate::{
     table::Column,
-    value::{Length, Row, Type, Value, literal, split_declared_type},
+    value::{ColumnLength, ColumnType, Row, Value, literal, split_declared_type},
 };
 
 /// TIMESTAMP ends in 2038, so instants go into a DATETIME column with this comment.
@@ -53,7 +53,7 @@ fn ordinal(value: &Value, column: &Column) -> Option<Value> {
     let Value::Text(text) = value else {
         return None;
     };
-    if let Type::Enum(labels) = &column.kind {
+    if let ColumnType::Enum(labels) = &column.kind {
         let position = labels.iter().position(|label| label == text);
         return Some(Value::Int(position.map_or(0, |at| at as i128 + 1)));
     }
@@ -78,51 +78,53 @@ fn is_impossible_date(text: &str) -> bool {
 }
 
 /// Interprets a declared type. An unknown type is treated as text.
-fn parse_type(declared: &str, comment: &str) -> Type {
+fn parse_type(declared: &str, comment: &str) -> ColumnType {
     if let Some(labels) = labels(declared, "enum") {
-        return Type::Enum(labels);
+        return ColumnType::Enum(labels);
     }
     let (words, sizes) = split_declared_type(declared);
     let integer = if words.contains("unsigned") {
-        Type::unsigned
+        ColumnType::unsigned
     } else {
-        Type::signed
+        ColumnType::signed
     };
     let digits = sizes.first().copied().unwrap_or(0);
     match (words.split(' ').next().unwrap_or_default(), &sizes[..]) {
-        ("tinyint", [1]) => Type::Bool,
+        ("tinyint", [1]) => ColumnType::Bool,
         ("tinyint", _) => integer(8),
         ("smallint", _) => integer(16),
         ("mediumint", _) => integer(24),
         ("int", _) => integer(32),
         ("bigint", _) => integer(64),
-        ("bit", _) => Type::unsigned(digits),
-        ("year", _) => Type::Int {
+        ("bit", _) => ColumnType::unsigned(digits),
+        ("year", _) => ColumnType::Int {
             min: 1901,
             max: 2155,
         },
-        ("decimal" | "float" | "double", &[digits, scale]) => Type::Decimal(Some((digits, scale))),
-        ("float", _) => Type::Float32,
-        ("double", _) => Type::Float64,
-        ("varchar", _) => Type::Text(Length::AtMost(digits)),
-        ("char", _) => Type::Text(Length::Fixed(digits)),
-        ("varbinary", _) => Type::Bytes(Length::AtMost(digits)),
-        ("binary", _) => Type::Bytes(Length::Fixed(digits)),
-        (blob, _) if blob.ends_with("blob") => Type::BYTES,
-        ("date", _) => Type::Date,
-        ("time", _) => Type::Time(digits),
-        ("datetime", _) if comment != UTC_COMMENT => Type::DateTime(digits),
-        ("datetime" | "timestamp", _) => Type::Instant(digits),
-        ("json", _) => Type::Json,
-        ("uuid", _) => Type::Uuid,
+        ("decimal" | "float" | "double", &[digits, scale]) => {
+            ColumnType::Decimal(Some((digits, scale)))
+        }
+        ("float", _) => ColumnType::Float32,
+        ("double", _) => ColumnType::Float64,
+        ("varchar", _) => ColumnType::Text(ColumnLength::AtMost(digits)),
+        ("char", _) => ColumnType::Text(ColumnLength::Fixed(digits)),
+        ("varbinary", _) => ColumnType::Bytes(ColumnLength::AtMost(digits)),
+        ("binary", _) => ColumnType::Bytes(ColumnLength::Fixed(digits)),
+        (blob, _) if blob.ends_with("blob") => ColumnType::BYTES,
+        ("date", _) => ColumnType::Date,
+        ("time", _) => ColumnType::Time(digits),
+        ("datetime", _) if comment != UTC_COMMENT => ColumnType::DateTime(digits),
+        ("datetime" | "timestamp", _) => ColumnType::Instant(digits),
+        ("json", _) => ColumnType::Json,
+        ("uuid", _) => ColumnType::Uuid,
         (shape, _)
             if ["geom", "point", "linestring", "polygon"]
                 .iter()
                 .any(|part| shape.contains(part)) =>
         {
-            Type::Geometry
+            ColumnType::Geometry
         }
-        _ => Type::TEXT,
+        _ => ColumnType::TEXT,
     }
 }
 
@@ -132,7 +134,7 @@ impl PlaceholderDialect for MySql {
 
     /// In an `IN` list, MySQL converts neither character sets nor times as it does for `=`.
     fn can_list(&self, column: &Column) -> bool {
-        matches!(column.kind, Type::Int { .. }) && column.declared.contains("int")
+        matches!(column.kind, ColumnType::Int { .. }) && column.declared.contains("int")
     }
 
     /// Numbers are cast. Text would be compared with a decimal as a float, and no index is used for
@@ -140,28 +142,28 @@ impl PlaceholderDialect for MySql {
     fn placeholder(&self, column: &Column) -> String {
         match column.kind {
             _ if !column.declared.starts_with("decimal")
-                && matches!(column.kind, Type::Decimal(_)) =>
+                && matches!(column.kind, ColumnType::Decimal(_)) =>
             {
                 "?".into()
             }
-            Type::Decimal(Some((digits @ ..=65, scale))) => {
+            ColumnType::Decimal(Some((digits @ ..=65, scale))) => {
                 format!("CAST(? AS DECIMAL({digits},{scale}))")
             }
             // MySQL would first try a bare parameter as a date, and so read 24:00:00 as midnight.
-            Type::Time(_) => "CAST(concat(?) AS TIME(6))".into(),
-            Type::Int { max, .. } if max > i64::MAX.into() => "CAST(? AS UNSIGNED)".into(),
+            ColumnType::Time(_) => "CAST(concat(?) AS TIME(6))".into(),
+            ColumnType::Int { max, .. } if max > i64::MAX.into() => "CAST(? AS UNSIGNED)".into(),
             _ => "?".into(),
         }
     }
 
     fn encode(&self, value: &Value, column: &Column) -> Value {
         match (value, &column.kind) {
-            (Value::Bytes(bytes), Type::Geometry) => {
+            (Value::Bytes(bytes), ColumnType::Geometry) => {
                 Value::Bytes(wkb::to_mysql(bytes).unwrap_or_default())
             }
             // The shortest decimal for the largest 32-bit float is a little above it, and would be
             // out of range.
-            (Value::Float(number), Type::Float32) => Value::Float(f64::from(*number as f32)),
+            (Value::Float(number), ColumnType::Float32) => Value::Float(f64::from(*number as f32)),
             // `float(p,s)` and `double(p,s)` print as decimals, but are found only by the floats
             // that they store.
             (Value::Decimal(_), _) if column.declared.starts_with("float") => value
@@ -178,7 +180,7 @@ impl PlaceholderDialect for MySql {
     }
 }
 
-impl Engine for MySql {
+impl Dialect for MySql {
     fn kind(&self) -> DatabaseKind {
         match self {
             Self::Maria => DatabaseKind::MariaDb,
@@ -279,7 +281,9 @@ impl Engine for MySql {
     /// page, which has 8,126 bytes for a row. About half of each limit is left for other columns.
     fn is_row_full(&self, columns: &[Column]) -> bool {
         let bytes = columns.iter().filter_map(|column| match column.kind {
-            Type::Text(Length::AtMost(max) | Length::Fixed(max)) => Some(u64::from(max) * 4),
+            ColumnType::Text(ColumnLength::AtMost(max) | ColumnLength::Fixed(max)) => {
+                Some(u64::from(max) * 4)
+            }
             _ => None,
         });
         bytes.clone().sum::<u64>() > 30_000
@@ -292,7 +296,7 @@ impl Engine for MySql {
         )
     }
 
-    fn impatience(&self) -> &'static [&'static str] {
+    fn short_lock_timeout(&self) -> &'static [&'static str] {
         &["SET lock_wait_timeout = 1"]
     }
 
@@ -391,37 +395,41 @@ impl Engine for MySql {
         }
     }
 
-    fn declare(&self, name: &str, wanted: &Type, key_length: usize) -> (Column, String) {
+    fn declare(&self, name: &str, wanted: &ColumnType, key_length: usize) -> (Column, String) {
         let key_bytes = (MAX_KEY_BYTES / key_length.max(1)) as u32;
         let declared = match wanted {
-            Type::Bool => "tinyint(1)".into(),
+            ColumnType::Bool => "tinyint(1)".into(),
             _ if wanted.fits_signed(16) => "smallint".into(),
             _ if wanted.fits_signed(32) => "int".into(),
             _ if wanted.fits_signed(64) => "bigint".into(),
-            Type::Int { .. } => "bigint unsigned".into(),
-            Type::Decimal(Some((digits @ ..=65, scale @ ..=30))) if scale <= digits => {
+            ColumnType::Int { .. } => "bigint unsigned".into(),
+            ColumnType::Decimal(Some((digits @ ..=65, scale @ ..=30))) if scale <= digits => {
                 format!("decimal({digits},{scale})")
             }
-            Type::Decimal(_) | Type::Numeric => "decimal(65,30)".into(),
-            Type::Float32 => "float".into(),
-            Type::Float64 => "double".into(),
-            Type::Uuid => "varchar(36)".into(),
-            Type::Text(Length::AtMost(max @ ..=255) | Length::Fixed(max @ ..=255))
-                if max * 4 <= key_bytes =>
-            {
+            ColumnType::Decimal(_) | ColumnType::Numeric => "decimal(65,30)".into(),
+            ColumnType::Float32 => "float".into(),
+            ColumnType::Float64 => "double".into(),
+            ColumnType::Uuid => "varchar(36)".into(),
+            ColumnType::Text(
+                ColumnLength::AtMost(max @ ..=255) | ColumnLength::Fixed(max @ ..=255),
+            ) if max * 4 <= key_bytes => {
                 format!("varchar({max})")
             }
-            Type::Text(_) | Type::Enum(_) | Type::Any | Type::Json if key_length > 0 => {
+            ColumnType::Text(_) | ColumnType::Enum(_) | ColumnType::Any | ColumnType::Json
+                if key_length > 0 =>
+            {
                 format!("varchar({})", key_bytes / 4)
             }
-            Type::Text(_) | Type::Enum(_) | Type::Any => "longtext".into(),
-            Type::Bytes(_) | Type::Geometry if key_length > 0 => format!("varbinary({key_bytes})"),
-            Type::Bytes(_) => "longblob".into(),
-            Type::Geometry => "geometry".into(),
-            Type::Date => "date".into(),
-            Type::Time(_) => "time(6)".into(),
-            Type::DateTime(_) | Type::Instant(_) => "datetime(6)".into(),
-            Type::Json => "json".into(),
+            ColumnType::Text(_) | ColumnType::Enum(_) | ColumnType::Any => "longtext".into(),
+            ColumnType::Bytes(_) | ColumnType::Geometry if key_length > 0 => {
+                format!("varbinary({key_bytes})")
+            }
+            ColumnType::Bytes(_) => "longblob".into(),
+            ColumnType::Geometry => "geometry".into(),
+            ColumnType::Date => "date".into(),
+            ColumnType::Time(_) => "time(6)".into(),
+            ColumnType::DateTime(_) | ColumnType::Instant(_) => "datetime(6)".into(),
+            ColumnType::Json => "json".into(),
         };
         // These collations tell `a`, `A` and `a ` apart.
         let collation = if *self == Self::Maria {
@@ -430,8 +438,8 @@ impl Engine for MySql {
             "utf8mb4_0900_bin"
         };
         let (comment, attributes) = match (wanted, parse_type(&declared, "")) {
-            (Type::Instant(_), _) => (UTC_COMMENT, format!(" COMMENT '{UTC_COMMENT}'")),
-            (_, Type::Text(_)) => ("", format!(" CHARACTER SET utf8mb4 COLLATE {collation}")),
+            (ColumnType::Instant(_), _) => (UTC_COMMENT, format!(" COMMENT '{UTC_COMMENT}'")),
+            (_, ColumnType::Text(_)) => ("", format!(" CHARACTER SET utf8mb4 COLLATE {collation}")),
             _ => Default::default(),
         };
         let column = self.column(name.to_owned(), &declared, &[Value::Text(comment.into())]);
@@ -444,29 +452,29 @@ impl Engine for MySql {
 
     /// Most types are read as text, which keeps a zero date and the whole range of TIME.
     fn select(&self, column: &Column, raw: bool) -> String {
-        let name = self.stored(column);
+        let name = self.stored_column(column);
         match column.kind {
-            Type::Bytes(_) | Type::Geometry => format!("CAST({name} AS BINARY)"),
+            ColumnType::Bytes(_) | ColumnType::Geometry => format!("CAST({name} AS BINARY)"),
             _ if raw => format!("CAST({name} AS BINARY)"),
-            Type::Float32 | Type::Float64 => name,
-            Type::Int { .. } => format!("CAST({name} + 0 AS CHAR)"),
+            ColumnType::Float32 | ColumnType::Float64 => name,
+            ColumnType::Int { .. } => format!("CAST({name} + 0 AS CHAR)"),
             _ => format!("CAST({name} AS CHAR)"),
         }
     }
 
     fn decode(&self, value: Value, column: &Column) -> Value {
         match (value, &column.kind) {
-            (Value::Text(text), Type::Bool | Type::Int { .. }) => {
+            (Value::Text(text), ColumnType::Bool | ColumnType::Int { .. }) => {
                 text.parse().map_or(Value::Text(text), Value::Int)
             }
-            (Value::Bytes(stored), Type::Geometry) => {
+            (Value::Bytes(stored), ColumnType::Geometry) => {
                 Value::Bytes(wkb::from_mysql(&stored).unwrap_or(stored))
             }
-            (Value::Text(time), Type::Instant(_)) if !is_impossible_date(&time) => {
+            (Value::Text(time), ColumnType::Instant(_)) if !is_impossible_date(&time) => {
                 Value::Text(time + "+00")
             }
             // Columns differ in how many zeros they print after the seconds.
-            (Value::Text(time), Type::DateTime(_) | Type::Instant(_))
+            (Value::Text(time), ColumnType::DateTime(_) | ColumnType::Instant(_))
                 if time.contains('.') && is_impossible_date(&time) =>
             {
                 Value::Text(time.trim_end_matches('0').trim_end_matches('.').into())
@@ -477,11 +485,11 @@ impl Engine for MySql {
 
     /// MariaDB stores JSON as plain text, and so does not rewrite it.
     fn rewrites_json(&self, column: &Column) -> bool {
-        *self == Self::Oracle && column.kind == Type::Json
+        *self == Self::Oracle && column.kind == ColumnType::Json
     }
 
     /// MySQL uses no index for a comparison of row values.
-    fn after_key(&self, statement: &mut Statement, shape: Shape, row: &Row) -> String {
+    fn after_key(&self, statement: &mut Statement, shape: TableShape, row: &Row) -> String {
         let in_order =
             |(value, column)| ordinal(value, column).unwrap_or_else(|| Value::clone(value));
         let row = row.iter().zip(shape.columns).map(in_order).collect();
@@ -508,7 +516,7 @@ impl Engine for MySql {
                 "value-not-in-mysql",
                 "is a value that MySQL's numbers do not have"
             )),
-            (Value::Bytes(wkb), Type::Geometry) if !wkb::suits_mysql(wkb) => Some(cause!(
+            (Value::Bytes(wkb), ColumnType::Geometry) if !wkb::suits_mysql(wkb) => Some(cause!(
                 "geometry-not-in-mysql",
                 "is empty, curved or of more than two dimensions, which MySQL's geometry cannot be"
             )),
@@ -518,19 +526,21 @@ impl Engine for MySql {
 
     /// A `tinyint(1)` holds more than true and false, a `year` may be 0, and a date may be
     /// impossible.
-    fn takes_anyway(&self, value: &Value, column: &Column) -> Option<Value> {
+    fn accepts_outside_type(&self, value: &Value, column: &Column) -> Option<Value> {
         let number = || value.to_string().parse().ok();
         match (value, &column.kind) {
-            (_, Type::Bool) => number()
+            (_, ColumnType::Bool) => number()
                 .filter(|number| (-128..=255).contains(number))
                 .map(Value::Int),
-            (_, Type::Int { min: 1901, .. }) => {
+            (_, ColumnType::Int { min: 1901, .. }) => {
                 number().filter(|number| *number == 0).map(Value::Int)
             }
-            (Value::Text(text), Type::Date) if text.len() == 10 && is_impossible_date(text) => {
+            (Value::Text(text), ColumnType::Date)
+                if text.len() == 10 && is_impossible_date(text) =>
+            {
                 Some(value.clone())
             }
-            (Value::Text(text), Type::DateTime(_) | Type::Instant(_))
+            (Value::Text(text), ColumnType::DateTime(_) | ColumnType::Instant(_))
                 if is_impossible_date(text) =>
             {
                 Some(self.decode(value.clone(), column))
@@ -539,19 +549,19 @@ impl Engine for MySql {
         }
     }
 
-    fn lookup(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+    fn lookup(&self, shape: TableShape, rows: &[&Row]) -> Vec<Statement> {
         placeholders::lookup(self, shape, rows)
     }
 
-    fn insert(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+    fn insert(&self, shape: TableShape, rows: &[&Row]) -> Vec<Statement> {
         placeholders::insert(self, shape, rows)
     }
 
-    fn update(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+    fn update(&self, shape: TableShape, rows: &[&Row]) -> Vec<Statement> {
         placeholders::update(self, shape, rows)
     }
 
-    fn delete(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+    fn delete(&self, shape: TableShape, rows: &[&Row]) -> Vec<Statement> {
         placeholders::delete(self, shape, rows)
     }
 

@@ -7,15 +7,15 @@ use towpath_wire::{Cause, cause};
 
 use super::{
     catalogue::{CatalogueQueries, DiagnosticQuery},
-    interface::{DatabaseKind, Engine, SavepointStatements, after_key_by_columns},
+    interface::{DatabaseKind, Dialect, SavepointStatements, after_key_by_columns},
     merging::{self, MergeDialect},
     placeholders::{self, PlaceholderDialect},
-    shape::Shape,
-    statement::{Statement, list},
+    shape::TableShape,
+    statement::{Statement, join_sql},
 };
 use crate::{
     table::Column,
-    value::{Length, Row, Type, Value, split_declared_type},
+    value::{ColumnLength, ColumnType, Row, Value, split_declared_type},
 };
 
 const NUMBER_FORMAT: &str = "'TM9', 'NLS_NUMERIC_CHARACTERS=''.,'''";
@@ -68,25 +68,27 @@ macro_rules! about_a_table {
 }
 
 /// Interprets a declared type. An unknown type is treated as text.
-fn parse_type(declared: &str) -> Type {
+fn parse_type(declared: &str) -> ColumnType {
     let (words, sizes) = split_declared_type(declared);
     let digits = sizes.first().copied().unwrap_or(6);
     match (words.as_str(), &sizes[..]) {
-        ("number", &[0..=4, 0]) => Type::signed(16),
-        ("number", &[0..=9, 0]) => Type::signed(32),
-        ("number", &[0..=18, 0]) => Type::signed(64),
-        ("number", &[digits, scale]) => Type::Decimal(Some((digits, scale))),
-        ("number" | "float", _) => Type::Decimal(None),
-        ("binary_float", _) => Type::Float32,
-        ("binary_double", _) => Type::Float64,
-        ("varchar2" | "nvarchar2", &[max]) => Type::Text(Length::AtMost(max)),
-        ("char" | "nchar", &[size]) => Type::Text(Length::Fixed(size)),
-        ("raw", &[max]) => Type::Bytes(Length::AtMost(max)),
-        ("blob" | "long raw", _) => Type::BYTES,
-        ("date", _) => Type::DateTime(0),
-        ("timestamp", _) => Type::DateTime(digits),
-        ("timestamp with time zone" | "timestamp with local time zone", _) => Type::Instant(digits),
-        _ => Type::TEXT,
+        ("number", &[0..=4, 0]) => ColumnType::signed(16),
+        ("number", &[0..=9, 0]) => ColumnType::signed(32),
+        ("number", &[0..=18, 0]) => ColumnType::signed(64),
+        ("number", &[digits, scale]) => ColumnType::Decimal(Some((digits, scale))),
+        ("number" | "float", _) => ColumnType::Decimal(None),
+        ("binary_float", _) => ColumnType::Float32,
+        ("binary_double", _) => ColumnType::Float64,
+        ("varchar2" | "nvarchar2", &[max]) => ColumnType::Text(ColumnLength::AtMost(max)),
+        ("char" | "nchar", &[size]) => ColumnType::Text(ColumnLength::Fixed(size)),
+        ("raw", &[max]) => ColumnType::Bytes(ColumnLength::AtMost(max)),
+        ("blob" | "long raw", _) => ColumnType::BYTES,
+        ("date", _) => ColumnType::DateTime(0),
+        ("timestamp", _) => ColumnType::DateTime(digits),
+        ("timestamp with time zone" | "timestamp with local time zone", _) => {
+            ColumnType::Instant(digits)
+        }
+        _ => ColumnType::TEXT,
     }
 }
 
@@ -96,11 +98,13 @@ pub(crate) use {about_a_table, stored_name};
 /// settings are.
 pub(crate) fn read_expression(name: &str, column: &Column) -> String {
     match column.kind {
-        Type::Int { .. } | Type::Decimal(_) => format!("TO_CHAR({name}, {NUMBER_FORMAT})"),
-        Type::Text(Length::Fixed(_)) => format!("RTRIM({name})"),
-        Type::DateTime(0) => format!("TO_CHAR({name}, '{DATE_TIME_FORMAT}')"),
-        Type::DateTime(_) => format!("TO_CHAR({name}, '{DATE_TIME_FORMAT}.FF9')"),
-        Type::Instant(_) => {
+        ColumnType::Int { .. } | ColumnType::Decimal(_) => {
+            format!("TO_CHAR({name}, {NUMBER_FORMAT})")
+        }
+        ColumnType::Text(ColumnLength::Fixed(_)) => format!("RTRIM({name})"),
+        ColumnType::DateTime(0) => format!("TO_CHAR({name}, '{DATE_TIME_FORMAT}')"),
+        ColumnType::DateTime(_) => format!("TO_CHAR({name}, '{DATE_TIME_FORMAT}.FF9')"),
+        ColumnType::Instant(_) => {
             format!("TO_CHAR(SYS_EXTRACT_UTC({name}), '{DATE_TIME_FORMAT}.FF9\"Z\"')")
         }
         _ => name.to_owned(),
@@ -109,7 +113,7 @@ pub(crate) fn read_expression(name: &str, column: &Column) -> String {
 
 /// Whether the shape has a large object. One can be bound only directly into its column, so such
 /// rows are written one at a time.
-fn has_large_objects(shape: Shape) -> bool {
+fn has_large_objects(shape: TableShape) -> bool {
     shape
         .columns
         .iter()
@@ -118,7 +122,7 @@ fn has_large_objects(shape: Shape) -> bool {
 
 impl Oracle {
     /// Updates one row without a MERGE.
-    fn update_one(&self, shape: Shape, row: &Row) -> Statement {
+    fn update_one(&self, shape: TableShape, row: &Row) -> Statement {
         let mut statement = Statement::default();
         let mut assignments = Vec::new();
         for index in shape.updatable_indexes() {
@@ -152,12 +156,12 @@ impl PlaceholderDialect for Oracle {
             &column.kind,
             split_declared_type(&column.declared).0.as_str(),
         ) {
-            (Type::Int { .. } | Type::Decimal(_), _) => "TO_NUMBER(?)".into(),
-            (Type::Float32, _) => "TO_BINARY_FLOAT(?)".into(),
-            (Type::Float64, _) => "TO_BINARY_DOUBLE(?)".into(),
+            (ColumnType::Int { .. } | ColumnType::Decimal(_), _) => "TO_NUMBER(?)".into(),
+            (ColumnType::Float32, _) => "TO_BINARY_FLOAT(?)".into(),
+            (ColumnType::Float64, _) => "TO_BINARY_DOUBLE(?)".into(),
             (_, "date") => format!("CAST(TO_TIMESTAMP(?, '{DATE_TIME_FORMAT}.FF9') AS DATE)"),
-            (Type::DateTime(_), _) => format!("TO_TIMESTAMP(?, '{DATE_TIME_FORMAT}.FF9')"),
-            (Type::Instant(_), _) => {
+            (ColumnType::DateTime(_), _) => format!("TO_TIMESTAMP(?, '{DATE_TIME_FORMAT}.FF9')"),
+            (ColumnType::Instant(_), _) => {
                 format!("FROM_TZ(TO_TIMESTAMP(?, '{DATE_TIME_FORMAT}.FF9'), '+00:00')")
             }
             (_, "raw") => "HEXTORAW(?)".into(),
@@ -188,13 +192,16 @@ impl MergeDialect for Oracle {
                 .iter()
                 .zip(names)
                 .map(|(value, name)| format!("{value} AS {name}"));
-            format!("SELECT {} FROM dual", list(values, ", "))
+            format!("SELECT {} FROM dual", join_sql(values, ", "))
         };
-        format!("({}) given", list(rows.iter().map(select), " UNION ALL "))
+        format!(
+            "({}) given",
+            join_sql(rows.iter().map(select), " UNION ALL ")
+        )
     }
 }
 
-impl Engine for Oracle {
+impl Dialect for Oracle {
     fn kind(&self) -> DatabaseKind {
         DatabaseKind::Oracle
     }
@@ -307,7 +314,7 @@ impl Engine for Oracle {
         let is_required = details
             .first()
             .is_some_and(|nullable| nullable.to_string() == "N");
-        let is_padded = matches!(kind, Type::Text(Length::Fixed(_)));
+        let is_padded = matches!(kind, ColumnType::Text(ColumnLength::Fixed(_)));
         Column {
             is_padded,
             is_required,
@@ -318,32 +325,42 @@ impl Engine for Oracle {
 
     /// Text goes into the national types, which hold every character whatever the database's
     /// character set is. Some characters take two units there.
-    fn declare(&self, name: &str, wanted: &Type, key_length: usize) -> (Column, String) {
+    fn declare(&self, name: &str, wanted: &ColumnType, key_length: usize) -> (Column, String) {
         let max_size = 2000 / key_length.max(1) as u32;
         let declared = match wanted {
-            Type::Bool => "number(1,0)".into(),
-            Type::Int { min, max } => format!("number({},0)", min.abs().max(*max).ilog10() + 1),
-            Type::Decimal(Some((digits @ ..=38, scale))) => format!("number({digits},{scale})"),
-            Type::Decimal(_) | Type::Numeric => "number".into(),
-            Type::Float32 => "binary_float".into(),
-            Type::Float64 => "binary_double".into(),
-            Type::Uuid | Type::Time(_) => "varchar2(36)".into(),
-            Type::Text(Length::AtMost(max @ 1..) | Length::Fixed(max @ 1..))
+            ColumnType::Bool => "number(1,0)".into(),
+            ColumnType::Int { min, max } => {
+                format!("number({},0)", min.abs().max(*max).ilog10() + 1)
+            }
+            ColumnType::Decimal(Some((digits @ ..=38, scale))) => {
+                format!("number({digits},{scale})")
+            }
+            ColumnType::Decimal(_) | ColumnType::Numeric => "number".into(),
+            ColumnType::Float32 => "binary_float".into(),
+            ColumnType::Float64 => "binary_double".into(),
+            ColumnType::Uuid | ColumnType::Time(_) => "varchar2(36)".into(),
+            ColumnType::Text(ColumnLength::AtMost(max @ 1..) | ColumnLength::Fixed(max @ 1..))
                 if *max <= max_size / 2 =>
             {
                 format!("nvarchar2({})", max * 2)
             }
-            Type::Text(_) | Type::Enum(_) | Type::Any | Type::Json if key_length > 0 => {
+            ColumnType::Text(_) | ColumnType::Enum(_) | ColumnType::Any | ColumnType::Json
+                if key_length > 0 =>
+            {
                 format!("nvarchar2({max_size})")
             }
-            Type::Text(_) | Type::Enum(_) | Type::Any | Type::Json => "nclob".into(),
-            Type::Bytes(_) | Type::Geometry if key_length > 0 => format!("raw({max_size})"),
-            Type::Bytes(_) | Type::Geometry => "blob".into(),
-            Type::Date => "date".into(),
-            Type::DateTime(_) => "timestamp(9)".into(),
+            ColumnType::Text(_) | ColumnType::Enum(_) | ColumnType::Any | ColumnType::Json => {
+                "nclob".into()
+            }
+            ColumnType::Bytes(_) | ColumnType::Geometry if key_length > 0 => {
+                format!("raw({max_size})")
+            }
+            ColumnType::Bytes(_) | ColumnType::Geometry => "blob".into(),
+            ColumnType::Date => "date".into(),
+            ColumnType::DateTime(_) => "timestamp(9)".into(),
             // A key cannot be of the type that keeps its offset.
-            Type::Instant(_) if key_length > 0 => "timestamp(9) with local time zone".into(),
-            Type::Instant(_) => "timestamp(9) with time zone".into(),
+            ColumnType::Instant(_) if key_length > 0 => "timestamp(9) with local time zone".into(),
+            ColumnType::Instant(_) => "timestamp(9) with time zone".into(),
         };
         (self.column(name.to_owned(), &declared, &[]), declared)
     }
@@ -360,9 +377,9 @@ impl Engine for Oracle {
 
     fn select(&self, column: &Column, raw: bool) -> String {
         if raw && column.declared.contains("char") {
-            format!("UTL_RAW.CAST_TO_RAW({})", self.stored(column))
+            format!("UTL_RAW.CAST_TO_RAW({})", self.stored_column(column))
         } else {
-            read_expression(&self.stored(column), column)
+            read_expression(&self.stored_column(column), column)
         }
     }
 
@@ -370,7 +387,7 @@ impl Engine for Oracle {
         selected
     }
 
-    fn at_most(&self, rows: usize, query: String) -> String {
+    fn limit_rows(&self, rows: usize, query: String) -> String {
         format!("{query} FETCH FIRST {rows} ROWS ONLY")
     }
 
@@ -386,7 +403,7 @@ impl Engine for Oracle {
     /// Padding is ignored only if both sides have a fixed size, and large objects can be compared
     /// only by a function.
     fn compare(&self, column: &Column, operator: &str, value: &str) -> String {
-        let stored = self.stored(column);
+        let stored = self.stored_column(column);
         match split_declared_type(&column.declared).0.as_str() {
             "char" => format!("{stored} {operator} CAST({value} AS CHAR(2000 BYTE))"),
             "nchar" => format!("{stored} {operator} CAST({value} AS NCHAR(1000))"),
@@ -397,7 +414,7 @@ impl Engine for Oracle {
         }
     }
 
-    fn after_key(&self, statement: &mut Statement, shape: Shape, row: &Row) -> String {
+    fn after_key(&self, statement: &mut Statement, shape: TableShape, row: &Row) -> String {
         after_key_by_columns(self, statement, shape, row)
     }
 
@@ -437,11 +454,11 @@ impl Engine for Oracle {
         placeholders::bind(self, statement, value, column)
     }
 
-    fn lookup(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+    fn lookup(&self, shape: TableShape, rows: &[&Row]) -> Vec<Statement> {
         merging::lookup(self, shape, rows)
     }
 
-    fn insert(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+    fn insert(&self, shape: TableShape, rows: &[&Row]) -> Vec<Statement> {
         if has_large_objects(shape) {
             rows.chunks(1)
                 .flat_map(|row| placeholders::insert(self, shape, row))
@@ -451,7 +468,7 @@ impl Engine for Oracle {
         }
     }
 
-    fn update(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+    fn update(&self, shape: TableShape, rows: &[&Row]) -> Vec<Statement> {
         if has_large_objects(shape) {
             rows.iter().map(|row| self.update_one(shape, row)).collect()
         } else {
@@ -465,7 +482,7 @@ impl Engine for Oracle {
         }
     }
 
-    fn delete(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+    fn delete(&self, shape: TableShape, rows: &[&Row]) -> Vec<Statement> {
         let table = shape.table;
         let same_key = shape.key_matches_given(self);
         merging::statements(self, shape, rows, shape.key, |given| {

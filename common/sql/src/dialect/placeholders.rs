@@ -2,9 +2,9 @@
 //! part Oracle.
 
 use super::{
-    interface::Engine,
-    shape::Shape,
-    statement::{Parameter, Statement, list},
+    interface::Dialect,
+    shape::TableShape,
+    statement::{Parameter, Statement, join_sql},
 };
 use crate::{
     table::Column,
@@ -20,7 +20,7 @@ const MAX_PARAMETERS: usize = 5000;
 const MAX_ALTERNATIVES: usize = 250;
 
 /// What this module needs from a dialect.
-pub(super) trait PlaceholderDialect: Engine {
+pub(super) trait PlaceholderDialect: Dialect {
     /// The SQL before and after the list of rows that follows `IN`.
     const ROWS: [&str; 2];
     /// What follows `INSERT` and `UPDATE` to make any conflict an error.
@@ -42,7 +42,7 @@ pub(super) trait PlaceholderDialect: Engine {
     }
 }
 
-/// See [`Engine::bind`].
+/// See [`Dialect::bind`].
 pub(super) fn bind(
     dialect: &impl PlaceholderDialect,
     statement: &mut Statement,
@@ -58,7 +58,7 @@ pub(super) fn bind(
 /// The values at these indexes of a row, as parameters.
 fn parameters_of<'a>(
     dialect: &'a impl PlaceholderDialect,
-    shape: Shape<'a>,
+    shape: TableShape<'a>,
     row: &'a Row,
     indexes: &'a [usize],
 ) -> impl Iterator<Item = Parameter> {
@@ -71,13 +71,13 @@ fn parameters_of<'a>(
 /// values at `indexes`.
 fn with_tuples(
     dialect: &impl PlaceholderDialect,
-    shape: Shape,
+    shape: TableShape,
     rows: &[&Row],
     indexes: &[usize],
     [start, end]: [&str; 2],
 ) -> Vec<Statement> {
     let placeholder = |&index: &usize| dialect.placeholder(&shape.columns[index]);
-    let tuple = format!("({})", list(indexes.iter().map(placeholder), ", "));
+    let tuple = format!("({})", join_sql(indexes.iter().map(placeholder), ", "));
     let statement = |rows: &[&Row]| {
         let tuples = vec![tuple.as_str(); rows.len()].join(", ");
         Statement {
@@ -96,7 +96,7 @@ fn with_tuples(
 /// `rows`. `name` gives the SQL for a column.
 fn with_keys<E: PlaceholderDialect>(
     dialect: &E,
-    shape: Shape,
+    shape: TableShape,
     rows: &[&Row],
     start: &str,
     name: impl Fn(&Column) -> String,
@@ -105,12 +105,12 @@ fn with_keys<E: PlaceholderDialect>(
         let [before, after] = E::ROWS;
         let start = format!(
             "{start} WHERE ({}) IN {before}",
-            list(shape.key_columns().map(name), ", ")
+            join_sql(shape.key_columns().map(name), ", ")
         );
         return with_tuples(dialect, shape, rows, shape.key, [&start, after]);
     }
     let equals = |column| format!("{} = {}", name(column), dialect.placeholder(column));
-    let alternative = list(shape.key_columns().map(equals), " AND ");
+    let alternative = join_sql(shape.key_columns().map(equals), " AND ");
     let statement = |rows: &[&Row]| Statement {
         sql: format!(
             "{start} WHERE {}",
@@ -124,26 +124,26 @@ fn with_keys<E: PlaceholderDialect>(
     rows.chunks(MAX_ALTERNATIVES).map(statement).collect()
 }
 
-/// See [`Engine::lookup`].
+/// See [`Dialect::lookup`].
 pub(super) fn lookup<E: PlaceholderDialect>(
     dialect: &E,
-    shape: Shape,
+    shape: TableShape,
     rows: &[&Row],
 ) -> Vec<Statement> {
     let start = format!(
         "SELECT {} FROM {} kept",
-        shape.selected(dialect),
+        shape.select_list(dialect),
         shape.table
     );
     with_keys(dialect, shape, rows, &start, |column| {
-        dialect.stored(column)
+        dialect.stored_column(column)
     })
 }
 
-/// See [`Engine::delete`].
+/// See [`Dialect::delete`].
 pub(super) fn delete<E: PlaceholderDialect>(
     dialect: &E,
-    shape: Shape,
+    shape: TableShape,
     rows: &[&Row],
 ) -> Vec<Statement> {
     let start = format!("DELETE FROM {}", shape.table);
@@ -152,10 +152,10 @@ pub(super) fn delete<E: PlaceholderDialect>(
     })
 }
 
-/// See [`Engine::insert`].
+/// See [`Dialect::insert`].
 pub(super) fn insert<E: PlaceholderDialect>(
     dialect: &E,
-    shape: Shape,
+    shape: TableShape,
     rows: &[&Row],
 ) -> Vec<Statement> {
     let names = shape.column_list(dialect);
@@ -167,10 +167,10 @@ pub(super) fn insert<E: PlaceholderDialect>(
     with_tuples(dialect, shape, rows, &shape.all_indexes(), [&start, ""])
 }
 
-/// See [`Engine::update`]. Each row takes one statement.
+/// See [`Dialect::update`]. Each row takes one statement.
 pub(super) fn update<E: PlaceholderDialect>(
     dialect: &E,
-    shape: Shape,
+    shape: TableShape,
     rows: &[&Row],
 ) -> Vec<Statement> {
     let equals = |column: &Column| {
@@ -180,7 +180,7 @@ pub(super) fn update<E: PlaceholderDialect>(
             dialect.placeholder(column)
         )
     };
-    let changes = list(
+    let changes = join_sql(
         shape
             .updatable_indexes()
             .map(|index| equals(&shape.columns[index])),
@@ -190,7 +190,7 @@ pub(super) fn update<E: PlaceholderDialect>(
         "UPDATE{} {} SET {changes} WHERE {}",
         E::STRICTLY,
         shape.table,
-        list(shape.key_columns().map(equals), " AND ")
+        join_sql(shape.key_columns().map(equals), " AND ")
     );
     let indexes = Vec::from_iter(shape.updatable_indexes().chain(shape.key.iter().copied()));
     rows.iter()

@@ -9,13 +9,15 @@ use towpath_wire::{Cause, cause};
 
 use super::{
     catalogue::{CatalogueQueries, DiagnosticQuery, SessionQueries},
-    interface::{DatabaseKind, Engine, ForeignKeySwitch, LOCK_TIMEOUT_SECONDS, Need, SwitchRight},
-    shape::Shape,
-    statement::{Parameter, Statement, list},
+    interface::{
+        DatabaseKind, Dialect, ForeignKeySwitch, LOCK_TIMEOUT_SECONDS, RequiredRight, SwitchRight,
+    },
+    shape::TableShape,
+    statement::{Parameter, Statement, join_sql},
 };
 use crate::{
     table::Column,
-    value::{Length, Row, Type, Value, split_declared_type},
+    value::{ColumnLength, ColumnType, Row, Value, split_declared_type},
 };
 
 /// With these settings, a value prints the same on every server.
@@ -42,11 +44,11 @@ macro_rules! about_a_table {
 pub(crate) use about_a_table;
 
 /// Appends a value's text to `buffer`, and returns its range there. `None` for NULL.
-fn append_text(buffer: &mut String, value: &Value, kind: &Type) -> Option<Range<usize>> {
+fn append_text(buffer: &mut String, value: &Value, kind: &ColumnType) -> Option<Range<usize>> {
     let start = buffer.len();
     match value {
         Value::Null => return None,
-        Value::Bytes(wkb) if *kind == Type::Geometry => buffer.push_str(&hex::encode(wkb)),
+        Value::Bytes(wkb) if *kind == ColumnType::Geometry => buffer.push_str(&hex::encode(wkb)),
         value => _ = write!(buffer, "{value}"),
     }
     Some(start..buffer.len())
@@ -56,7 +58,7 @@ impl Postgres {
     /// Binds the columns at `indexes` of some rows as the table `given`. `around` makes the
     /// statement from the SQL for that table.
     fn with_values_table(
-        shape: Shape,
+        shape: TableShape,
         rows: &[&Row],
         indexes: &[usize],
         around: impl FnOnce(String) -> String,
@@ -72,12 +74,12 @@ impl Postgres {
         };
         let cast =
             |&index: &usize| format!("c{index}::{} AS c{index}", shape.columns[index].declared);
-        let casts = list(indexes.iter().map(cast), ", ");
-        let arrays = list(
+        let casts = join_sql(indexes.iter().map(cast), ", ");
+        let arrays = join_sql(
             (1..=indexes.len()).map(|number| format!("${number}::text[]")),
             ", ",
         );
-        let names = list(indexes.iter().map(|index| format!("c{index}")), ", ");
+        let names = join_sql(indexes.iter().map(|index| format!("c{index}")), ", ");
         let given = format!("(SELECT {casts} FROM unnest({arrays}) AS texts ({names})) AS given");
         vec![Statement {
             sql: around(given),
@@ -87,35 +89,35 @@ impl Postgres {
 }
 
 /// Interprets a type as `format_type` prints it. An unknown type is treated as text.
-fn parse_type(declared: &str) -> Type {
+fn parse_type(declared: &str) -> ColumnType {
     let (words, sizes) = split_declared_type(declared);
     let digits = sizes.first().copied().unwrap_or(6);
     // An extension's type may come with its schema.
     match (words.rsplit('.').next().unwrap_or_default(), &sizes[..]) {
-        ("boolean", _) => Type::Bool,
-        ("smallint", _) => Type::signed(16),
-        ("integer", _) => Type::signed(32),
-        ("bigint", _) => Type::signed(64),
-        ("numeric", &[digits, scale]) => Type::Decimal(Some((digits, scale))),
-        ("numeric", _) => Type::Decimal(None),
-        ("money", _) => Type::Decimal(Some((19, 2))),
-        ("real", _) => Type::Float32,
-        ("double precision", _) => Type::Float64,
-        ("character varying", &[max]) => Type::Text(Length::AtMost(max)),
-        ("character", &[size]) => Type::Text(Length::Fixed(size)),
-        ("bytea", _) => Type::BYTES,
-        ("date", _) => Type::Date,
-        ("time without time zone", _) => Type::Time(digits),
-        ("timestamp without time zone", _) => Type::DateTime(digits),
-        ("timestamp with time zone", _) => Type::Instant(digits),
-        ("json" | "jsonb", _) => Type::Json,
-        ("uuid", _) => Type::Uuid,
-        ("geometry" | "geography", _) => Type::Geometry,
-        _ => Type::TEXT,
+        ("boolean", _) => ColumnType::Bool,
+        ("smallint", _) => ColumnType::signed(16),
+        ("integer", _) => ColumnType::signed(32),
+        ("bigint", _) => ColumnType::signed(64),
+        ("numeric", &[digits, scale]) => ColumnType::Decimal(Some((digits, scale))),
+        ("numeric", _) => ColumnType::Decimal(None),
+        ("money", _) => ColumnType::Decimal(Some((19, 2))),
+        ("real", _) => ColumnType::Float32,
+        ("double precision", _) => ColumnType::Float64,
+        ("character varying", &[max]) => ColumnType::Text(ColumnLength::AtMost(max)),
+        ("character", &[size]) => ColumnType::Text(ColumnLength::Fixed(size)),
+        ("bytea", _) => ColumnType::BYTES,
+        ("date", _) => ColumnType::Date,
+        ("time without time zone", _) => ColumnType::Time(digits),
+        ("timestamp without time zone", _) => ColumnType::DateTime(digits),
+        ("timestamp with time zone", _) => ColumnType::Instant(digits),
+        ("json" | "jsonb", _) => ColumnType::Json,
+        ("uuid", _) => ColumnType::Uuid,
+        ("geometry" | "geography", _) => ColumnType::Geometry,
+        _ => ColumnType::TEXT,
     }
 }
 
-impl Engine for Postgres {
+impl Dialect for Postgres {
     fn kind(&self) -> DatabaseKind {
         DatabaseKind::Postgres
     }
@@ -200,14 +202,14 @@ impl Engine for Postgres {
         format!("USAGE, CREATE ON SCHEMA {schema}")
     }
 
-    fn need_to_enter(&self, schema: &str) -> Option<Need> {
+    fn schema_right(&self, schema: &str) -> Option<RequiredRight> {
         let trial = format!(
             "SELECT to_regclass(E'{}.towpath')::text",
             schema.replace('\\', "\\\\").replace('\'', "''")
         );
-        Some(Need {
+        Some(RequiredRight {
             right: format!("USAGE ON SCHEMA {schema}"),
-            trials: vec![trial],
+            test_statements: vec![trial],
         })
     }
 
@@ -219,7 +221,7 @@ impl Engine for Postgres {
         )
     }
 
-    fn impatience(&self) -> &'static [&'static str] {
+    fn short_lock_timeout(&self) -> &'static [&'static str] {
         &["SET lock_timeout = '300ms'"]
     }
 
@@ -339,7 +341,7 @@ impl Engine for Postgres {
     fn column(&self, name: String, declared: &str, details: &[Value]) -> Column {
         let detail = |index: usize| details.get(index).map(Value::to_string);
         let labels = detail(1).and_then(|labels| serde_json::from_str(&labels).ok());
-        let kind = labels.map_or_else(|| parse_type(declared), Type::Enum);
+        let kind = labels.map_or_else(|| parse_type(declared), ColumnType::Enum);
         let mut cast = detail(0).unwrap_or(declared.to_owned());
         // Text would be read as money by the server's locale, whereas a number is not.
         if cast == "money" {
@@ -348,12 +350,12 @@ impl Engine for Postgres {
         // A type that Towpath knows only as text may reformat or round a value. So does a numeric
         // with a negative scale.
         let may_alter = match kind {
-            Type::TEXT => !matches!(declared, "text" | "character varying"),
-            Type::Decimal(None) => declared != "numeric",
-            _ => kind == Type::Geometry,
+            ColumnType::TEXT => !matches!(declared, "text" | "character varying"),
+            ColumnType::Decimal(None) => declared != "numeric",
+            _ => kind == ColumnType::Geometry,
         };
         Column {
-            is_padded: matches!(kind, Type::Text(Length::Fixed(_))),
+            is_padded: matches!(kind, ColumnType::Text(ColumnLength::Fixed(_))),
             is_immutable: detail(2).as_deref() == Some("a"),
             is_required: detail(3).as_deref() == Some("true"),
             has_only_type: detail(4).as_deref() == Some("true"),
@@ -362,29 +364,31 @@ impl Engine for Postgres {
         }
     }
 
-    fn declare(&self, name: &str, wanted: &Type, key_length: usize) -> (Column, String) {
+    fn declare(&self, name: &str, wanted: &ColumnType, key_length: usize) -> (Column, String) {
         let declared = match wanted {
-            Type::Bool => "boolean".into(),
+            ColumnType::Bool => "boolean".into(),
             _ if wanted.fits_signed(16) => "smallint".into(),
             _ if wanted.fits_signed(32) => "integer".into(),
             _ if wanted.fits_signed(64) => "bigint".into(),
-            Type::Int { .. } => "numeric(20,0)".into(),
-            Type::Decimal(Some((digits, scale))) => format!("numeric({digits},{scale})"),
-            Type::Decimal(None) | Type::Numeric => "numeric".into(),
-            Type::Float32 => "real".into(),
-            Type::Float64 => "double precision".into(),
-            Type::Text(Length::AtMost(max @ 1..)) => format!("character varying({max})"),
-            Type::Text(Length::Fixed(size @ 1..)) => format!("character({size})"),
-            Type::Text(_) | Type::Enum(_) | Type::Any => "text".into(),
-            Type::Bytes(_) | Type::Geometry => "bytea".into(),
-            Type::Date => "date".into(),
-            Type::Time(_) => "time without time zone".into(),
-            Type::DateTime(_) => "timestamp without time zone".into(),
-            Type::Instant(_) => "timestamp with time zone".into(),
+            ColumnType::Int { .. } => "numeric(20,0)".into(),
+            ColumnType::Decimal(Some((digits, scale))) => format!("numeric({digits},{scale})"),
+            ColumnType::Decimal(None) | ColumnType::Numeric => "numeric".into(),
+            ColumnType::Float32 => "real".into(),
+            ColumnType::Float64 => "double precision".into(),
+            ColumnType::Text(ColumnLength::AtMost(max @ 1..)) => {
+                format!("character varying({max})")
+            }
+            ColumnType::Text(ColumnLength::Fixed(size @ 1..)) => format!("character({size})"),
+            ColumnType::Text(_) | ColumnType::Enum(_) | ColumnType::Any => "text".into(),
+            ColumnType::Bytes(_) | ColumnType::Geometry => "bytea".into(),
+            ColumnType::Date => "date".into(),
+            ColumnType::Time(_) => "time without time zone".into(),
+            ColumnType::DateTime(_) => "timestamp without time zone".into(),
+            ColumnType::Instant(_) => "timestamp with time zone".into(),
             // A `json` column cannot be indexed.
-            Type::Json if key_length > 0 => "text".into(),
-            Type::Json => "json".into(),
-            Type::Uuid => "uuid".into(),
+            ColumnType::Json if key_length > 0 => "text".into(),
+            ColumnType::Json => "json".into(),
+            ColumnType::Uuid => "uuid".into(),
         };
         let cast = Value::Text(if declared.starts_with("character(") {
             "bpchar".into()
@@ -395,12 +399,12 @@ impl Engine for Postgres {
     }
 
     fn select(&self, column: &Column, raw: bool) -> String {
-        let name = self.stored(column);
+        let name = self.stored_column(column);
         match column.kind {
-            Type::Bytes(_) => format!("{name}::bytea"),
+            ColumnType::Bytes(_) => format!("{name}::bytea"),
             _ if raw => format!("convert_to({name}::text, current_setting('server_encoding'))"),
-            Type::Geometry => format!("decode({name}::text, 'hex')"),
-            Type::Decimal(_) => format!("{name}::numeric::text"),
+            ColumnType::Geometry => format!("decode({name}::text, 'hex')"),
+            ColumnType::Decimal(_) => format!("{name}::numeric::text"),
             _ => format!("{name}::text"),
         }
     }
@@ -424,15 +428,15 @@ impl Engine for Postgres {
         let decoded = match column.kind {
             // A float may have two shortest spellings, and PostgreSQL may not choose the one that
             // Towpath does.
-            Type::Float64 => text.parse().ok().map(Value::Float),
-            Type::Float32 => text
+            ColumnType::Float64 => text.parse().ok().map(Value::Float),
+            ColumnType::Float32 => text
                 .parse::<f32>()
                 .ok()
                 .and_then(|narrow| format!("{narrow:e}").parse().ok())
                 .map(Value::Float),
             // The cast to text adds a netmask to a single address, which otherwise prints without
             // one.
-            Type::TEXT if column.declared == "inet" => {
+            ColumnType::TEXT if column.declared == "inet" => {
                 let whole = if text.contains(':') { "/128" } else { "/32" };
                 text.strip_suffix(whole)
                     .map(|address| Value::Text(address.into()))
@@ -443,8 +447,8 @@ impl Engine for Postgres {
     }
 
     /// `IS NOT NULL` would also require that of each field of a composite value.
-    fn has_value(&self, column: &Column) -> String {
-        format!("{} IS DISTINCT FROM NULL", self.stored(column))
+    fn is_not_null(&self, column: &Column) -> String {
+        format!("{} IS DISTINCT FROM NULL", self.stored_column(column))
     }
 
     fn rewrites_json(&self, column: &Column) -> bool {
@@ -488,7 +492,7 @@ impl Engine for Postgres {
     }
 
     /// PostgreSQL has dates outside the years 1 to 9999, and infinite ones.
-    fn takes_anyway(&self, value: &Value, column: &Column) -> Option<Value> {
+    fn accepts_outside_type(&self, value: &Value, column: &Column) -> Option<Value> {
         let Value::Text(text) = value else {
             return None;
         };
@@ -499,9 +503,9 @@ impl Engine for Postgres {
                 .is_some_and(|year| year > 4 && text[..year].parse::<u32>().is_ok());
         // Like any other time, such a time must have an offset exactly if its column has a zone.
         let suits = match kind {
-            Type::Date => !text.contains(':'),
-            Type::DateTime(6) => !text.contains('+'),
-            Type::Instant(6) => text.contains('+'),
+            ColumnType::Date => !text.contains(':'),
+            ColumnType::DateTime(6) => !text.contains('+'),
+            ColumnType::Instant(6) => text.contains('+'),
             _ => false,
         };
         let is_infinite =
@@ -513,8 +517,8 @@ impl Engine for Postgres {
         (schema != "public").then(|| format!("CREATE SCHEMA IF NOT EXISTS {}", self.quote(schema)))
     }
 
-    fn lookup(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
-        let selected = shape.selected(self);
+    fn lookup(&self, shape: TableShape, rows: &[&Row]) -> Vec<Statement> {
+        let selected = shape.select_list(self);
         Self::with_values_table(shape, rows, shape.key, |given| {
             format!(
                 "SELECT {selected} FROM {given} JOIN {} kept ON {}",
@@ -524,7 +528,7 @@ impl Engine for Postgres {
         })
     }
 
-    fn insert(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+    fn insert(&self, shape: TableShape, rows: &[&Row]) -> Vec<Statement> {
         let names = shape.column_list(self);
         Self::with_values_table(shape, rows, &shape.all_indexes(), |given| {
             format!(
@@ -534,7 +538,7 @@ impl Engine for Postgres {
         })
     }
 
-    fn update(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+    fn update(&self, shape: TableShape, rows: &[&Row]) -> Vec<Statement> {
         let changes = shape.assignments_from_given(self);
         Self::with_values_table(shape, rows, &shape.all_indexes(), |given| {
             format!(
@@ -545,7 +549,7 @@ impl Engine for Postgres {
         })
     }
 
-    fn delete(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+    fn delete(&self, shape: TableShape, rows: &[&Row]) -> Vec<Statement> {
         Self::with_values_table(shape, rows, shape.key, |given| {
             format!(
                 "DELETE FROM {} kept USING {given} WHERE {}",

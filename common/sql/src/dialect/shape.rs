@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 
-use super::{interface::Engine, statement::list};
+use super::{interface::Dialect, statement::join_sql};
 use crate::{
     table::Column,
     value::{
         Row, Value,
-        cell::{self, Cell},
+        cell::{self, JsonCell},
         digest::hash_values,
     },
 };
@@ -15,7 +15,7 @@ use crate::{
 /// Some columns of a table, and its key among them. A row of this shape has one value for each of
 /// the columns.
 #[derive(Clone, Copy)]
-pub(crate) struct Shape<'a> {
+pub(crate) struct TableShape<'a> {
     /// The quoted name of the table, or a subquery that stands for it.
     pub(crate) table: &'a str,
     pub(crate) columns: &'a [Column],
@@ -23,25 +23,25 @@ pub(crate) struct Shape<'a> {
     pub(crate) key: &'a [usize],
 }
 
-impl Shape<'_> {
+impl TableShape<'_> {
     pub(crate) fn key_columns(&self) -> impl Iterator<Item = &Column> {
         self.key.iter().map(|&index| &self.columns[index])
     }
 
     /// What follows SELECT to read these columns.
-    pub(crate) fn selected(&self, dialect: &dyn Engine) -> String {
+    pub(crate) fn select_list(&self, dialect: &dyn Dialect) -> String {
         let select = |column: &Column| {
             let whole = dialect.select(column, column.encoding.is_some());
-            match column.most_bytes {
+            match column.max_bytes {
                 Some(max) => dialect.truncate(column, whole, max),
                 None => whole,
             }
         };
-        list(self.columns.iter().map(select), ", ")
+        join_sql(self.columns.iter().map(select), ", ")
     }
 
     /// A row with this key, and NULL in its other columns.
-    pub(crate) fn row_of(&self, key: impl IntoIterator<Item = Value>) -> Row {
+    pub(crate) fn row_with_key(&self, key: impl IntoIterator<Item = Value>) -> Row {
         let mut row = vec![Value::Null; self.columns.len()];
         for (&index, value) in self.key.iter().zip(key) {
             row[index] = value;
@@ -50,7 +50,7 @@ impl Shape<'_> {
     }
 
     /// A row's key in its JSON form.
-    pub(crate) fn key_cells(&self, row: &Row) -> Vec<Cell> {
+    pub(crate) fn key_cells(&self, row: &Row) -> Vec<JsonCell> {
         self.key
             .iter()
             .map(|&index| cell::write(row[index].clone(), &self.columns[index].kind))
@@ -58,8 +58,8 @@ impl Shape<'_> {
     }
 
     /// A row with the key that these cells hold, and NULL in its other columns.
-    pub(crate) fn read_key(&self, cells: Vec<Cell>) -> Result<Row> {
-        Ok(self.row_of(cell::read_all(cells, self.key_columns())?))
+    pub(crate) fn read_key(&self, cells: Vec<JsonCell>) -> Result<Row> {
+        Ok(self.row_with_key(cell::read_all(cells, self.key_columns())?))
     }
 
     /// A hash that is the same for rows with the same key.
@@ -68,7 +68,7 @@ impl Shape<'_> {
     }
 
     /// A hash that is the same for rows that the database would store alike.
-    pub(crate) fn row_digest(&self, row: &Row, dialect: &dyn Engine) -> u128 {
+    pub(crate) fn row_digest(&self, row: &Row, dialect: &dyn Dialect) -> u128 {
         hash_values(
             row.iter()
                 .zip(self.columns)
@@ -81,8 +81,8 @@ impl Shape<'_> {
     }
 
     /// The quoted names of the columns, separated by commas.
-    pub(super) fn column_list(&self, dialect: &dyn Engine) -> String {
-        list(
+    pub(super) fn column_list(&self, dialect: &dyn Dialect) -> String {
+        join_sql(
             self.columns
                 .iter()
                 .map(|column| dialect.quote(&column.name)),
@@ -91,19 +91,19 @@ impl Shape<'_> {
     }
 
     /// The condition that a stored row has the key of a row of `given`.
-    pub(super) fn key_matches_given(&self, dialect: &dyn Engine) -> String {
+    pub(super) fn key_matches_given(&self, dialect: &dyn Dialect) -> String {
         let equals =
             |&index: &usize| dialect.compare(&self.columns[index], "=", &format!("given.c{index}"));
-        list(self.key.iter().map(equals), " AND ")
+        join_sql(self.key.iter().map(equals), " AND ")
     }
 
     /// What follows SET to give a stored row the values of a row of `given`.
-    pub(super) fn assignments_from_given(&self, dialect: &dyn Engine) -> String {
+    pub(super) fn assignments_from_given(&self, dialect: &dyn Dialect) -> String {
         let assign = |index: usize| {
             let name = dialect.quote(&self.columns[index].name);
             format!("{name} = given.c{index}")
         };
-        list(self.updatable_indexes().map(assign), ", ")
+        join_sql(self.updatable_indexes().map(assign), ", ")
     }
 
     /// The indexes of the columns that an update sets: all but the key and identities.

@@ -9,15 +9,15 @@ use towpath_wire::{Cause, cause};
 use super::{
     catalogue::{CatalogueQueries, DiagnosticQuery},
     interface::{
-        DatabaseKind, Engine, LOCK_TIMEOUT_SECONDS, SavepointStatements, after_key_by_columns,
+        DatabaseKind, Dialect, LOCK_TIMEOUT_SECONDS, SavepointStatements, after_key_by_columns,
     },
     merging::{self, MergeDialect},
-    shape::Shape,
-    statement::{Parameter, Statement, list},
+    shape::TableShape,
+    statement::{Parameter, Statement, join_sql},
 };
 use crate::{
     table::Column,
-    value::{Length, Row, Type, Value, split_declared_type},
+    value::{ColumnLength, ColumnType, Row, Value, split_declared_type},
 };
 
 /// The limit on the size of a primary key.
@@ -41,44 +41,44 @@ fn base_type(declared: &str) -> &str {
 }
 
 /// Interprets a declared type. An unknown type is treated as text.
-fn parse_type(declared: &str) -> Type {
+fn parse_type(declared: &str) -> ColumnType {
     let (words, sizes) = split_declared_type(base_type(declared));
     let digits = sizes.first().copied().unwrap_or(7);
     match (words.as_str(), &sizes[..]) {
-        ("bit", _) => Type::Bool,
-        ("tinyint", _) => Type::unsigned(8),
-        ("smallint", _) => Type::signed(16),
-        ("int", _) => Type::signed(32),
-        ("bigint", _) => Type::signed(64),
-        ("decimal" | "numeric", &[digits, scale]) => Type::Decimal(Some((digits, scale))),
-        ("money", _) => Type::Decimal(Some((19, 4))),
-        ("smallmoney", _) => Type::Decimal(Some((10, 4))),
-        ("real", _) => Type::Float32,
-        ("float", _) => Type::Float64,
-        ("varchar" | "nvarchar", &[max]) => Type::Text(Length::AtMost(max)),
-        ("char" | "nchar", &[size]) => Type::Text(Length::Fixed(size)),
-        ("varbinary", &[max]) => Type::Bytes(Length::AtMost(max)),
-        ("binary", &[size]) => Type::Bytes(Length::Fixed(size)),
-        ("varbinary" | "image" | "timestamp", _) => Type::BYTES,
-        ("date", _) => Type::Date,
-        ("time", _) => Type::Time(digits),
-        ("smalldatetime", _) => Type::DateTime(0),
-        ("datetime", _) => Type::DateTime(3),
-        ("datetime2", _) => Type::DateTime(digits),
-        ("datetimeoffset", _) => Type::Instant(digits),
-        ("uniqueidentifier", _) => Type::Uuid,
-        _ => Type::TEXT,
+        ("bit", _) => ColumnType::Bool,
+        ("tinyint", _) => ColumnType::unsigned(8),
+        ("smallint", _) => ColumnType::signed(16),
+        ("int", _) => ColumnType::signed(32),
+        ("bigint", _) => ColumnType::signed(64),
+        ("decimal" | "numeric", &[digits, scale]) => ColumnType::Decimal(Some((digits, scale))),
+        ("money", _) => ColumnType::Decimal(Some((19, 4))),
+        ("smallmoney", _) => ColumnType::Decimal(Some((10, 4))),
+        ("real", _) => ColumnType::Float32,
+        ("float", _) => ColumnType::Float64,
+        ("varchar" | "nvarchar", &[max]) => ColumnType::Text(ColumnLength::AtMost(max)),
+        ("char" | "nchar", &[size]) => ColumnType::Text(ColumnLength::Fixed(size)),
+        ("varbinary", &[max]) => ColumnType::Bytes(ColumnLength::AtMost(max)),
+        ("binary", &[size]) => ColumnType::Bytes(ColumnLength::Fixed(size)),
+        ("varbinary" | "image" | "timestamp", _) => ColumnType::BYTES,
+        ("date", _) => ColumnType::Date,
+        ("time", _) => ColumnType::Time(digits),
+        ("smalldatetime", _) => ColumnType::DateTime(0),
+        ("datetime", _) => ColumnType::DateTime(3),
+        ("datetime2", _) => ColumnType::DateTime(digits),
+        ("datetimeoffset", _) => ColumnType::Instant(digits),
+        ("uniqueidentifier", _) => ColumnType::Uuid,
+        _ => ColumnType::TEXT,
     }
 }
 
 impl MergeDialect for SqlServer {
     fn values_table(&self, names: &[String], rows: &[Vec<String>]) -> String {
-        let tuples = list(rows.iter().map(|row| format!("({})", row.join(", "))), ", ");
+        let tuples = join_sql(rows.iter().map(|row| format!("({})", row.join(", "))), ", ");
         format!("(VALUES {tuples}) given ({})", names.join(", "))
     }
 }
 
-impl Engine for SqlServer {
+impl Dialect for SqlServer {
     fn kind(&self) -> DatabaseKind {
         DatabaseKind::SqlServer
     }
@@ -111,7 +111,7 @@ impl Engine for SqlServer {
         Some("SELECT QUOTENAME(USER_NAME())")
     }
 
-    fn impatience(&self) -> &'static [&'static str] {
+    fn short_lock_timeout(&self) -> &'static [&'static str] {
         &["SET LOCK_TIMEOUT 300"]
     }
 
@@ -189,7 +189,7 @@ impl Engine for SqlServer {
     fn column(&self, name: String, declared: &str, details: &[Value]) -> Column {
         let kind = parse_type(declared);
         Column {
-            is_padded: matches!(kind, Type::Text(Length::Fixed(_))),
+            is_padded: matches!(kind, ColumnType::Text(ColumnLength::Fixed(_))),
             is_immutable: declared.ends_with(" identity"),
             is_required: details
                 .first()
@@ -200,40 +200,46 @@ impl Engine for SqlServer {
     }
 
     /// Lengths are doubled, because some characters take two units of an `nvarchar`.
-    fn declare(&self, name: &str, wanted: &Type, key_length: usize) -> (Column, String) {
+    fn declare(&self, name: &str, wanted: &ColumnType, key_length: usize) -> (Column, String) {
         let max_size = if key_length > 0 {
             MAX_KEY_BYTES / key_length as u32
         } else {
             8000
         };
         let declared = match wanted {
-            Type::Bool => "bit".into(),
+            ColumnType::Bool => "bit".into(),
             _ if wanted.fits_signed(16) => "smallint".into(),
             _ if wanted.fits_signed(32) => "int".into(),
             _ if wanted.fits_signed(64) => "bigint".into(),
-            Type::Int { .. } => "decimal(20,0)".into(),
-            Type::Decimal(Some((digits @ ..=38, scale))) if scale <= digits => {
+            ColumnType::Int { .. } => "decimal(20,0)".into(),
+            ColumnType::Decimal(Some((digits @ ..=38, scale))) if scale <= digits => {
                 format!("decimal({digits},{scale})")
             }
-            Type::Decimal(_) | Type::Numeric => "decimal(38,15)".into(),
-            Type::Float32 => "real".into(),
-            Type::Float64 => "float".into(),
-            Type::Text(Length::AtMost(max @ 1..) | Length::Fixed(max @ 1..))
+            ColumnType::Decimal(_) | ColumnType::Numeric => "decimal(38,15)".into(),
+            ColumnType::Float32 => "real".into(),
+            ColumnType::Float64 => "float".into(),
+            ColumnType::Text(ColumnLength::AtMost(max @ 1..) | ColumnLength::Fixed(max @ 1..))
                 if *max <= max_size / 4 =>
             {
                 format!("nvarchar({})", max * 2)
             }
-            Type::Text(_) | Type::Enum(_) | Type::Any | Type::Json if key_length > 0 => {
+            ColumnType::Text(_) | ColumnType::Enum(_) | ColumnType::Any | ColumnType::Json
+                if key_length > 0 =>
+            {
                 format!("nvarchar({})", max_size / 2)
             }
-            Type::Text(_) | Type::Enum(_) | Type::Any | Type::Json => "nvarchar(max)".into(),
-            Type::Bytes(_) | Type::Geometry if key_length > 0 => format!("varbinary({max_size})"),
-            Type::Bytes(_) | Type::Geometry => "varbinary(max)".into(),
-            Type::Date => "date".into(),
-            Type::Time(_) => "time(7)".into(),
-            Type::DateTime(_) => "datetime2(7)".into(),
-            Type::Instant(_) => "datetimeoffset(7)".into(),
-            Type::Uuid => "uniqueidentifier".into(),
+            ColumnType::Text(_) | ColumnType::Enum(_) | ColumnType::Any | ColumnType::Json => {
+                "nvarchar(max)".into()
+            }
+            ColumnType::Bytes(_) | ColumnType::Geometry if key_length > 0 => {
+                format!("varbinary({max_size})")
+            }
+            ColumnType::Bytes(_) | ColumnType::Geometry => "varbinary(max)".into(),
+            ColumnType::Date => "date".into(),
+            ColumnType::Time(_) => "time(7)".into(),
+            ColumnType::DateTime(_) => "datetime2(7)".into(),
+            ColumnType::Instant(_) => "datetimeoffset(7)".into(),
+            ColumnType::Uuid => "uniqueidentifier".into(),
         };
         // This collation tells `a` from `A`.
         let collation = if declared.starts_with("nvarchar") {
@@ -250,24 +256,26 @@ impl Engine for SqlServer {
     }
 
     fn select(&self, column: &Column, raw: bool) -> String {
-        let name = self.stored(column);
+        let name = self.stored_column(column);
         match column.kind {
             _ if raw => format!("CONVERT(varbinary(max), {name})"),
-            Type::Bytes(_) => format!("CONVERT(varbinary(max), {name})"),
-            Type::Float32 | Type::Float64 => name,
-            Type::Decimal(Some((digits, scale))) => {
+            ColumnType::Bytes(_) => format!("CONVERT(varbinary(max), {name})"),
+            ColumnType::Float32 | ColumnType::Float64 => name,
+            ColumnType::Decimal(Some((digits, scale))) => {
                 format!("CONVERT(varchar(50), CONVERT(decimal({digits},{scale}), {name}))")
             }
-            Type::Date | Type::Time(_) | Type::DateTime(_) => {
+            ColumnType::Date | ColumnType::Time(_) | ColumnType::DateTime(_) => {
                 format!("CONVERT(varchar(40), {name}, 121)")
             }
-            Type::Instant(_) => {
+            ColumnType::Instant(_) => {
                 format!(
                     "CONVERT(varchar(40), CONVERT(datetime2(7), SWITCHOFFSET({name}, 0)), 121) + 'Z'"
                 )
             }
-            Type::Text(Length::Fixed(_)) => format!("RTRIM(CONVERT(nvarchar(max), {name}))"),
-            Type::Text(_) => format!("CONVERT(nvarchar(max), {name})"),
+            ColumnType::Text(ColumnLength::Fixed(_)) => {
+                format!("RTRIM(CONVERT(nvarchar(max), {name}))")
+            }
+            ColumnType::Text(_) => format!("CONVERT(nvarchar(max), {name})"),
             _ => format!("CONVERT(varchar(40), {name})"),
         }
     }
@@ -276,7 +284,7 @@ impl Engine for SqlServer {
         format!("SUBSTRING({selected}, 1, {})", max + 1)
     }
 
-    fn at_most(&self, rows: usize, query: String) -> String {
+    fn limit_rows(&self, rows: usize, query: String) -> String {
         query.replacen("SELECT ", &format!("SELECT TOP ({rows}) "), 1)
     }
 
@@ -288,7 +296,7 @@ impl Engine for SqlServer {
         )
     }
 
-    fn after_key(&self, statement: &mut Statement, shape: Shape, row: &Row) -> String {
+    fn after_key(&self, statement: &mut Statement, shape: TableShape, row: &Row) -> String {
         after_key_by_columns(self, statement, shape, row)
     }
 
@@ -337,20 +345,22 @@ impl Engine for SqlServer {
             .find(" collate ")
             .map_or("", |at| &column.declared[at..]);
         match (&column.kind, base_type(&column.declared)) {
-            (Type::Text(Length::AtMost(_) | Length::Fixed(_)), word) if !word.starts_with('n') => {
+            (ColumnType::Text(ColumnLength::AtMost(_) | ColumnLength::Fixed(_)), word)
+                if !word.starts_with('n') =>
+            {
                 format!("CAST(CAST(? AS nvarchar(max)){collation} AS varchar(max))")
             }
-            (Type::Text(_), _) => format!("CAST(? AS nvarchar(max)){collation}"),
-            (Type::Bytes(_), _) => "CAST(? AS varbinary(max))".into(),
+            (ColumnType::Text(_), _) => format!("CAST(? AS nvarchar(max)){collation}"),
+            (ColumnType::Bytes(_), _) => "CAST(? AS varbinary(max))".into(),
             (_, word) => format!("CAST(? AS {word})"),
         }
     }
 
-    fn lookup(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+    fn lookup(&self, shape: TableShape, rows: &[&Row]) -> Vec<Statement> {
         merging::lookup(self, shape, rows)
     }
 
-    fn insert(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+    fn insert(&self, shape: TableShape, rows: &[&Row]) -> Vec<Statement> {
         let mut statements = merging::insert(self, shape, rows);
         let is_identity = |column: &Column| column.declared.ends_with(" identity");
         if shape.columns.iter().any(is_identity) {
@@ -363,7 +373,7 @@ impl Engine for SqlServer {
         statements
     }
 
-    fn update(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+    fn update(&self, shape: TableShape, rows: &[&Row]) -> Vec<Statement> {
         merging::merge(
             self,
             shape,
@@ -373,7 +383,7 @@ impl Engine for SqlServer {
         )
     }
 
-    fn delete(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+    fn delete(&self, shape: TableShape, rows: &[&Row]) -> Vec<Statement> {
         merging::merge(self, shape, rows, shape.key, "DELETE;")
     }
 }

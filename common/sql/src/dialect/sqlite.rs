@@ -5,40 +5,40 @@ use towpath_wire::{Cause, cause};
 
 use super::{
     catalogue::CatalogueQueries,
-    interface::{DatabaseKind, Engine, ForeignKeySwitch},
+    interface::{DatabaseKind, Dialect, ForeignKeySwitch},
     placeholders::{self, PlaceholderDialect},
-    shape::Shape,
+    shape::TableShape,
     statement::Statement,
 };
 use crate::{
     table::Column,
-    value::{Row, Type, Value, split_declared_type},
+    value::{ColumnType, Row, Value, split_declared_type},
 };
 
 pub(crate) struct Sqlite;
 
 /// Interprets a declared type: first by the customary names, and then by SQLite's own rules of
 /// affinity, in their order.
-fn parse_type(declared: &str) -> Type {
+fn parse_type(declared: &str) -> ColumnType {
     let (words, sizes) = split_declared_type(declared);
     let has = |parts: &[&str]| parts.iter().any(|part| words.contains(part));
     match (words.as_str(), &sizes[..]) {
-        ("" | "any", _) => Type::Any,
-        ("bool" | "boolean", _) => Type::Bool,
-        ("decimal_text", &[digits, scale]) => Type::Decimal(Some((digits, scale))),
-        ("decimal_text", _) => Type::Decimal(None),
-        ("date", _) => Type::Date,
-        ("time", _) => Type::Time(9),
-        ("datetime" | "timestamp", _) => Type::DateTime(9),
-        ("timestamptz", _) => Type::Instant(9),
-        ("json" | "json_text", _) => Type::Json,
-        ("uuid" | "uuid_text", _) => Type::Uuid,
-        ("geometry", _) => Type::Geometry,
-        _ if has(&["int"]) => Type::signed(64),
-        _ if has(&["char", "clob", "text"]) => Type::TEXT,
-        _ if has(&["blob"]) => Type::BYTES,
-        _ if has(&["real", "floa", "doub"]) => Type::Float64,
-        _ => Type::Numeric,
+        ("" | "any", _) => ColumnType::Any,
+        ("bool" | "boolean", _) => ColumnType::Bool,
+        ("decimal_text", &[digits, scale]) => ColumnType::Decimal(Some((digits, scale))),
+        ("decimal_text", _) => ColumnType::Decimal(None),
+        ("date", _) => ColumnType::Date,
+        ("time", _) => ColumnType::Time(9),
+        ("datetime" | "timestamp", _) => ColumnType::DateTime(9),
+        ("timestamptz", _) => ColumnType::Instant(9),
+        ("json" | "json_text", _) => ColumnType::Json,
+        ("uuid" | "uuid_text", _) => ColumnType::Uuid,
+        ("geometry", _) => ColumnType::Geometry,
+        _ if has(&["int"]) => ColumnType::signed(64),
+        _ if has(&["char", "clob", "text"]) => ColumnType::TEXT,
+        _ if has(&["blob"]) => ColumnType::BYTES,
+        _ if has(&["real", "floa", "doub"]) => ColumnType::Float64,
+        _ => ColumnType::Numeric,
     }
 }
 
@@ -49,7 +49,7 @@ impl PlaceholderDialect for Sqlite {
     const STRICTLY: &str = " OR ABORT";
 }
 
-impl Engine for Sqlite {
+impl Dialect for Sqlite {
     fn kind(&self) -> DatabaseKind {
         DatabaseKind::Sqlite
     }
@@ -152,7 +152,7 @@ impl Engine for Sqlite {
         Column {
             // Unless the type's name contains TEXT, text that looks like a number is stored as a
             // number.
-            may_alter: matches!(kind, Type::Json | Type::Uuid)
+            may_alter: matches!(kind, ColumnType::Json | ColumnType::Uuid)
                 && !declared.to_lowercase().contains("text"),
             has_only_type: details.first() == Some(&Value::Int(1)),
             is_required: details.get(1) == Some(&Value::Int(1)),
@@ -161,25 +161,25 @@ impl Engine for Sqlite {
     }
 
     /// A type with TEXT in its name keeps values exactly as they are written.
-    fn declare(&self, name: &str, wanted: &Type, _: usize) -> (Column, String) {
+    fn declare(&self, name: &str, wanted: &ColumnType, _: usize) -> (Column, String) {
         let declared = match wanted {
-            Type::Bool => "BOOLEAN".into(),
+            ColumnType::Bool => "BOOLEAN".into(),
             _ if wanted.fits_signed(64) => "INTEGER".into(),
-            Type::Int { .. } => "DECIMAL_TEXT(20,0)".into(),
-            Type::Decimal(Some((digits, scale))) => format!("DECIMAL_TEXT({digits},{scale})"),
-            Type::Decimal(None) => "DECIMAL_TEXT".into(),
-            Type::Numeric => "NUMERIC".into(),
-            Type::Float32 | Type::Float64 => "REAL".into(),
-            Type::Text(_) | Type::Enum(_) => "TEXT".into(),
-            Type::Bytes(_) => "BLOB".into(),
-            Type::Geometry => "GEOMETRY".into(),
-            Type::Date => "DATE".into(),
-            Type::Time(_) => "TIME".into(),
-            Type::DateTime(_) => "DATETIME".into(),
-            Type::Instant(_) => "TIMESTAMPTZ".into(),
-            Type::Json => "JSON_TEXT".into(),
-            Type::Uuid => "UUID_TEXT".into(),
-            Type::Any => String::new(),
+            ColumnType::Int { .. } => "DECIMAL_TEXT(20,0)".into(),
+            ColumnType::Decimal(Some((digits, scale))) => format!("DECIMAL_TEXT({digits},{scale})"),
+            ColumnType::Decimal(None) => "DECIMAL_TEXT".into(),
+            ColumnType::Numeric => "NUMERIC".into(),
+            ColumnType::Float32 | ColumnType::Float64 => "REAL".into(),
+            ColumnType::Text(_) | ColumnType::Enum(_) => "TEXT".into(),
+            ColumnType::Bytes(_) => "BLOB".into(),
+            ColumnType::Geometry => "GEOMETRY".into(),
+            ColumnType::Date => "DATE".into(),
+            ColumnType::Time(_) => "TIME".into(),
+            ColumnType::DateTime(_) => "DATETIME".into(),
+            ColumnType::Instant(_) => "TIMESTAMPTZ".into(),
+            ColumnType::Json => "JSON_TEXT".into(),
+            ColumnType::Uuid => "UUID_TEXT".into(),
+            ColumnType::Any => String::new(),
         };
         (self.column(name.to_owned(), &declared, &[]), declared)
     }
@@ -187,7 +187,7 @@ impl Engine for Sqlite {
     fn select(&self, column: &Column, raw: bool) -> String {
         // The name is qualified. Alone, the quoted name of a dropped column would be read as a
         // string.
-        let name = self.stored(column);
+        let name = self.stored_column(column);
         if raw {
             format!("CAST({name} AS BLOB)")
         } else {
@@ -217,19 +217,19 @@ impl Engine for Sqlite {
         "BEGIN IMMEDIATE"
     }
 
-    fn lookup(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+    fn lookup(&self, shape: TableShape, rows: &[&Row]) -> Vec<Statement> {
         placeholders::lookup(self, shape, rows)
     }
 
-    fn insert(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+    fn insert(&self, shape: TableShape, rows: &[&Row]) -> Vec<Statement> {
         placeholders::insert(self, shape, rows)
     }
 
-    fn update(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+    fn update(&self, shape: TableShape, rows: &[&Row]) -> Vec<Statement> {
         placeholders::update(self, shape, rows)
     }
 
-    fn delete(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+    fn delete(&self, shape: TableShape, rows: &[&Row]) -> Vec<Statement> {
         placeholders::delete(self, shape, rows)
     }
 

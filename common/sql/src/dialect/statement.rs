@@ -47,7 +47,7 @@ impl From<&str> for Statement {
 }
 
 /// Joins pieces of SQL.
-pub(crate) fn list(items: impl IntoIterator<Item = String>, separator: &str) -> String {
+pub(crate) fn join_sql(items: impl IntoIterator<Item = String>, separator: &str) -> String {
     Vec::from_iter(items).join(separator)
 }
 
@@ -60,7 +60,7 @@ pub(crate) fn with_text(sql: &str, text: &str) -> Statement {
 }
 
 /// A catalogue query about one table. Its parameters are the table's schema and its name.
-pub(crate) fn about(sql: &str, table: &TableName) -> Statement {
+pub(crate) fn table_query(sql: &str, table: &TableName) -> Statement {
     let parts = [
         table.schema.clone().map_or(Value::Null, Value::Text),
         Value::Text(table.name.clone()),
@@ -72,4 +72,4 @@ pub(crate) fn about(sql: &str, table: &TableName) -> Statement {
 }
 
 /// `count(*)` as text, in a form that every database accepts.
-pub(crate) const COUNT: &str = "CAST(count(*) AS CHAR(20))";
+pub(crate) const COUNT_AS_TEXT: &str = "CAST(count(*) AS CHAR(20))";

@@ -6,9 +6,9 @@ use anyhow::Result;
 use futures_util::TryStreamExt;
 use tokio::time::{sleep, timeout};
 
-use super::session::{Access, DriverSession};
+use super::session::{DriverSession, OpenMode};
 use crate::{
-    dialect::{Engine, SessionQueries, with_text},
+    dialect::{Dialect, SessionQueries, with_text},
     value::{Row, Value},
 };
 
@@ -26,7 +26,7 @@ impl LivenessProbe {
     /// A probe for this session. `None` if the database does not list its sessions.
     pub(crate) async fn for_session(
         url: &str,
-        dialect: &dyn Engine,
+        dialect: &dyn Dialect,
         session: &mut dyn DriverSession,
     ) -> Result<Option<Self>> {
         let Some(queries) = dialect.session_queries() else {
@@ -67,7 +67,7 @@ impl LivenessProbe {
     async fn is_idle(&self, slot: &mut Option<Box<dyn DriverSession>>) -> Result<bool> {
         let mut second = match slot.take() {
             Some(second) => second,
-            None => super::connect(&self.url, Access::Read).await?.1,
+            None => super::connect(&self.url, OpenMode::Read).await?.1,
         };
         let busy: Vec<Row> = second
             .query(with_text(self.queries.is_busy, &self.session_id))

@@ -23,17 +23,17 @@ use towpath_wire::cause;
 
 pub(crate) use self::session::DriverSession;
 pub use self::{
-    session::Access,
-    watchdog::{Stalled, Watchdog},
+    session::OpenMode,
+    watchdog::{DatabaseStalled, Watchdog},
 };
 
-use crate::dialect::Engine;
+use crate::dialect::Dialect;
 
 /// Connects with the driver that the URL's scheme names, and sets the session up.
 pub(crate) async fn connect(
     url: &str,
-    access: Access,
-) -> Result<(&'static dyn Engine, Box<dyn DriverSession>)> {
+    access: OpenMode,
+) -> Result<(&'static dyn Dialect, Box<dyn DriverSession>)> {
     match url.split_once(':').map_or("", |(scheme, _)| scheme) {
         "postgres" | "postgresql" => postgres::connect(url).await,
         "mysql" | "mariadb" => mysql::connect(url).await,

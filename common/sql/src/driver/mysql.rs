@@ -10,7 +10,7 @@ use sqlx::{
 
 use super::session::DriverSession;
 use crate::{
-    dialect::{Engine, Parameter, Statement, mysql::MySql},
+    dialect::{Dialect, Parameter, Statement, mysql::MySql},
     error::from_sqlx,
     value::{Row, Value, try_collect_row},
 };
@@ -22,7 +22,7 @@ struct MySqlSession {
 }
 
 /// Connects, finds out whether the server is MySQL or MariaDB, and sets the session up.
-pub(super) async fn connect(url: &str) -> Result<(&'static dyn Engine, Box<dyn DriverSession>)> {
+pub(super) async fn connect(url: &str) -> Result<(&'static dyn Dialect, Box<dyn DriverSession>)> {
     // A server keeps a limited number of prepared statements for all its clients, and each size of
     // batch is another statement.
     let options = url

@@ -19,7 +19,7 @@ use towpath_wire::{Cause, cause};
 use super::session::DriverSession;
 use crate::{
     dialect::{
-        DatabaseKind, Engine, Parameter, Statement, list, mysql::MySql, oracle::Oracle,
+        DatabaseKind, Dialect, Parameter, Statement, join_sql, mysql::MySql, oracle::Oracle,
         postgres::Postgres, sql_server::SqlServer,
     },
     error::{DatabaseErrorCode, classify},
@@ -40,14 +40,14 @@ struct OdbcSession(mpsc::UnboundedSender<OdbcTask>);
 /// The blocking side of a connection.
 struct OdbcConnection {
     handle: odbc_api::Connection<'static>,
-    dialect: &'static dyn Engine,
+    dialect: &'static dyn Dialect,
     is_in_transaction: bool,
 }
 
 /// Starts a thread, which connects with this ODBC connection string.
 pub(super) async fn connect(
     settings: &str,
-) -> Result<(&'static dyn Engine, Box<dyn DriverSession>)> {
+) -> Result<(&'static dyn Dialect, Box<dyn DriverSession>)> {
     let settings = settings.to_owned();
     let (sender, mut tasks) = mpsc::unbounded_channel::<OdbcTask>();
     let (reply, opened) = oneshot::channel();
@@ -125,7 +125,7 @@ impl OdbcConnection {
         let handle = odbc_api::environment()?
             .connect_with_connection_string(settings, options)
             .map_err(from_odbc)?;
-        let dialect: &dyn Engine = match handle.database_management_system_name()?.as_str() {
+        let dialect: &dyn Dialect = match handle.database_management_system_name()?.as_str() {
             "PostgreSQL" if !settings.ends_with(NO_OWN_SAVEPOINTS) => {
                 return Self::open(&format!(
                     "{};{NO_OWN_SAVEPOINTS}",
@@ -345,7 +345,7 @@ fn is_misread(character: char) -> bool {
         .any(|unit| unit & 0xFC == 0xD8)
 }
 
-fn is_mysql(dialect: &dyn Engine) -> bool {
+fn is_mysql(dialect: &dyn Dialect) -> bool {
     matches!(dialect.kind(), DatabaseKind::MariaDb | DatabaseKind::MySql)
 }
 
@@ -378,7 +378,7 @@ fn to_question_marks(sql: &str) -> (String, Vec<usize>) {
     (plain, order)
 }
 
-fn to_odbc_parameter(dialect: &dyn Engine, parameter: &Parameter) -> Box<dyn InputParameter> {
+fn to_odbc_parameter(dialect: &dyn Dialect, parameter: &Parameter) -> Box<dyn InputParameter> {
     let text = |text: &str| Box::new(VarWCharBox::from_str_slice(text));
     match parameter {
         Parameter::One(Value::Null) => Box::new(VarWCharBox::null()),
@@ -421,7 +421,7 @@ fn to_odbc_parameter(dialect: &dyn Engine, parameter: &Parameter) -> Box<dyn Inp
                 Some(range) => quoted(&buffer[range.clone()]),
                 None => "NULL".into(),
             });
-            text(&format!("{{{}}}", list(items, ",")))
+            text(&format!("{{{}}}", join_sql(items, ",")))
         }
     }
 }

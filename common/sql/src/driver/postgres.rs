@@ -10,13 +10,13 @@ use sqlx::{
 
 use super::{pooler, session::DriverSession};
 use crate::{
-    dialect::{Engine, Parameter, Statement, postgres::Postgres},
+    dialect::{Dialect, Parameter, Statement, postgres::Postgres},
     error::from_sqlx,
     value::{Row, Value, try_collect_row},
 };
 
 /// Connects, refuses a pooler that shares sessions, and sets the session up.
-pub(super) async fn connect(url: &str) -> Result<(&'static dyn Engine, Box<dyn DriverSession>)> {
+pub(super) async fn connect(url: &str) -> Result<(&'static dyn Dialect, Box<dyn DriverSession>)> {
     let options = options(url)?;
     let mut connection = options.connect().await?;
     pooler::require_own_session(&mut connection, &options).await?;

@@ -34,7 +34,7 @@ pub(crate) trait DriverSession: Send + Sync {
 
 /// How an SQLite file is opened. It has no effect on a database server.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Access {
+pub enum OpenMode {
     /// The file must exist, and is only read.
     Read,
     /// The file must exist. It is read, and its trigger logs are emptied.
@@ -42,5 +42,5 @@ pub enum Access {
     /// The file is created if it is missing.
     Write,
     /// For a dry run: nothing is written, and a missing file counts as an empty database.
-    Rehearse,
+    DryRun,
 }

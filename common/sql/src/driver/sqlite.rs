@@ -15,9 +15,9 @@ use sqlx::{
 };
 use towpath_wire::cause;
 
-use super::session::{Access, DriverSession};
+use super::session::{DriverSession, OpenMode};
 use crate::{
-    dialect::{Engine, Parameter, Statement, sqlite::Sqlite},
+    dialect::{Dialect, Parameter, Statement, sqlite::Sqlite},
     error::from_sqlx,
     value::{Row, Value},
 };
@@ -32,14 +32,14 @@ struct SqliteSession {
 /// Opens the file that the URL names.
 pub(super) async fn connect(
     url: &str,
-    access: Access,
-) -> Result<(&'static dyn Engine, Box<dyn DriverSession>)> {
+    access: OpenMode,
+) -> Result<(&'static dyn Dialect, Box<dyn DriverSession>)> {
     let options: SqliteConnectOptions = url.parse()?;
-    let options = if access == Access::Write {
+    let options = if access == OpenMode::Write {
         options.create_if_missing(true)
     } else if options.get_filename().exists() {
-        options.read_only(access != Access::Capture)
-    } else if access == Access::Rehearse {
+        options.read_only(access != OpenMode::Capture)
+    } else if access == OpenMode::DryRun {
         SqliteConnectOptions::new().in_memory(true)
     } else {
         anyhow::bail!(cause!(

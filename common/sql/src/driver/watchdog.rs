@@ -52,7 +52,7 @@ pub struct Watchdog(Arc<WatchdogShared>);
 /// of an old connection.
 #[derive(Debug, thiserror::Error)]
 #[error("{}", cause!("database-stalled", "the database has not answered for over {seconds} s; look for a lock on its tables, and check the link to it", seconds = STALL_TIMEOUT.as_secs()))]
-pub struct Stalled;
+pub struct DatabaseStalled;
 
 struct WatchdogShared {
     stalled_after: Duration,
@@ -101,13 +101,13 @@ impl Watchdog {
     }
 
     /// A watchdog for work that nobody tries again, which therefore gets the longest deadline.
-    pub(crate) fn for_one_try() -> Self {
+    pub(crate) fn for_single_attempt() -> Self {
         Self::new(STALL_TIMEOUT, MAX_CALL_TIMEOUT)
     }
 
     /// The cause to show while some call is stalled.
     pub fn stall(&self) -> Option<Cause> {
-        (self.state().stalled_calls > 0).then(|| Cause::shown(&Stalled))
+        (self.state().stalled_calls > 0).then(|| Cause::from_display(&DatabaseStalled))
     }
 
     fn state(&self) -> MutexGuard<'_, WatchdogState> {
@@ -144,7 +144,7 @@ impl Watchdog {
         bytes: usize,
         call: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        ensure!(!health.is_abandoned, Stalled);
+        ensure!(!health.is_abandoned, DatabaseStalled);
         let mut call = pin!(call);
         // Most rows of a query have arrived already, and need no timer.
         if let Some(outcome) = poll_immediate(&mut call).await {
@@ -203,7 +203,7 @@ impl Watchdog {
             if error.is::<RowError>() {
                 error
             } else {
-                error.context(Stalled)
+                error.context(DatabaseStalled)
             }
         })
     }
@@ -239,7 +239,7 @@ impl WatchedSession {
     pub(crate) fn new(session: Box<dyn DriverSession>, liveness: Option<LivenessProbe>) -> Self {
         Self {
             session,
-            watchdog: Watchdog::for_one_try(),
+            watchdog: Watchdog::for_single_attempt(),
             health: ConnectionHealth {
                 is_abandoned: false,
                 liveness,
@@ -297,7 +297,7 @@ mod tests {
                 .wait(&mut health, 0, silent)
                 .await
                 .unwrap_err()
-                .is::<Stalled>()
+                .is::<DatabaseStalled>()
         );
         assert!(was_shown && watchdog.stall().is_none());
         assert_eq!(watchdog.deadline(), deadline * 2);

@@ -3,25 +3,25 @@
 use std::cmp::Ordering;
 
 use anyhow::{Result, bail};
-use towpath_config::Condition;
+use towpath_config::ColumnCondition;
 use towpath_wire::cause;
 
 use crate::value::{
-    Length, Type, Value,
+    ColumnLength, ColumnType, Value,
     fit::{decimal, fit, fully_typed, interpret},
 };
 
 /// Refuses a condition that cannot be compared with the values of a column of this type. Such a
 /// condition would silently drop every row.
-pub(crate) fn check(condition: &Condition, kind: &Type) -> Result<()> {
+pub(crate) fn check(condition: &ColumnCondition, kind: &ColumnType) -> Result<()> {
     let is_a_time = matches!(
         kind,
-        Type::Date | Type::Time(_) | Type::DateTime(_) | Type::Instant(_)
+        ColumnType::Date | ColumnType::Time(_) | ColumnType::DateTime(_) | ColumnType::Instant(_)
     );
     let bounds = condition.min.iter().chain(&condition.max);
     for literal in condition.any_of.iter().chain(bounds) {
         match fit(Value::Text(literal.clone()), kind) {
-            Err((value, _)) if matches!(kind, Type::Instant(_)) => {
+            Err((value, _)) if matches!(kind, ColumnType::Instant(_)) => {
                 bail!(cause!(
                     "filter-needs-offset",
                     "write {value} with its offset, as 2026-01-01T00:00:00+08:00",
@@ -29,7 +29,8 @@ pub(crate) fn check(condition: &Condition, kind: &Type) -> Result<()> {
                 ))
             }
             Err((value, _))
-                if is_a_time || (decimal(&value).is_none() && !matches!(kind, Type::Text(_))) =>
+                if is_a_time
+                    || (decimal(&value).is_none() && !matches!(kind, ColumnType::Text(_))) =>
             {
                 bail!(cause!(
                     "filter-value-unfit",
@@ -40,7 +41,7 @@ pub(crate) fn check(condition: &Condition, kind: &Type) -> Result<()> {
             _ => {}
         }
     }
-    if condition.is_numeric && matches!(kind, Type::Text(_)) {
+    if condition.is_numeric && matches!(kind, ColumnType::Text(_)) {
         bail!(cause!(
             "filter-on-text",
             "the column holds text, in which 9 comes after 1000; if that order is meant, put min and max in quotes"
@@ -60,14 +61,14 @@ pub(crate) fn check(condition: &Condition, kind: &Type) -> Result<()> {
 }
 
 /// Whether a value of a column of this type meets a condition. NULL meets no test.
-pub(crate) fn holds(condition: &Condition, value: &Value, kind: &Type) -> bool {
-    let Condition {
+pub(crate) fn holds(condition: &ColumnCondition, value: &Value, kind: &ColumnType) -> bool {
+    let ColumnCondition {
         any_of, min, max, ..
     } = condition;
     let value = &*fully_typed(value, kind);
     let order_to = |literal: &String| match (value, kind) {
         // The padding of a `char(n)` does not count.
-        (Value::Text(text), Type::Text(Length::Fixed(_))) => {
+        (Value::Text(text), ColumnType::Text(ColumnLength::Fixed(_))) => {
             let unpadded = text.trim_end_matches(' ');
             Some(unpadded.cmp(literal.trim_end_matches(' ')))
         }

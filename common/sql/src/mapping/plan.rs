@@ -7,18 +7,18 @@
 use std::collections::HashSet;
 
 use anyhow::{Result, ensure};
-use towpath_config::Condition;
+use towpath_config::ColumnCondition;
 use towpath_wire::{
     Cause, cause,
-    command::{Difference, DifferenceKind, Subject},
+    command::{Difference, DifferenceKind, DifferenceSubject},
 };
 
 use super::{filter, rule::ValueRule};
 use crate::{
-    dialect::{Engine, Shape, list},
+    dialect::{Dialect, TableShape, join_sql},
     table::{Column, Table, TableName},
     value::{
-        Length, Row, Type, Value,
+        ColumnLength, ColumnType, Row, Value,
         digest::hash_values,
         fit::{Misfit, fit, fully_typed},
         try_collect_row,
@@ -29,7 +29,7 @@ use crate::{
 pub(crate) struct MappingPlan {
     pub(crate) source: Table,
     pub(crate) target: TableName,
-    pub(super) dialect: &'static dyn Engine,
+    pub(super) dialect: &'static dyn Dialect,
     pub(super) quoted_target: String,
     /// The target's columns that are written.
     pub(super) columns: Vec<Column>,
@@ -40,7 +40,7 @@ pub(crate) struct MappingPlan {
     /// What a source row consists of.
     pub(crate) reads: Vec<SourceRead>,
     /// The conditions of `only`, each with an index into `reads`.
-    pub(super) conditions: Vec<(usize, Condition)>,
+    pub(super) conditions: Vec<(usize, ColumnCondition)>,
     /// The constants, each with an index into `columns`. They tell this source's rows from those of
     /// other sources in the same table.
     pub(crate) scope: Vec<(usize, Value)>,
@@ -79,7 +79,7 @@ impl MappingPlan {
         for read in self.reads.iter().filter(|read| read.is_raw) {
             let Column { name, kind, .. } = &self.source.columns[read.column];
             ensure!(
-                matches!(kind, Type::Bytes(_)),
+                matches!(kind, ColumnType::Bytes(_)),
                 cause!(
                     "already-text",
                     "{column} comes as text already; give its `encoding` in the share instead",
@@ -123,7 +123,7 @@ impl MappingPlan {
             .iter()
             .map(|&index| self.map_value(index, source_row))
             .collect::<Result<Row, _>>()?;
-        Ok(self.shape().row_of(key))
+        Ok(self.shape().row_with_key(key))
     }
 
     /// The value that a source row gives to the target column at `index`.
@@ -157,8 +157,8 @@ impl MappingPlan {
     }
 
     /// The target table and the columns that are written.
-    pub(crate) fn shape(&self) -> Shape<'_> {
-        Shape {
+    pub(crate) fn shape(&self) -> TableShape<'_> {
+        TableShape {
             table: &self.quoted_target,
             columns: &self.columns,
             key: &self.key,
@@ -166,7 +166,7 @@ impl MappingPlan {
     }
 
     /// Each column that is written, with the type of the values that the mapping gives it.
-    pub(crate) fn outputs(&self) -> impl Iterator<Item = (&Column, &Type)> {
+    pub(crate) fn outputs(&self) -> impl Iterator<Item = (&Column, &ColumnType)> {
         let kinds = self.fillers.iter().map(|filler| &filler.rule.kind);
         self.columns.iter().zip(kinds)
     }
@@ -219,7 +219,7 @@ impl MappingPlan {
 
     /// The conditions of `only` that can be tested on a stored row, each with the index of its
     /// target column. That takes a column which is stored without conversion.
-    pub(crate) fn stored_conditions(&self) -> impl Iterator<Item = (usize, &Condition)> {
+    pub(crate) fn stored_conditions(&self) -> impl Iterator<Item = (usize, &ColumnCondition)> {
         self.conditions.iter().filter_map(|(read, condition)| {
             let is_plain_copy = |filler: &ColumnFiller| {
                 filler.input == ColumnInput::Read(*read) && filler.rule.is_empty()
@@ -240,9 +240,9 @@ impl MappingPlan {
         if matches!(input, ColumnInput::Constant(_)) {
             return false;
         }
-        let parses_text = matches!(rule.kind, Type::Text(_))
-            && !matches!(self.columns[index].kind, Type::Text(_));
-        !rule.is_empty() || parses_text || rule.kind == Type::Any
+        let parses_text = matches!(rule.kind, ColumnType::Text(_))
+            && !matches!(self.columns[index].kind, ColumnType::Text(_));
+        !rule.is_empty() || parses_text || rule.kind == ColumnType::Any
     }
 
     /// Whether another source key could be mapped to the same target key as this row's.
@@ -278,7 +278,7 @@ impl MappingPlan {
     /// `only`.
     pub(crate) fn owns(&self, stored: &Row) -> bool {
         let has_constant = |(index, constant): &(usize, Value)| stored[*index].is(constant);
-        let passes = |(index, condition): (usize, &Condition)| {
+        let passes = |(index, condition): (usize, &ColumnCondition)| {
             filter::holds(condition, &stored[index], &self.fillers[index].rule.kind)
         };
         self.scope.iter().all(has_constant) && self.stored_conditions().all(passes)
@@ -308,7 +308,7 @@ impl MappingPlan {
             .filter(|(name, _)| keys.is_empty() || keys.iter().any(|key| key.name == **name))
             .take(keys.len().max(1))
             .map(|(name, value)| format!("{name} = {}", value.brief()));
-        list(parts, ", ")
+        join_sql(parts, ", ")
     }
 
     /// Reports that a mapped or stored row is missing, extra or different.
@@ -317,9 +317,9 @@ impl MappingPlan {
             .key
             .iter()
             .map(|&index| format!("{} = {}", self.columns[index].name, row[index].brief()));
-        let subject = Subject::Row {
+        let subject = DifferenceSubject::Row {
             table: self.target.to_string(),
-            key: list(key, ", "),
+            key: join_sql(key, ", "),
         };
         Difference { subject, kind }
     }
@@ -354,17 +354,17 @@ fn with_padding(mut value: Value, origin: &Column, target: &Column) -> Value {
         return value;
     };
     match (&origin.kind, &target.kind) {
-        (&Type::Text(Length::Fixed(size)), kind) if origin.is_padded => {
+        (&ColumnType::Text(ColumnLength::Fixed(size)), kind) if origin.is_padded => {
             let has_room = match *kind {
-                Type::Text(Length::AtMost(max)) => max >= size,
-                _ => matches!(*kind, Type::TEXT | Type::Any),
+                ColumnType::Text(ColumnLength::AtMost(max)) => max >= size,
+                _ => matches!(*kind, ColumnType::TEXT | ColumnType::Any),
             };
             if has_room {
                 let missing = (size as usize).saturating_sub(text.chars().count());
                 text.extend(std::iter::repeat_n(' ', missing));
             }
         }
-        (_, &Type::Text(Length::Fixed(size)))
+        (_, &ColumnType::Text(ColumnLength::Fixed(size)))
             if target.is_padded && text.chars().count() == size as usize =>
         {
             text.truncate(text.trim_end_matches(' ').len());
@@ -379,10 +379,10 @@ fn to_storable(
     value: Value,
     column: &Column,
     is_key: bool,
-    dialect: &dyn Engine,
+    dialect: &dyn Dialect,
 ) -> Result<Value, Misfit> {
     let value = match fit(value, &column.kind) {
-        Err((value, _)) if let Some(taken) = dialect.takes_anyway(&value, column) => taken,
+        Err((value, _)) if let Some(taken) = dialect.accepts_outside_type(&value, column) => taken,
         fitted => dialect.as_stored(fitted?),
     };
     if let Some(why) = dialect.refusal_reason(&value, column) {

@@ -10,9 +10,9 @@ use super::{
     rule::{ValueRule, kind_of_literals},
 };
 use crate::{
-    dialect::{Engine, list},
+    dialect::{Dialect, join_sql},
     table::{Column, Table, TableName},
-    value::{Row, Type, Value},
+    value::{ColumnType, Row, Value},
 };
 
 /// A target column that the mapping fills.
@@ -37,7 +37,7 @@ pub(crate) fn build(
     mapping: &TableMapping,
     target: TableName,
     existing: Option<Table>,
-    dialect: &'static dyn Engine,
+    dialect: &'static dyn Dialect,
 ) -> Result<MappingPlan> {
     let mut plan = MappingPlan {
         quoted_target: dialect.quote_table(&target),
@@ -164,7 +164,7 @@ fn plan_filler(
 ) -> Result<ColumnFiller> {
     if let Some(constant) = &mapping.value {
         let kind = if mapping.is_name {
-            Type::TEXT
+            ColumnType::TEXT
         } else {
             kind_of_literals([constant].into_iter())
         };
@@ -209,7 +209,7 @@ fn create_table(
             .key
             .iter()
             .map(|&index| dialect.quote(&plan.columns[index].name));
-        definitions.push(format!("PRIMARY KEY ({})", list(names, ", ")));
+        definitions.push(format!("PRIMARY KEY ({})", join_sql(names, ", ")));
     }
     if let Some(schema) = &plan.target.schema {
         plan.schema_changes.extend(dialect.create_schema(schema));
@@ -326,7 +326,7 @@ fn key_of_existing_table(plan: &MappingPlan, existing: &Table) -> Vec<usize> {
         .unwrap_or_default()
 }
 
-/// Declares a new column that follows those planned so far. See [`Engine::declare`].
+/// Declares a new column that follows those planned so far. See [`Dialect::declare`].
 fn declare(
     plan: &MappingPlan,
     name: &str,
@@ -334,14 +334,16 @@ fn declare(
     key_length: usize,
 ) -> (Column, String) {
     let kind = match kind_to_create(plan, filler) {
-        Type::Text(_) if key_length == 0 && plan.dialect.is_row_full(&plan.columns) => Type::TEXT,
+        ColumnType::Text(_) if key_length == 0 && plan.dialect.is_row_full(&plan.columns) => {
+            ColumnType::TEXT
+        }
         kind => kind,
     };
     plan.dialect.declare(name, &kind, key_length)
 }
 
 /// The type of a new column for this filler's values.
-fn kind_to_create(plan: &MappingPlan, filler: &ColumnFiller) -> Type {
+fn kind_to_create(plan: &MappingPlan, filler: &ColumnFiller) -> ColumnType {
     if let ColumnInput::Read(read) = filler.input {
         let origin = plan.read_column(read);
         if origin.kind == filler.rule.kind {

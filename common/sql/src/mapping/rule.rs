@@ -14,7 +14,7 @@ use towpath_config::ColumnMapping;
 use towpath_wire::{Cause, cause};
 
 use crate::value::{
-    Type, Value,
+    ColumnType, Value,
     fit::{Misfit, decimal, interpret},
     literal,
 };
@@ -23,7 +23,7 @@ use crate::value::{
 pub(crate) struct ValueRule {
     steps: Vec<RuleStep>,
     /// The type of the values that come out.
-    pub(crate) kind: Type,
+    pub(crate) kind: ColumnType,
 }
 
 /// One conversion. Each is named after its setting.
@@ -48,13 +48,13 @@ enum RuleStep {
 
 impl ValueRule {
     /// Checks a column's settings. `kind` is the type of the values that go in.
-    pub(crate) fn new(mapping: &ColumnMapping, kind: Type) -> Result<Self> {
+    pub(crate) fn new(mapping: &ColumnMapping, kind: ColumnType) -> Result<Self> {
         let mut rule = Self {
             steps: Vec::new(),
             kind,
         };
         if let Some(label) = &mapping.encoding {
-            rule.push(RuleStep::Decode(encoding(label)?), Type::TEXT);
+            rule.push(RuleStep::Decode(encoding(label)?), ColumnType::TEXT);
         }
         rule.add_code_steps(mapping);
         rule.add_time_steps(mapping)?;
@@ -63,7 +63,7 @@ impl ValueRule {
     }
 
     /// Adds a step whose results have the type `kind`.
-    fn push(&mut self, step: RuleStep, kind: Type) {
+    fn push(&mut self, step: RuleStep, kind: ColumnType) {
         self.steps.push(step);
         self.kind = kind;
     }
@@ -92,22 +92,22 @@ impl ValueRule {
         if let Some(form) = &mapping.parse {
             let has_any = |codes: &[&str]| codes.iter().any(|code| form.contains(code));
             let kind = if has_any(&["z", "%s", "%+"]) {
-                Type::Instant(6)
+                ColumnType::Instant(6)
             } else if has_any(&["%H", "%I", "%T", "%R"]) {
-                Type::DateTime(6)
+                ColumnType::DateTime(6)
             } else {
-                Type::Date
+                ColumnType::Date
             };
             self.push(RuleStep::Parse(checked_format(form)?), kind);
         }
         if let Some(zone) = &mapping.from_zone {
-            self.push(RuleStep::FromZone(time_zone(zone)?), Type::Instant(6));
+            self.push(RuleStep::FromZone(time_zone(zone)?), ColumnType::Instant(6));
         }
         if let Some(zone) = &mapping.to_zone {
-            self.push(RuleStep::ToZone(time_zone(zone)?), Type::DateTime(6));
+            self.push(RuleStep::ToZone(time_zone(zone)?), ColumnType::DateTime(6));
         }
         if let Some(form) = &mapping.format {
-            self.push(RuleStep::Format(checked_format(form)?), Type::TEXT);
+            self.push(RuleStep::Format(checked_format(form)?), ColumnType::TEXT);
         }
         Ok(())
     }
@@ -125,14 +125,14 @@ impl ValueRule {
             };
             let factor = number(mapping.scale.as_deref().unwrap_or("1"))?;
             let offset = number(mapping.offset.as_deref().unwrap_or("0"))?;
-            self.push(RuleStep::Scale(factor, offset), Type::Decimal(None));
+            self.push(RuleStep::Scale(factor, offset), ColumnType::Decimal(None));
         }
         if let Some(decimals) = mapping.round {
             ensure!(
                 decimals <= 30,
                 cause!("rule-round-too-large", "`round` is at most 30")
             );
-            let kind = Type::Decimal(Some((35 + decimals, decimals)));
+            let kind = ColumnType::Decimal(Some((35 + decimals, decimals)));
             self.push(RuleStep::Round(decimals), kind);
         }
         Ok(())
@@ -168,7 +168,7 @@ impl ValueRule {
             value = next;
         }
         match self.kind {
-            Type::Any => value != *stored,
+            ColumnType::Any => value != *stored,
             _ => !matches!(stored, Value::Bytes(_)) && is_non_canonical(&value, stored),
         }
     }
@@ -181,15 +181,15 @@ fn is_non_canonical(given: &Value, read: &Value) -> bool {
 
 /// The type for these literals of a config: integer if all are whole numbers, and else text. A code
 /// such as `007` counts as text.
-pub(crate) fn kind_of_literals<'a>(mut literals: impl Iterator<Item = &'a String>) -> Type {
+pub(crate) fn kind_of_literals<'a>(mut literals: impl Iterator<Item = &'a String>) -> ColumnType {
     let is_whole = |text: &String| {
         text.parse::<i64>()
             .is_ok_and(|number| number.to_string() == *text)
     };
     if literals.all(is_whole) {
-        Type::signed(64)
+        ColumnType::signed(64)
     } else {
-        Type::TEXT
+        ColumnType::TEXT
     }
 }
 
@@ -206,7 +206,7 @@ pub(crate) fn encoding(label: &str) -> Result<&'static Encoding> {
 
 /// Finds a time zone by its name.
 pub(crate) fn time_zone(name: &str) -> Result<Tz> {
-    towpath_config::zone_named(name).with_context(|| {
+    towpath_config::find_time_zone(name).with_context(|| {
         cause!(
             "unknown-zone",
             "{name} is no time zone; write it as \"Asia/Shanghai\" or \"UTC\"",

@@ -5,12 +5,12 @@ use schemars::SchemaGenerator;
 use serde_json::json;
 use towpath_wire::Message;
 
-use super::section::Section;
+use super::section::TableSection;
 
 /// The schema that is published with the documentation.
 pub fn message_schema() -> serde_json::Value {
     let mut generator = SchemaGenerator::default();
-    let sections = generator.subschema_for::<Vec<Section>>();
+    let sections = generator.subschema_for::<Vec<TableSection>>();
     let sums = json!({
         "type": "object",
         "description": "The answer to `sums`, for Towpath's own verification."

@@ -6,19 +6,19 @@
 use anyhow::{Context, Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use towpath_wire::{LONGEST_TRAIL, ShareId, Touched, cause};
+use towpath_wire::{MAX_RELAY_HOPS, ShareId, TableChangeCount, cause};
 
 use crate::{
     table::{Column, Table, TableName},
-    value::{Type, cell::Cell},
+    value::{ColumnType, cell::JsonCell},
 };
 
 /// Some rows of one table, with the description of that table.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Section {
+pub(crate) struct TableSection {
     /// The table's name in the share.
     pub(crate) table: String,
-    pub(crate) columns: Vec<Named>,
+    pub(crate) columns: Vec<SectionColumn>,
     /// The names of the columns that identify a row.
     pub(crate) key: Vec<String>,
     /// How the table's changes are captured. Present only in the answer to a request for the
@@ -32,25 +32,25 @@ pub(crate) struct Section {
     /// If present, the table may have changed in ways that no batch shows, and must be compared
     /// with its source.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) compare: Option<Doubt>,
+    pub(crate) compare: Option<ComparisonReason>,
     /// The shares that these changes have passed on their way to this one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) trail: Vec<ShareId>,
     /// The current state of some rows. Each has one cell for each of `columns`.
     #[serde(default)]
-    pub(crate) rows: Vec<Vec<Cell>>,
+    pub(crate) rows: Vec<Vec<JsonCell>>,
     /// The keys of rows that no longer exist. Each has one cell for each column of `key`.
     #[serde(default)]
-    pub(crate) gone: Vec<Vec<Cell>>,
+    pub(crate) gone: Vec<Vec<JsonCell>>,
 }
 
 /// A column's name and type.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Named {
+pub(crate) struct SectionColumn {
     pub(crate) name: String,
     #[serde(rename = "type")]
     #[schemars(with = "String")]
-    pub(crate) kind: Type,
+    pub(crate) kind: ColumnType,
     /// The column's values are padded with spaces to the length of its type. Its cells leave those
     /// spaces out.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -62,7 +62,7 @@ pub(crate) struct Named {
     Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Doubt {
+pub(crate) enum ComparisonReason {
     /// The table may have been replaced, or be half restored. If most of its rows are missing, that
     /// may be an accident.
     Unexplained,
@@ -71,7 +71,7 @@ pub(crate) enum Doubt {
     Deliberate,
 }
 
-impl Named {
+impl SectionColumn {
     pub(crate) fn of(column: &Column) -> Self {
         Self {
             name: column.name.clone(),
@@ -88,7 +88,7 @@ impl Named {
     }
 }
 
-impl Section {
+impl TableSection {
     /// Decodes and checks the `tables` of a message.
     pub(crate) fn parse(tables: &[u8]) -> Result<Vec<Self>> {
         let sections: Vec<Self> = serde_json::from_slice(tables)
@@ -106,12 +106,12 @@ impl Section {
                 )
             );
             ensure!(
-                trail.len() <= LONGEST_TRAIL,
+                trail.len() <= MAX_RELAY_HOPS,
                 cause!(
                     "rows-passed-too-many",
                     "rows of {table} have passed more than {limit} shares",
                     table,
-                    limit = LONGEST_TRAIL
+                    limit = MAX_RELAY_HOPS
                 )
             );
         }
@@ -119,7 +119,7 @@ impl Section {
     }
 
     /// Whether both have the same columns and the same key.
-    pub(crate) fn is_headed_like(&self, other: &Self) -> bool {
+    pub(crate) fn has_same_heading(&self, other: &Self) -> bool {
         self.columns == other.columns && self.key == other.key
     }
 
@@ -127,7 +127,7 @@ impl Section {
     pub(crate) fn to_table(&self) -> Table {
         Table {
             name: TableName::parse(&self.table),
-            columns: self.columns.iter().map(Named::to_column).collect(),
+            columns: self.columns.iter().map(SectionColumn::to_column).collect(),
             uniques: vec![self.key.clone()],
             parents: self
                 .parents
@@ -140,30 +140,34 @@ impl Section {
 
 /// The `tables` of one message as JSON, and how many rows each of its sections has.
 #[derive(Default)]
-pub struct Packed {
+pub struct PackedSections {
     pub tables: Vec<u8>,
-    pub summary: Vec<Touched>,
+    pub summary: Vec<TableChangeCount>,
 }
 
 /// Collects rows into the sections of one message.
 #[derive(Default)]
-pub(crate) struct Packer {
-    sections: Vec<Section>,
+pub(crate) struct SectionPacker {
+    sections: Vec<TableSection>,
     /// About how many bytes the sections take as JSON.
-    pub(crate) weight: usize,
+    pub(crate) estimated_bytes: usize,
 }
 
-impl Packer {
+impl SectionPacker {
     /// The section for the next row of this table and trail. A new one is begun unless the last one
     /// fits.
-    pub(crate) fn section(&mut self, heading: &Section, trail: &[ShareId]) -> &mut Section {
+    pub(crate) fn section(
+        &mut self,
+        heading: &TableSection,
+        trail: &[ShareId],
+    ) -> &mut TableSection {
         if self
             .sections
             .last()
             .is_none_or(|last| last.table != heading.table || last.trail != trail)
         {
-            self.weight += 64 * (heading.columns.len() + 1);
-            self.sections.push(Section {
+            self.estimated_bytes += 64 * (heading.columns.len() + 1);
+            self.sections.push(TableSection {
                 trail: trail.to_vec(),
                 ..heading.clone()
             });
@@ -172,29 +176,32 @@ impl Packer {
     }
 
     /// Adds the current state of a row.
-    pub(crate) fn put(&mut self, heading: &Section, trail: &[ShareId], row: Vec<Cell>) {
-        self.weight += weight(&row);
+    pub(crate) fn put(&mut self, heading: &TableSection, trail: &[ShareId], row: Vec<JsonCell>) {
+        self.estimated_bytes += estimated_bytes(&row);
         self.section(heading, trail).rows.push(row);
     }
 
     /// Adds the key of a row that no longer exists.
-    pub(crate) fn remove(&mut self, heading: &Section, trail: &[ShareId], key: Vec<Cell>) {
-        self.weight += weight(&key);
+    pub(crate) fn remove(&mut self, heading: &TableSection, trail: &[ShareId], key: Vec<JsonCell>) {
+        self.estimated_bytes += estimated_bytes(&key);
         self.section(heading, trail).gone.push(key);
     }
 
     /// Encodes what was collected, and leaves the packer empty.
-    pub(crate) fn take(&mut self) -> Result<Packed> {
-        let Self { sections, weight } = std::mem::take(self);
+    pub(crate) fn take(&mut self) -> Result<PackedSections> {
+        let Self {
+            sections,
+            estimated_bytes: weight,
+        } = std::mem::take(self);
         let mut tables = Vec::with_capacity(weight + weight / 8);
         serde_json::to_writer(&mut tables, &sections)?;
-        let summary = sections.into_iter().map(|section| Touched {
+        let summary = sections.into_iter().map(|section| TableChangeCount {
             table: section.table,
-            trail: section.trail,
+            relay_path: section.trail,
             rows: section.rows.len() as u64,
-            gone: section.gone.len() as u64,
+            deleted: section.gone.len() as u64,
         });
-        Ok(Packed {
+        Ok(PackedSections {
             tables,
             summary: summary.collect(),
         })
@@ -202,8 +209,8 @@ impl Packer {
 }
 
 /// About how many bytes these cells take as JSON.
-pub(crate) fn weight(cells: &[Cell]) -> usize {
-    let size = |cell: &Cell| {
+pub(crate) fn estimated_bytes(cells: &[JsonCell]) -> usize {
+    let size = |cell: &JsonCell| {
         let tagged = cell.as_object().and_then(|object| object.values().next());
         let text = tagged.unwrap_or(cell).as_str();
         4 + text.map_or(8, str::len)

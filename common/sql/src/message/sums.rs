@@ -10,12 +10,12 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use towpath_config::TableMapping;
 use towpath_wire::cause;
 
-use super::section::Section;
+use super::section::TableSection;
 use crate::{
-    database::paging::Budget,
+    database::paging::PageBudget,
     mapping::{plan::MappingPlan, planner},
     table::Table,
-    value::{Row, cell::Cell},
+    value::{Row, cell::JsonCell},
 };
 
 /// How many buckets the rows of a table are spread over.
@@ -23,16 +23,16 @@ pub(crate) const BUCKETS: usize = 4096;
 
 /// A projection: all that the source needs to map its rows as the subscriber does.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Lens {
+pub(crate) struct Projection {
     /// The name of the target's dialect.
     pub(crate) engine: String,
     pub(crate) mapping: TableMapping,
     pub(crate) target: Table,
 }
 
-impl Lens {
+impl Projection {
     /// The plan for whole rows of the table that `heading` describes.
-    pub(crate) fn plan(&self, heading: &Section) -> Result<MappingPlan> {
+    pub(crate) fn plan(&self, heading: &TableSection) -> Result<MappingPlan> {
         let engine = crate::dialect::by_name(&self.engine).with_context(|| {
             cause!(
                 "unknown-target-engine",
@@ -55,7 +55,7 @@ pub(crate) struct ListedRow {
     pub(crate) key_digest: u64,
     pub(crate) row_digest: u64,
     /// The key as the side that lists the row has it.
-    pub(crate) key: Vec<Cell>,
+    pub(crate) key: Vec<JsonCell>,
 }
 
 impl Serialize for ListedRow {
@@ -77,7 +77,7 @@ impl<'de> Deserialize<'de> for ListedRow {
 
 /// The result for one page of a table: sums in the first pass, and listed rows in the second.
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Sums {
+pub(crate) struct SumsPage {
     /// How many rows the page covers.
     pub(crate) rows: u64,
     /// For each bucket, the wrapping sum of its rows' digests. Unlike XOR, a sum shows a row that
@@ -90,10 +90,10 @@ pub(crate) struct Sums {
     pub(crate) count: Option<u64>,
 }
 
-impl Sums {
+impl SumsPage {
     /// The size of a page. One that lists `buckets` is smaller, since its rows go into the message.
-    pub(crate) fn budget(buckets: Option<&[u16]>) -> Budget {
-        Budget {
+    pub(crate) fn budget(buckets: Option<&[u16]>) -> PageBudget {
+        PageBudget {
             rows: if buckets.is_some() { 50_000 } else { 200_000 },
             bytes: 256 << 20,
         }
@@ -107,7 +107,7 @@ impl Sums {
         &mut self,
         (key_digest, row_digest): (u64, u64),
         buckets: Option<&[u16]>,
-        key_cells: impl FnOnce() -> Vec<Cell>,
+        key_cells: impl FnOnce() -> Vec<JsonCell>,
     ) {
         self.rows += 1;
         let bucket = bucket(key_digest);

@@ -12,7 +12,7 @@ use towpath_wire::cause;
 
 use crate::{
     database::Database,
-    dialect::{Shape, Statement},
+    dialect::{Statement, TableShape},
     error::RowError,
     mapping::plan::MappingPlan,
     value::Row,
@@ -39,7 +39,7 @@ pub(super) struct RowDiff {
 /// other rows, sorted. Of two rows with the same key, only the later one counts.
 pub(super) async fn look_up(
     db: &mut Database,
-    shape: Shape<'_>,
+    shape: TableShape<'_>,
     rows: &[&Row],
     mut on_found: impl FnMut(usize, Row) -> Result<()>,
 ) -> Result<Vec<usize>> {
@@ -51,7 +51,7 @@ pub(super) async fn look_up(
         .enumerate()
         .map(|(index, row)| (shape.key_digest(row), index))
         .collect();
-    for lookup in db.engine.lookup(shape, rows) {
+    for lookup in db.dialect.lookup(shape, rows) {
         let mut found = db.read(shape, lookup);
         while let Some(stored) = found.try_next().await.map_err(blame_key)? {
             if let Some(index) = unmatched.remove(&shape.key_digest(&stored)) {
@@ -79,7 +79,7 @@ fn blame_key(error: anyhow::Error) -> anyhow::Error {
 /// outside a transaction, which the failure could abort.
 pub(super) async fn look_up_leniently(
     db: &mut Database,
-    shape: Shape<'_>,
+    shape: TableShape<'_>,
     rows: &[&Row],
     mut on_found: impl FnMut(usize, Row),
 ) -> Result<Vec<usize>> {
@@ -165,27 +165,27 @@ pub(super) async fn remove(db: &mut Database, plan: &MappingPlan, keys: &[Row]) 
 }
 
 /// Inserts rows. Returns how many the database has added.
-pub(super) async fn insert(db: &mut Database, shape: Shape<'_>, rows: &[&Row]) -> Result<u64> {
+pub(super) async fn insert(db: &mut Database, shape: TableShape<'_>, rows: &[&Row]) -> Result<u64> {
     if rows.is_empty() {
         return Ok(0);
     }
-    run_counting(db, db.engine.insert(shape, rows)).await
+    run_counting(db, db.dialect.insert(shape, rows)).await
 }
 
 /// Updates the rows with these keys. Returns how many the database has matched.
-pub(super) async fn update(db: &mut Database, shape: Shape<'_>, rows: &[&Row]) -> Result<u64> {
+pub(super) async fn update(db: &mut Database, shape: TableShape<'_>, rows: &[&Row]) -> Result<u64> {
     if rows.is_empty() || shape.updatable_indexes().next().is_none() {
         return Ok(0);
     }
-    run_counting(db, db.engine.update(shape, rows)).await
+    run_counting(db, db.dialect.update(shape, rows)).await
 }
 
 /// Deletes the rows with these keys. Returns how many the database has matched.
-pub(super) async fn delete(db: &mut Database, shape: Shape<'_>, rows: &[&Row]) -> Result<u64> {
+pub(super) async fn delete(db: &mut Database, shape: TableShape<'_>, rows: &[&Row]) -> Result<u64> {
     if rows.is_empty() {
         return Ok(0);
     }
-    run_counting(db, db.engine.delete(shape, rows)).await
+    run_counting(db, db.dialect.delete(shape, rows)).await
 }
 
 async fn run_counting(db: &mut Database, statements: Vec<Statement>) -> Result<u64> {

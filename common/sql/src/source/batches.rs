@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use futures_util::TryStreamExt;
-use towpath_wire::{Cause, LONGEST_TRAIL, ShareId, cause};
+use towpath_wire::{Cause, MAX_RELAY_HOPS, ShareId, cause};
 
 use super::{
     captured_table::CapturedTable,
@@ -22,10 +22,10 @@ use super::{
 };
 use crate::{
     Database,
-    cell::Cell,
+    cell::JsonCell,
     digest::fingerprint,
-    section::{Doubt, Packer},
-    spool::Spool,
+    section::{ComparisonReason, SectionPacker},
+    spool::SpooledList,
     value::Row,
 };
 
@@ -53,14 +53,14 @@ pub(super) struct BatchWriter<'a> {
     temp_dir: &'a Path,
     problems: &'a mut RowProblems,
     /// The batch that is being filled.
-    packer: Packer,
+    packer: SectionPacker,
     staged_batches: u64,
 }
 
 /// The changed keys of one table that have no shared row.
 struct MissingRows {
     /// The keys whose deletion is to be sent, each with its trail.
-    deleted: Spool<(Vec<Cell>, Vec<ShareId>)>,
+    deleted: SpooledList<(Vec<JsonCell>, Vec<ShareId>)>,
     /// A row is not shared now, and may have been before. Its key cannot be sent, because it may
     /// never have been shared.
     has_withheld: bool,
@@ -76,7 +76,7 @@ impl<'a> BatchWriter<'a> {
             journal,
             temp_dir,
             problems,
-            packer: Packer::default(),
+            packer: SectionPacker::default(),
             staged_batches: 0,
         }
     }
@@ -113,7 +113,7 @@ impl<'a> BatchWriter<'a> {
         for TableChanges { index, changes } in changes {
             let table = &mut tables[index];
             let mut missing = MissingRows {
-                deleted: Spool::new(self.temp_dir),
+                deleted: SpooledList::new(self.temp_dir),
                 has_withheld: false,
             };
             for chunk in changes.keys.chunks()? {
@@ -126,7 +126,9 @@ impl<'a> BatchWriter<'a> {
                 }
             }
             if missing.has_withheld {
-                table.coverage.request_comparison(Doubt::Deliberate);
+                table
+                    .coverage
+                    .request_comparison(ComparisonReason::Deliberate);
             }
             deletions.push((index, missing.deleted));
         }
@@ -154,7 +156,7 @@ impl<'a> BatchWriter<'a> {
 
     /// Ends the round in the journal, together with `state`. An empty round stores nothing.
     pub(super) async fn finish(mut self, state: &CaptureState) -> Result<()> {
-        if self.packer.weight == 0 {
+        if self.packer.estimated_bytes == 0 {
             return Ok(());
         }
         let batch = self.packer.take()?;
@@ -187,7 +189,7 @@ impl<'a> BatchWriter<'a> {
         // A collation may find a row by another spelling of its key. That row is sent, and the
         // spelling that was looked up counts as deleted.
         let mut sent = HashSet::new();
-        for lookup in db.engine.lookup(shape, &Vec::from_iter(&keys)) {
+        for lookup in db.dialect.lookup(shape, &Vec::from_iter(&keys)) {
             let mut rows = db.read(shape, lookup);
             while let Some(row) = rows.try_next().await? {
                 if !published.selects(&row) {
@@ -231,7 +233,7 @@ impl<'a> BatchWriter<'a> {
     /// Call this just before adding a row. A full batch is then staged only if more follows, so the
     /// last batch of a round is never empty.
     async fn stage_if_full(&mut self) -> Result<()> {
-        if self.packer.weight > MAX_BATCH_BYTES {
+        if self.packer.estimated_bytes > MAX_BATCH_BYTES {
             let batch = self.packer.take()?;
             self.journal.stage(self.staged_batches, batch).await?;
             self.staged_batches += 1;
@@ -255,5 +257,5 @@ fn group_by_trail(keys: Vec<ChangedKey>) -> Vec<(Vec<ShareId>, Vec<ChangedKey>)>
 /// A trail that cannot be parsed, or is too long, was not written by Towpath and is ignored.
 fn parse_trail(json: Option<String>) -> Option<Vec<ShareId>> {
     let trail: Vec<ShareId> = serde_json::from_str(&json?).ok()?;
-    (trail.len() <= LONGEST_TRAIL).then_some(trail)
+    (trail.len() <= MAX_RELAY_HOPS).then_some(trail)
 }

@@ -4,14 +4,14 @@
 //! table with `only`, the bookmark is sealed before a subscriber gets it.
 
 use anyhow::{Context, Result};
-use towpath_wire::{Cause, cause, trust::Secret};
+use towpath_wire::{Cause, cause, trust::RandomSecret};
 
 use super::published_table::PublishedTable;
 
 pub(super) fn seal(
     bookmark: String,
     table: &PublishedTable,
-    secret: Option<&Secret>,
+    secret: Option<&RandomSecret>,
 ) -> Result<String> {
     if table.conditions.is_empty() {
         return Ok(bookmark);
@@ -24,9 +24,9 @@ pub(super) fn seal(
 pub(super) fn unseal(
     bookmark: &str,
     table: &PublishedTable,
-    secret: Option<&Secret>,
+    secret: Option<&RandomSecret>,
 ) -> Option<String> {
-    if Secret::has_sealed(bookmark) || !table.conditions.is_empty() {
+    if RandomSecret::is_sealed_text(bookmark) || !table.conditions.is_empty() {
         secret?.unseal(bookmark)
     } else {
         Some(bookmark.to_owned())

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use towpath_config::TableShare;
+use towpath_config::TableShareConfig;
 use towpath_wire::{ShareId, cause};
 
 use super::{
@@ -13,7 +13,7 @@ use super::{
     published_table::PublishedTable,
     trigger_logs,
 };
-use crate::{Database, ancestry::Ancestry, cell::Cell};
+use crate::{Database, ancestry::TableAncestry, cell::JsonCell};
 
 pub(super) struct CapturedTable {
     pub(super) published: PublishedTable,
@@ -41,7 +41,7 @@ impl CapturedTable {
         self.changes.is_some() && self.pending_query().is_none()
     }
 
-    pub(super) fn offset(&self) -> Option<Cell> {
+    pub(super) fn offset(&self) -> Option<JsonCell> {
         self.changes.as_ref()?.offset()
     }
 }
@@ -53,8 +53,8 @@ impl CapturedTable {
 pub(super) async fn open_all(
     db: &mut Database,
     id: &ShareId,
-    config: &TableShare,
-    offsets: &mut BTreeMap<String, Cell>,
+    config: &TableShareConfig,
+    offsets: &mut BTreeMap<String, JsonCell>,
 ) -> Result<Vec<CapturedTable>> {
     let mut all = Vec::new();
     for table in &config.tables {
@@ -71,7 +71,7 @@ pub(super) async fn open_all(
     }
     grants::require(db, &all, &logs).await?;
 
-    let ancestry = Ancestry::new(all.len(), |child, parent| {
+    let ancestry = TableAncestry::new(all.len(), |child, parent| {
         all[child].table.points_to(&all[parent].table.name)
     });
     // The logs are in the same order as the tables that have triggers.

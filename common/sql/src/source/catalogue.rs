@@ -8,7 +8,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use towpath_config::Capture;
+use towpath_config::CaptureConfig;
 use towpath_wire::{Cause, ShareId, cause};
 
 use super::{
@@ -17,7 +17,10 @@ use super::{
     state::{CaptureState, CatalogueFingerprints},
     trigger_logs,
 };
-use crate::{Database, database::about, section::Doubt, storage::Storage, table::TableName};
+use crate::{
+    Database, database::table_query, section::ComparisonReason, storage::StorageFacts,
+    table::TableName,
+};
 
 /// The least time between two checks of how the tables are stored.
 const STORAGE_CHECK_INTERVAL: Duration = Duration::from_secs(2);
@@ -55,7 +58,7 @@ impl CatalogueWatcher {
             !db.is_stale(),
             cause!("database-file-replaced", "the database's file was replaced")
         );
-        let storage = Storage::read(db).await?;
+        let storage = StorageFacts::read(db).await?;
         let mut checks = Vec::new();
         for table in tables.iter() {
             checks.push(check_storage(db, &table.published, &storage).await?);
@@ -94,20 +97,20 @@ struct StorageCheck {
 async fn check_storage(
     db: &mut Database,
     published: &PublishedTable,
-    storage: &Storage,
+    storage: &StorageFacts,
 ) -> Result<StorageCheck> {
-    let triggers = db.engine.triggers();
+    let triggers = db.dialect.triggers();
     let name = &published.table.name;
     let mut fingerprint = storage.fingerprint(db, triggers.storage(), name).await?;
     // A TRUNCATE of a user's change table may remove entries that have not been read.
-    if let Capture::ChangeTable(changes) = &published.config.capture {
+    if let CaptureConfig::ChangeTable(changes) = &published.config.capture {
         let change_table = TableName::parse(&changes.table);
         fingerprint += &storage
             .fingerprint(db, triggers.files(), &change_table)
             .await?;
     }
     let blind_spot = storage
-        .remedy(db, name)
+        .truncate_advice(db, name)
         .filter(|_| published.has_triggers())
         .map(|remedy| {
             cause!(
@@ -141,7 +144,7 @@ async fn check_definitions(
                 table = opened.name
             )
         );
-        db.require_full_sight(&opened.name).await?;
+        db.require_all_rows_visible(&opened.name).await?;
     }
     let mut with_triggers: Vec<_> = tables
         .iter_mut()
@@ -181,11 +184,16 @@ async fn check_blind_spot(
 
     let mut activity = None;
     if blind_spot.is_some()
-        && let Some(query) = db.engine.triggers().activity()
+        && let Some(query) = db.dialect.triggers().activity_query()
     {
-        activity = Some(db.rows(about(query, &table.published.table.name)).await?);
+        activity = Some(
+            db.rows(table_query(query, &table.published.table.name))
+                .await?,
+        );
         if activity != table.coverage.write_activity {
-            table.coverage.request_comparison(Doubt::Deliberate);
+            table
+                .coverage
+                .request_comparison(ComparisonReason::Deliberate);
         }
     }
     table.coverage.blind_spot = blind_spot;
@@ -211,9 +219,9 @@ fn compare_fingerprints(table: &mut CapturedTable, storage: String, state: &mut 
         // done to this very table.
         let is_same_table = current.triggers.is_some() && current.triggers == previous.triggers;
         let reason = if is_same_table {
-            Doubt::Deliberate
+            ComparisonReason::Deliberate
         } else {
-            Doubt::Unexplained
+            ComparisonReason::Unexplained
         };
         table.coverage.request_comparison(reason);
     }

@@ -10,10 +10,10 @@ use towpath_wire::{ShareId, cause};
 use super::trigger_logs::triggers_missing;
 use crate::{
     Database,
-    notes::{Notes, with_texts},
+    notes::{MetadataTable, with_texts},
 };
 
-pub(super) const CHECKPOINTS: Notes = Notes {
+pub(super) const CHECKPOINTS: MetadataTable = MetadataTable {
     table: "towpath_checkpoints",
     columns: &["share", "mark"],
 };
@@ -30,9 +30,9 @@ pub(super) async fn read(db: &mut Database, id: &ShareId) -> Result<String> {
 /// call. Overwriting the restored checkpoint would hide the restore.
 pub(super) async fn advance(db: &mut Database, id: &ShareId, from: &str, to: &str) -> Result<()> {
     let table = CHECKPOINTS.table;
-    let key = CHECKPOINTS.key(db.engine);
+    let key = CHECKPOINTS.key(db.dialect);
     let sql = format!("UPDATE {table} SET mark = ? WHERE {key} = ? AND mark = ?");
-    let update = with_texts(db.engine, &sql, &[to, &id.to_string(), from]);
+    let update = with_texts(db.dialect, &sql, &[to, &id.to_string(), from]);
     let updated_rows = db.run(update).await?;
     ensure!(
         updated_rows == 1,

@@ -1,7 +1,7 @@
 //! Computes checksums of a table's rows by bucket, for a subscriber that verifies its copy.
 
 use anyhow::{Context, Result};
-use towpath_config::TableShare;
+use towpath_config::TableShareConfig;
 use towpath_wire::cause;
 
 use super::{
@@ -11,9 +11,9 @@ use super::{
     state::CaptureState,
 };
 use crate::{
-    Access, Database,
-    cell::Cell,
-    sums::{self, Lens, Sums},
+    Database, OpenMode,
+    cell::JsonCell,
+    sums::{self, Projection, SumsPage},
 };
 
 /// A subscriber's request for the checksums of one page of a table.
@@ -22,7 +22,7 @@ pub struct ChecksumQuery<'a> {
     /// The bookmark at which the previous page ended.
     pub from: Option<&'a str>,
     /// How the subscriber filters and maps the rows. The checksums are of the mapped rows.
-    pub projection: &'a Cell,
+    pub projection: &'a JsonCell,
     /// If set, the rows in these buckets are listed one by one.
     pub buckets: Option<&'a [u16]>,
 }
@@ -30,7 +30,7 @@ pub struct ChecksumQuery<'a> {
 /// Runs the query on a connection of its own, because it takes long and needs no exact offset.
 /// `state` is what the share's journal has stored.
 pub async fn read_checksums(
-    config: &TableShare,
+    config: &TableShareConfig,
     state: Option<&str>,
     query: ChecksumQuery<'_>,
 ) -> Result<EncodedRows> {
@@ -41,7 +41,7 @@ pub async fn read_checksums(
         .iter()
         .find(|table| table.name == query.table)
         .context(no_such_table(query.table))?;
-    let mut db = Database::open(config.database.with_password(), Access::Read).await?;
+    let mut db = Database::open(config.database.with_password(), OpenMode::Read).await?;
     let table = PublishedTable::describe(&mut db, table_config).await?;
     column_check::check(&mut db, &table, state.column_names_of(query.table)).await?;
 
@@ -51,13 +51,13 @@ pub async fn read_checksums(
         }
         None => None,
     };
-    let projection: Lens = serde_json::from_value(query.projection.clone())
+    let projection: Projection = serde_json::from_value(query.projection.clone())
         .with_context(|| cause!("lens-breaks-format", "the lens breaks the format"))?;
     let plan = projection.plan(&table.heading)?;
 
     let shape = table.shape();
     let buckets = query.buckets;
-    let mut checksums = Sums::default();
+    let mut checksums = SumsPage::default();
     let is_wanted = |row: &_| table.selects(row) && plan.selects(row);
     let add_row = |row| {
         if !is_wanted(&row) {
@@ -78,7 +78,13 @@ pub async fn read_checksums(
         Ok(())
     };
     let end = db
-        .page(shape, &[], from.as_deref(), Sums::budget(buckets), add_row)
+        .page(
+            shape,
+            &[],
+            from.as_deref(),
+            SumsPage::budget(buckets),
+            add_row,
+        )
         .await?;
 
     // After the last page, the rows are counted without using their keys. So the count does not

@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 use towpath_wire::cause;
 
 use super::published_table::PublishedTable;
-use crate::{Database, error::Denied};
+use crate::{Database, error::PermissionDenied};
 
 /// Fails on either danger. `previous` has the names of all columns that the table had when it was
 /// last shared. Returns the names that it has now.
@@ -59,12 +59,12 @@ async fn refuse_if_only_unreadable(
     column: &str,
 ) -> Result<()> {
     let table = published.shape().table;
-    let quoted = db.engine.quote(column);
+    let quoted = db.dialect.quote(column);
     let query = format!("SELECT kept.{quoted} FROM {table} kept WHERE 1 = 0");
     if db
         .rows(query)
         .await
-        .is_err_and(|error| error.is::<Denied>())
+        .is_err_and(|error| error.is::<PermissionDenied>())
     {
         let account = db.account().await?.unwrap_or_default();
         bail!(cause!(

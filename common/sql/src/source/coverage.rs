@@ -7,7 +7,7 @@ use super::{
     grants,
     trigger_logs::{self, TriggerCoverage, triggers_missing},
 };
-use crate::{Database, engine::triggers::Log, section::Doubt, value::Row};
+use crate::{Database, engine::triggers::TriggerLog, section::ComparisonReason, value::Row};
 
 #[derive(Default)]
 pub(super) struct CaptureCoverage {
@@ -20,19 +20,23 @@ pub(super) struct CaptureCoverage {
     /// The engine's statistics of writes to the table, as last read. Only for a blind spot.
     pub(super) write_activity: Option<Vec<Row>>,
     /// A request that subscribers compare the table. The next round journals it.
-    pub(super) comparison: Option<Doubt>,
+    pub(super) comparison: Option<ComparisonReason>,
 }
 
 impl CaptureCoverage {
     /// Requests a comparison. Of two reasons, the one that allows fewer deletes is kept.
-    pub(super) fn request_comparison(&mut self, reason: Doubt) {
+    pub(super) fn request_comparison(&mut self, reason: ComparisonReason) {
         let earlier = self.comparison.unwrap_or(reason);
         self.comparison = Some(earlier.min(reason));
     }
 
     /// Reads the state of the table's triggers. Fails unless they log its ordinary writes.
-    pub(super) async fn check_triggers(&mut self, db: &mut Database, log: &Log) -> Result<()> {
-        let in_table = || cause!("in-table", "table {table}", table = log.of);
+    pub(super) async fn check_triggers(
+        &mut self,
+        db: &mut Database,
+        log: &TriggerLog,
+    ) -> Result<()> {
+        let in_table = || cause!("in-table", "table {table}", table = log.shared_table);
         let status = trigger_logs::trigger_status(db, log)
             .await
             .with_context(in_table)?;
@@ -45,7 +49,11 @@ impl CaptureCoverage {
     }
 }
 
-async fn require_working(db: &mut Database, log: &Log, coverage: &TriggerCoverage) -> Result<()> {
+async fn require_working(
+    db: &mut Database,
+    log: &TriggerLog,
+    coverage: &TriggerCoverage,
+) -> Result<()> {
     match coverage {
         TriggerCoverage::Full | TriggerCoverage::Partial => Ok(()),
         TriggerCoverage::Missing => match grants::trigger_obstacle(db).await? {
@@ -64,7 +72,7 @@ async fn require_working(db: &mut Database, log: &Log, coverage: &TriggerCoverag
                 "its change table is gone, or the account may not read it; run `towpath \
                  capture install`, or have a DBA run GRANT SELECT, DELETE ON {table} TO \
                  {account}",
-                table = db.engine.quote_table(&log.name),
+                table = db.dialect.quote_table(&log.name),
                 account
             ))
         }

@@ -2,16 +2,16 @@
 //! `status`.
 
 use anyhow::Result;
-use towpath_config::TableShare;
+use towpath_config::TableShareConfig;
 use towpath_wire::{Cause, cause};
 
 use super::{captured_table::CapturedTable, published_table::PublishedTable};
-use crate::{Access, Database};
+use crate::{Database, OpenMode};
 
 /// Describes each table that has rows whose key is NULL or not unique. This opens a connection of
 /// its own, and may read whole tables.
-pub async fn key_faults(config: &TableShare) -> Result<Vec<Cause>> {
-    let mut db = Database::open(config.database.with_password(), Access::Read).await?;
+pub async fn find_key_problems(config: &TableShareConfig) -> Result<Vec<Cause>> {
+    let mut db = Database::open(config.database.with_password(), OpenMode::Read).await?;
     let mut problems = Vec::new();
     for table in &config.tables {
         let published = PublishedTable::describe(&mut db, table).await?;
@@ -29,7 +29,7 @@ pub async fn key_faults(config: &TableShare) -> Result<Vec<Cause>> {
 
 /// Returns what the share's owner should know, but may accept.
 pub(super) async fn warnings(db: &mut Database, tables: &[CapturedTable]) -> Result<Vec<String>> {
-    let trigger_warning = db.engine.triggers().blind_spots().map(|spots| {
+    let trigger_warning = db.dialect.triggers().blind_spots().map(|spots| {
         format!(
             "{spots}; `towpath verify --repair` at the subscriber mends what that \
              leaves"
@@ -58,7 +58,7 @@ pub(super) async fn warnings(db: &mut Database, tables: &[CapturedTable]) -> Res
     }
 
     let mut warnings = merge_by_sentence(by_table);
-    if db.engine.name() == "sqlite" && db.texts("PRAGMA journal_mode").await? != ["wal"] {
+    if db.dialect.name() == "sqlite" && db.texts("PRAGMA journal_mode").await? != ["wal"] {
         let warning = "writers must wait while Towpath reads; give them a busy timeout, or run \
             PRAGMA journal_mode = WAL";
         warnings.push(warning.into());

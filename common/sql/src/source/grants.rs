@@ -1,17 +1,20 @@
 //! The rights that a share's database account needs: checks them, and writes the GRANTs for them.
 
 use anyhow::Result;
-use towpath_config::Capture;
+use towpath_config::CaptureConfig;
 use towpath_wire::Cause;
 
 use super::{checkpoint::CHECKPOINTS, published_table::PublishedTable};
-use crate::{Database, database::with_text, engine::triggers::Log, rights::Need, table::TableName};
+use crate::{
+    Database, database::with_text, engine::triggers::TriggerLog, rights::RequiredRight,
+    table::TableName,
+};
 
 /// Fails if the account lacks a right. The error has the GRANTs that are missing.
 pub(super) async fn require(
     db: &mut Database,
     tables: &[PublishedTable],
-    logs: &[Log],
+    logs: &[TriggerLog],
 ) -> Result<()> {
     let needs = needed_rights(db, tables, logs);
     db.require_rights(needs).await
@@ -22,17 +25,17 @@ pub(super) async fn require(
 pub(super) async fn statements(
     db: &mut Database,
     tables: &[PublishedTable],
-    logs: &[Log],
+    logs: &[TriggerLog],
 ) -> Result<Vec<String>> {
     let Some(account) = db.account().await? else {
         return Ok(Vec::new());
     };
-    let triggers = db.engine.triggers();
+    let triggers = db.dialect.triggers();
     let needed = needed_rights(db, tables, logs);
     let mut rights = Vec::from_iter(needed.into_iter().map(|need| need.right));
     if let Some(right) = triggers.right_to_see() {
         for trigger in logs.iter().flat_map(|log| triggers.wanted(log)) {
-            let table = db.engine.quote_table(&trigger.table);
+            let table = db.dialect.quote_table(&trigger.table);
             rights.push(format!("{right} ON {table}"));
         }
     }
@@ -54,7 +57,7 @@ pub(super) async fn statements(
 
 /// Describes a setting of the server that is likely to keep the account from creating triggers.
 pub(super) async fn trigger_obstacle(db: &mut Database) -> Result<Option<Cause>> {
-    let Some(probe) = db.engine.triggers().obstacle() else {
+    let Some(probe) = db.dialect.triggers().obstacle_query() else {
         return Ok(None);
     };
     let account = db.account().await?.unwrap_or_default();
@@ -64,14 +67,18 @@ pub(super) async fn trigger_obstacle(db: &mut Database) -> Result<Option<Cause>>
 
 /// Lists every right that is used while a share with these tables and trigger logs runs. Each comes
 /// with harmless statements that test it.
-fn needed_rights(db: &Database, tables: &[PublishedTable], logs: &[Log]) -> Vec<Need> {
-    let engine = db.engine;
+fn needed_rights(
+    db: &Database,
+    tables: &[PublishedTable],
+    logs: &[TriggerLog],
+) -> Vec<RequiredRight> {
+    let engine = db.dialect;
     let mut needs = Vec::new();
     for published in tables {
         let shape = published.shape();
-        needs.extend(db.need_to_enter(&published.table.name));
-        needs.push(right_to_read(shape.table, &shape.selected(engine)));
-        if let Capture::ChangeTable(changes) = &published.config.capture {
+        needs.extend(db.schema_right(&published.table.name));
+        needs.push(right_to_read(shape.table, &shape.select_list(engine)));
+        if let CaptureConfig::ChangeTable(changes) = &published.config.capture {
             let table = engine.quote_table(&TableName::parse(&changes.table));
             needs.push(match changes.cursor {
                 Some(_) => right_to_read(&table, "'x'"),
@@ -84,25 +91,25 @@ fn needed_rights(db: &Database, tables: &[PublishedTable], logs: &[Log]) -> Vec<
     }
     if !logs.is_empty() {
         let table = CHECKPOINTS.table;
-        needs.push(Need {
+        needs.push(RequiredRight {
             right: format!("SELECT, UPDATE ON {table}"),
-            trials: vec![format!("UPDATE {table} SET mark = mark WHERE 1 = 0")],
+            test_statements: vec![format!("UPDATE {table} SET mark = mark WHERE 1 = 0")],
         });
     }
     needs
 }
 
-fn right_to_read(table: &str, columns: &str) -> Need {
-    Need {
+fn right_to_read(table: &str, columns: &str) -> RequiredRight {
+    RequiredRight {
         right: format!("SELECT ON {table}"),
-        trials: vec![format!("SELECT {columns} FROM {table} kept WHERE 1 = 0")],
+        test_statements: vec![format!("SELECT {columns} FROM {table} kept WHERE 1 = 0")],
     }
 }
 
-fn right_to_empty(table: &str) -> Need {
-    Need {
+fn right_to_empty(table: &str) -> RequiredRight {
+    RequiredRight {
         right: format!("SELECT, DELETE ON {table}"),
-        trials: vec![
+        test_statements: vec![
             format!("SELECT 'x' FROM {table} WHERE 1 = 0"),
             format!("DELETE FROM {table} WHERE 1 = 0"),
         ],

@@ -6,7 +6,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::Result;
 use tokio::time::{Instant, sleep};
-use towpath_config::TableShare;
+use towpath_config::TableShareConfig;
 use towpath_wire::{ShareId, jitter};
 
 use super::{
@@ -15,7 +15,9 @@ use super::{
     published_table::PublishedTable,
     trigger_logs::{self, TriggerCoverage},
 };
-use crate::{Access, Database, database::with_text, engine::triggers::Log, error::LockTimeout};
+use crate::{
+    Database, OpenMode, database::with_text, engine::triggers::TriggerLog, error::LockTimeout,
+};
 
 /// The application's writes queue behind a statement that waits for a table's lock. So each attempt
 /// waits only briefly, and the table is then left alone for this long.
@@ -25,7 +27,7 @@ const LOCK_RETRY_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// What is to be planned, and who will run it.
 #[derive(Clone, Copy)]
-pub struct Task {
+pub struct InstallOptions {
     /// If false, all triggers and logs of the share are removed.
     pub wants_triggers: bool,
     /// The statements are printed for a DBA, and are not run by the node's account.
@@ -33,7 +35,7 @@ pub struct Task {
 }
 
 /// A plan that gives the database exactly the triggers that one share needs.
-pub struct Installer {
+pub struct TriggerInstaller {
     db: Database,
     steps: Vec<InstallStep>,
     /// The GRANTs for the node's account. They are only printed.
@@ -48,11 +50,15 @@ struct InstallStep {
     statements: Vec<String>,
 }
 
-impl Installer {
+impl TriggerInstaller {
     /// Compares the database with the share's config, and plans the difference. Nothing is changed
     /// yet.
-    pub async fn plan(config: &TableShare, id: &ShareId, options: Task) -> Result<Self> {
-        let mut db = Database::open(config.database.with_password(), Access::Capture).await?;
+    pub async fn plan(
+        config: &TableShareConfig,
+        id: &ShareId,
+        options: InstallOptions,
+    ) -> Result<Self> {
+        let mut db = Database::open(config.database.with_password(), OpenMode::Capture).await?;
         let mut tables = Vec::new();
         if options.wants_triggers {
             for table in &config.tables {
@@ -71,7 +77,7 @@ impl Installer {
 
         let drops = installer.obsolete_objects(id, &logs).await?;
         let has_triggers = !logs.is_empty();
-        let triggers = installer.db.engine.triggers();
+        let triggers = installer.db.dialect.triggers();
         let reader_roles = BTreeSet::from_iter(logs.iter().flat_map(|log| triggers.readers(log)));
         let mut incomplete = Vec::new();
         for (table, log) in with_triggers.into_iter().zip(logs) {
@@ -113,10 +119,10 @@ impl Installer {
     /// Returns the plan as a script for the database's own command-line client. It ends with the
     /// GRANTs, even if there is no other work.
     pub fn script(&self) -> String {
-        let engine = self.db.engine;
+        let engine = self.db.dialect;
         let mut statements = Vec::new();
         if self.has_work() {
-            statements.extend(engine.impatience().iter().map(ToString::to_string));
+            statements.extend(engine.short_lock_timeout().iter().map(ToString::to_string));
         }
         for step in &self.steps {
             statements.extend(self.retry_units(step).into_iter().flatten());
@@ -132,7 +138,7 @@ impl Installer {
     /// Runs the plan. `on_wait` is called the first time that a table is found locked.
     pub async fn run(mut self, on_wait: impl FnOnce()) -> Result<()> {
         let mut on_wait = Some(on_wait);
-        let short_lock_timeouts = self.db.engine.impatience().to_vec();
+        let short_lock_timeouts = self.db.dialect.short_lock_timeout().to_vec();
         self.db.run_all(short_lock_timeouts).await?;
         let obstacle = grants::trigger_obstacle(&mut self.db).await?;
         let advice = obstacle
@@ -163,8 +169,8 @@ impl Installer {
     }
 
     /// Returns the statements that drop whatever the share has in the database and does not need.
-    async fn obsolete_objects(&mut self, id: &ShareId, logs: &[Log]) -> Result<Vec<String>> {
-        let triggers = self.db.engine.triggers();
+    async fn obsolete_objects(&mut self, id: &ShareId, logs: &[TriggerLog]) -> Result<Vec<String>> {
+        let triggers = self.db.dialect.triggers();
         let mut wanted = BTreeSet::new();
         for log in logs {
             wanted.extend(triggers.wanted(log).into_iter().map(|trigger| trigger.name));
@@ -174,7 +180,7 @@ impl Installer {
         let pattern = format!("{}%", trigger_logs::name_prefix(id));
         let existing = self
             .db
-            .rows(with_text(triggers.removals(), &pattern))
+            .rows(with_text(triggers.removals_query(), &pattern))
             .await?;
         Ok(existing
             .iter()
@@ -184,12 +190,16 @@ impl Installer {
     }
 
     /// Plans the triggers for these tables, each given by its name and its log.
-    async fn plan_triggers(&mut self, mut tables: Vec<(String, Log)>, options: Task) -> Result<()> {
+    async fn plan_triggers(
+        &mut self,
+        mut tables: Vec<(String, TriggerLog)>,
+        options: InstallOptions,
+    ) -> Result<()> {
         self.plan_definer(&mut tables, options).await?;
         for (table, log) in tables {
             self.steps.push(InstallStep {
                 table: Some(table),
-                statements: self.db.engine.triggers().install(&log),
+                statements: self.db.dialect.triggers().install(&log),
             });
         }
         Ok(())
@@ -197,14 +207,18 @@ impl Installer {
 
     /// In some engines a trigger runs as an account, and writes fail if that account is dropped.
     /// Where it is allowed, this plans a locked account for the triggers alone.
-    async fn plan_definer(&mut self, tables: &mut [(String, Log)], options: Task) -> Result<()> {
-        let triggers = self.db.engine.triggers();
+    async fn plan_definer(
+        &mut self,
+        tables: &mut [(String, TriggerLog)],
+        options: InstallOptions,
+    ) -> Result<()> {
+        let triggers = self.db.dialect.triggers();
         let Some(definer) = triggers.definer() else {
             return Ok(());
         };
         let own = self.db.account().await?.unwrap_or_default();
         let rights = self.db.rows(with_text(definer.is_allowed, &own)).await?;
-        let may_be_dropped = own != definer.lasting;
+        let may_be_dropped = own != definer.permanent_account;
         if options.is_for_dba || (may_be_dropped && !rights.is_empty()) {
             let mut schemas = BTreeSet::new();
             for (_, log) in tables {
@@ -234,7 +248,7 @@ impl Installer {
         is_installing: bool,
     ) -> Result<()> {
         let db = &mut self.db;
-        let engine = db.engine;
+        let engine = db.dialect;
         let has_row = db.describe(&CHECKPOINTS.name()).await?.is_some()
             && CHECKPOINTS.has(db, &id.to_string()).await?;
         let table = CHECKPOINTS.table;
@@ -252,7 +266,7 @@ impl Installer {
     /// Divides a step into groups of statements that can each be retried: one transaction, or else
     /// single statements.
     fn retry_units(&self, step: &InstallStep) -> Vec<Vec<String>> {
-        let engine = self.db.engine;
+        let engine = self.db.dialect;
         let statements = step.statements.iter().cloned();
         if !engine.triggers().is_transactional() {
             return statements.map(|statement| vec![statement]).collect();

@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use async_trait::async_trait;
-use towpath_wire::Mark;
+use towpath_wire::StreamOffset;
 
-use crate::section::Packed;
+use crate::section::PackedSections;
 
 /// The journal of one share. Whatever a successful call has stored survives a crash.
 ///
@@ -14,15 +14,15 @@ use crate::section::Packed;
 #[async_trait]
 pub trait BatchJournal: Send + Sync {
     /// The offset at which the last complete round ends.
-    fn end(&self) -> Mark;
+    fn end(&self) -> StreamOffset;
 
     /// Stores a batch that is not the last of its round. No reader sees it until the round has
     /// ended.
-    async fn stage(&self, index: u64, batch: Packed) -> Result<()>;
+    async fn stage(&self, index: u64, batch: PackedSections) -> Result<()>;
 
     /// Stores the last batch of a round, and moves the end behind it. `state` is stored in the same
     /// transaction, and must be passed in when the source is next opened.
-    async fn append(&self, index: u64, batch: Packed, state: &str) -> Result<()>;
+    async fn append(&self, index: u64, batch: PackedSections, state: &str) -> Result<()>;
 
     /// Stores the capture's state without a batch.
     async fn save_state(&self, state: String) -> Result<()>;

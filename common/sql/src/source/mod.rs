@@ -12,7 +12,7 @@
 //!
 //! | Module | Job |
 //! | --- | --- |
-//! | `session` | [`Source`]: the open database, and the steps of a round |
+//! | `session` | [`CaptureSession`]: the open database, and the steps of a round |
 //! | `changes` | the `ChangeSource` trait, with triggers, change table and cursor behind it |
 //! | `batches` | turns changed keys into batches of rows |
 //! | `journal`, `state` | where batches go, and what is stored with them to resume |
@@ -45,11 +45,11 @@ mod state;
 mod trigger_logs;
 mod wakeup;
 
-pub use crate::section::Packed;
+pub use crate::section::PackedSections;
 pub use checksums::{ChecksumQuery, read_checksums};
-pub use diagnostics::key_faults;
-pub use install::{Installer, Task};
+pub use diagnostics::find_key_problems;
+pub use install::{InstallOptions, TriggerInstaller};
 pub use journal::BatchJournal;
-pub use row_queries::{EncodedRows, MOST_KEYS};
-pub use session::Source;
+pub use row_queries::{EncodedRows, MAX_KEYS_PER_QUERY};
+pub use session::CaptureSession;
 pub use wakeup::listen_for_changes;

@@ -1,17 +1,17 @@
 //! One table of a share: which of its columns and rows are published, and what its key is.
 
 use anyhow::{Context, Result, ensure};
-use towpath_config::{Capture, Condition, SharedTable};
+use towpath_config::{CaptureConfig, ColumnCondition, SharedTableConfig};
 use towpath_wire::{Cause, cause};
 
 use crate::{
     Database,
-    cell::{self, Cell},
-    engine::{Shape, list},
+    cell::{self, JsonCell},
+    engine::{TableShape, join_sql},
     filter, rule,
-    section::{self, Named, Section},
+    section::{self, SectionColumn, TableSection},
     table::{Column, Table},
-    value::{Row, Type},
+    value::{ColumnType, Row},
 };
 
 /// JSON may need six bytes for one byte of a value, and the row must still fit into one blob.
@@ -19,7 +19,7 @@ const MAX_ROW_BYTES: usize = 80 << 20;
 
 /// A table's settings, checked against its definition in the database.
 pub(super) struct PublishedTable {
-    pub(super) config: SharedTable,
+    pub(super) config: SharedTableConfig,
     /// The whole definition, including the columns that are not shared.
     pub(super) table: Table,
     quoted_name: String,
@@ -28,21 +28,24 @@ pub(super) struct PublishedTable {
     /// The indexes of the key's columns in `columns`.
     key: Vec<usize>,
     /// The conditions of `only`, each with the index of its column in `columns`.
-    pub(super) conditions: Vec<(usize, Condition)>,
+    pub(super) conditions: Vec<(usize, ColumnCondition)>,
     /// A section without rows, which describes the table to subscribers.
-    pub(super) heading: Section,
+    pub(super) heading: TableSection,
 }
 
 impl PublishedTable {
     /// Reads the table's definition. Fails if the settings do not fit it.
-    pub(super) async fn describe(db: &mut Database, config: &SharedTable) -> Result<Self> {
+    pub(super) async fn describe(db: &mut Database, config: &SharedTableConfig) -> Result<Self> {
         let in_table = || cause!("in-table", "table {table}", table = config.name);
-        let table = db.require(&config.name).await.with_context(in_table)?;
-        let quoted_name = db.engine.quote_table(&table.name);
+        let table = db
+            .require_table(&config.name)
+            .await
+            .with_context(in_table)?;
+        let quoted_name = db.dialect.quote_table(&table.name);
         Self::new(quoted_name, table, config).with_context(in_table)
     }
 
-    fn new(quoted_name: String, table: Table, config: &SharedTable) -> Result<Self> {
+    fn new(quoted_name: String, table: Table, config: &SharedTableConfig) -> Result<Self> {
         // `read` has an index into `table.columns` for each column that is read.
         let mut read = published_columns(&table, config)?;
         let published_count = read.len();
@@ -66,7 +69,7 @@ impl PublishedTable {
                 )
             );
             let column = &mut columns[index];
-            column.kind = Type::TEXT;
+            column.kind = ColumnType::TEXT;
             column.is_padded = false;
             column.encoding = Some(rule::encoding(label)?);
         }
@@ -76,14 +79,17 @@ impl PublishedTable {
             }
         }
 
-        let heading = Section {
+        let heading = TableSection {
             table: config.name.clone(),
-            columns: columns[..published_count].iter().map(Named::of).collect(),
+            columns: columns[..published_count]
+                .iter()
+                .map(SectionColumn::of)
+                .collect(),
             key: key
                 .iter()
                 .map(|&index| columns[index].name.clone())
                 .collect(),
-            ..Section::default()
+            ..TableSection::default()
         };
         Ok(Self {
             config: config.clone(),
@@ -96,8 +102,8 @@ impl PublishedTable {
         })
     }
 
-    pub(super) fn shape(&self) -> Shape<'_> {
-        Shape {
+    pub(super) fn shape(&self) -> TableShape<'_> {
+        TableShape {
             table: &self.quoted_name,
             columns: &self.columns,
             key: &self.key,
@@ -105,7 +111,7 @@ impl PublishedTable {
     }
 
     pub(super) fn has_triggers(&self) -> bool {
-        self.config.capture == Capture::Triggers
+        self.config.capture == CaptureConfig::Triggers
     }
 
     /// The indexes of the columns that `only` tests.
@@ -136,13 +142,13 @@ impl PublishedTable {
     }
 
     /// Encodes the published columns of a row for the wire. Fails if the row is too large.
-    pub(super) fn encode_row(&self, row: Row) -> Result<Vec<Cell>, Cause> {
-        let cells: Vec<Cell> = row
+    pub(super) fn encode_row(&self, row: Row) -> Result<Vec<JsonCell>, Cause> {
+        let cells: Vec<JsonCell> = row
             .into_iter()
             .zip(&self.heading.columns)
             .map(|(value, column)| cell::write(value, &column.kind))
             .collect();
-        if section::weight(&cells) <= MAX_ROW_BYTES {
+        if section::estimated_bytes(&cells) <= MAX_ROW_BYTES {
             return Ok(cells);
         }
         let key_values = self
@@ -153,7 +159,7 @@ impl PublishedTable {
             "row-too-large",
             "the row with the key {key} is not shared: the limit for a row is {limit} \
              MiB",
-            key = list(key_values, ", "),
+            key = join_sql(key_values, ", "),
             limit = MAX_ROW_BYTES >> 20
         ))
     }
@@ -168,19 +174,21 @@ impl PublishedTable {
 
     /// Searches for rows whose key is NULL or not unique. This may read the whole table.
     pub(super) async fn key_problems(&self, db: &mut Database) -> Result<Vec<Cause>> {
-        let engine = db.engine;
+        let engine = db.dialect;
         let shape = self.shape();
-        let key_list = list(
-            shape.key_columns().map(|column| engine.stored(column)),
+        let key_list = join_sql(
+            shape
+                .key_columns()
+                .map(|column| engine.stored_column(column)),
             ", ",
         );
-        let has_key = list(
-            shape.key_columns().map(|column| engine.has_value(column)),
+        let has_key = join_sql(
+            shape.key_columns().map(|column| engine.is_not_null(column)),
             " AND ",
         );
         let any_row = |clauses: String| {
             let query = format!("SELECT 'x' FROM {} kept {clauses}", self.quoted_name);
-            engine.at_most(1, query)
+            engine.limit_rows(1, query)
         };
 
         let mut problems = Vec::new();
@@ -213,7 +221,7 @@ fn column_indexes(table: &Table, names: &[String]) -> Result<Vec<usize>> {
 }
 
 /// Returns the indexes of the columns that `columns` and `ignore` publish.
-fn published_columns(table: &Table, config: &SharedTable) -> Result<Vec<usize>> {
+fn published_columns(table: &Table, config: &SharedTableConfig) -> Result<Vec<usize>> {
     let listed = column_indexes(table, &config.columns)?;
     let ignored = column_indexes(table, &config.ignore)?;
     let is_published =
@@ -223,7 +231,11 @@ fn published_columns(table: &Table, config: &SharedTable) -> Result<Vec<usize>> 
 
 /// Finds the key's columns in `published`. Without a `key` setting, the key is the table's first
 /// unique one.
-fn key_indexes(table: &Table, config: &SharedTable, published: &[usize]) -> Result<Vec<usize>> {
+fn key_indexes(
+    table: &Table,
+    config: &SharedTableConfig,
+    published: &[usize],
+) -> Result<Vec<usize>> {
     let names = if config.key.is_empty() {
         table.uniques.first().with_context(|| {
             cause!(
@@ -254,9 +266,9 @@ fn key_indexes(table: &Table, config: &SharedTable, published: &[usize]) -> Resu
 /// its column's index in `read`.
 fn add_condition_columns(
     table: &Table,
-    config: &SharedTable,
+    config: &SharedTableConfig,
     read: &mut Vec<usize>,
-) -> Result<Vec<(usize, Condition)>> {
+) -> Result<Vec<(usize, ColumnCondition)>> {
     let mut conditions = Vec::new();
     for (name, condition) in &config.only {
         let in_table = table.require(name)?;
@@ -279,7 +291,7 @@ fn add_condition_columns(
 fn limit_read_size(column: &mut Column) {
     let may_be_long = matches!(
         column.kind,
-        Type::Text(_) | Type::Bytes(_) | Type::Json | Type::Any
+        ColumnType::Text(_) | ColumnType::Bytes(_) | ColumnType::Json | ColumnType::Any
     );
-    column.most_bytes = (may_be_long && column.encoding.is_none()).then_some(MAX_ROW_BYTES);
+    column.max_bytes = (may_be_long && column.encoding.is_none()).then_some(MAX_ROW_BYTES);
 }

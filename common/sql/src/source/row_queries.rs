@@ -5,18 +5,18 @@ use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::TryStreamExt;
-use towpath_wire::{Cause, Want, cause, trust::Secret};
+use towpath_wire::{Cause, RowQuery, cause, trust::RandomSecret};
 
 use super::{bookmark, captured_table::CapturedTable, published_table::PublishedTable};
-use crate::{Database, cell::Cell, page::Budget, section::Packer, value::Row};
+use crate::{Database, cell::JsonCell, page::PageBudget, section::SectionPacker, value::Row};
 
-const PAGE_BUDGET: Budget = Budget {
+const PAGE_BUDGET: PageBudget = PageBudget {
     rows: 10_000,
     bytes: 4 << 20,
 };
 
 /// How many keys one query may name.
-pub const MOST_KEYS: usize = 10_000;
+pub const MAX_KEYS_PER_QUERY: usize = 10_000;
 
 /// The result of a row query.
 pub struct EncodedRows {
@@ -30,38 +30,38 @@ pub struct EncodedRows {
 /// Runs one query.
 pub(super) struct RowQueryRunner<'a> {
     tables: &'a [CapturedTable],
-    secret: Option<&'a Secret>,
+    secret: Option<&'a RandomSecret>,
     /// Receives the reason for a row that cannot be sent, by table.
     skipped: &'a mut BTreeMap<String, Cause>,
-    packer: Packer,
+    packer: SectionPacker,
 }
 
 impl<'a> RowQueryRunner<'a> {
     pub(super) fn new(
         tables: &'a [CapturedTable],
-        secret: Option<&'a Secret>,
+        secret: Option<&'a RandomSecret>,
         skipped: &'a mut BTreeMap<String, Cause>,
     ) -> Self {
         Self {
             tables,
             secret,
             skipped,
-            packer: Packer::default(),
+            packer: SectionPacker::default(),
         }
     }
 
-    pub(super) async fn run(mut self, db: &mut Database, query: &Want) -> Result<EncodedRows> {
+    pub(super) async fn run(mut self, db: &mut Database, query: &RowQuery) -> Result<EncodedRows> {
         let next = match query {
-            Want::Tables => {
+            RowQuery::Tables => {
                 self.describe_tables();
                 None
             }
-            Want::Page { table, from } => self.read_page(db, table, from.as_deref()).await?,
-            Want::Keys { table, keys } => {
+            RowQuery::Page { table, from } => self.read_page(db, table, from.as_deref()).await?,
+            RowQuery::Keys { table, keys } => {
                 let is_complete = self.read_keys(db, table, keys).await?;
                 (!is_complete).then(String::new)
             }
-            Want::Changes { .. } | Want::Sums { .. } => {
+            RowQuery::Changes { .. } | RowQuery::Digests { .. } => {
                 bail!(cause!("not-read-in-round", "that is not read in a round"))
             }
         };
@@ -80,7 +80,7 @@ impl<'a> RowQueryRunner<'a> {
                 parent.conditions.is_empty() && table.table.points_to(&parent.table.name)
             });
             let section = self.packer.section(&table.heading, &[]);
-            section.capture = Some(table.config.capture.word().into());
+            section.capture = Some(table.config.capture.name().into());
             section.parents = parents.map(|parent| parent.config.name.clone()).collect();
         }
     }
@@ -111,13 +111,18 @@ impl<'a> RowQueryRunner<'a> {
 
     /// Adds the row of each key, or its deletion if it has none. Returns false if the result became
     /// full; it then has no deletions.
-    async fn read_keys(&mut self, db: &mut Database, name: &str, keys: &[Cell]) -> Result<bool> {
+    async fn read_keys(
+        &mut self,
+        db: &mut Database,
+        name: &str,
+        keys: &[JsonCell],
+    ) -> Result<bool> {
         ensure!(
-            keys.len() <= MOST_KEYS,
+            keys.len() <= MAX_KEYS_PER_QUERY,
             cause!(
                 "too-many-keys",
                 "at most {limit} keys can be asked for at once",
-                limit = MOST_KEYS
+                limit = MAX_KEYS_PER_QUERY
             )
         );
         let table = self.find_table(name)?;
@@ -125,7 +130,7 @@ impl<'a> RowQueryRunner<'a> {
             return Ok(true);
         }
         let shape = table.shape();
-        let key_cells = |key: &Cell| key.as_array().cloned().unwrap_or_default();
+        let key_cells = |key: &JsonCell| key.as_array().cloned().unwrap_or_default();
         let key_rows = keys
             .iter()
             .map(|key| shape.read_key(key_cells(key)))
@@ -133,10 +138,10 @@ impl<'a> RowQueryRunner<'a> {
         let digests = key_rows.iter().map(|row| shape.key_digest(row));
         let mut not_found: HashMap<_, _> = digests.zip(keys).collect();
 
-        for lookup in db.engine.lookup(shape, &Vec::from_iter(&key_rows)) {
+        for lookup in db.dialect.lookup(shape, &Vec::from_iter(&key_rows)) {
             let mut rows = db.read(shape, lookup);
             while let Some(row) = rows.try_next().await? {
-                if self.packer.weight > PAGE_BUDGET.bytes {
+                if self.packer.estimated_bytes > PAGE_BUDGET.bytes {
                     return Ok(false);
                 }
                 if table.selects(&row) && not_found.remove(&shape.key_digest(&row)).is_some() {

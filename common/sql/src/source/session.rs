@@ -7,8 +7,8 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use towpath_config::TableShare;
-use towpath_wire::{Cause, ShareId, Want, cause, trust::Secret};
+use towpath_config::TableShareConfig;
+use towpath_wire::{Cause, RowQuery, ShareId, cause, trust::RandomSecret};
 
 use super::{
     batches::{BatchWriter, RowProblems, TableChanges},
@@ -20,12 +20,12 @@ use super::{
     row_queries::{EncodedRows, RowQueryRunner},
     state::CaptureState,
 };
-use crate::{Access, Database, Watchdog, digest::fingerprint};
+use crate::{Database, OpenMode, Watchdog, digest::fingerprint};
 
 /// A connection to a share's database, with a change source for each captured table.
 ///
 /// After any error, this value must be dropped and opened anew.
-pub struct Source {
+pub struct CaptureSession {
     db: Database,
     id: ShareId,
     temp_dir: PathBuf,
@@ -40,22 +40,22 @@ pub struct Source {
     problems: RowProblems,
 }
 
-impl Source {
+impl CaptureSession {
     /// Opens the database for one try, as `check` does. Opening changes nothing in the database.
     ///
     /// `state` is what the share's journal has stored. Temporary files go into `temp_dir`.
     pub async fn open(
-        config: &TableShare,
+        config: &TableShareConfig,
         id: &ShareId,
         temp_dir: &Path,
         state: Option<&str>,
     ) -> Result<Self> {
-        Self::open_watched(config, id, temp_dir, state, &Watchdog::for_one_try()).await
+        Self::open_watched(config, id, temp_dir, state, &Watchdog::for_single_attempt()).await
     }
 
     /// Like [`Self::open`], with the watchdog of a running share.
     pub async fn open_watched(
-        config: &TableShare,
+        config: &TableShareConfig,
         id: &ShareId,
         temp_dir: &Path,
         state: Option<&str>,
@@ -72,7 +72,7 @@ impl Source {
             state.catalogue.clear();
         }
         if config.tables.iter().any(|table| !table.only.is_empty()) {
-            state.secret.get_or_insert_with(Secret::random);
+            state.secret.get_or_insert_with(RandomSecret::random);
         }
 
         let tables = captured_table::open_all(&mut db, id, config, &mut state.offsets).await?;
@@ -120,7 +120,7 @@ impl Source {
     pub async fn round(
         &mut self,
         journal: &dyn BatchJournal,
-        query: Option<&Want>,
+        query: Option<&RowQuery>,
     ) -> Result<Option<EncodedRows>> {
         let started_at = Instant::now();
         self.begin_snapshot().await?;
@@ -208,7 +208,7 @@ impl Source {
             .filter(|table| table.has_triggers())
             .map(|table| table.published.shape().table)
             .collect();
-        let statements = self.db.engine.snapshot(&to_lock);
+        let statements = self.db.dialect.snapshot(&to_lock);
         self.db.run_script(&statements).await
     }
 
@@ -329,7 +329,7 @@ impl Source {
         writer.finish(&self.state).await
     }
 
-    async fn run_query(&mut self, query: &Want) -> Result<EncodedRows> {
+    async fn run_query(&mut self, query: &RowQuery) -> Result<EncodedRows> {
         let secret = self.state.secret.as_ref();
         RowQueryRunner::new(&self.tables, secret, &mut self.problems.skipped)
             .run(&mut self.db, query)
@@ -337,7 +337,7 @@ impl Source {
     }
 
     fn take_acknowledgements(&mut self) -> Vec<String> {
-        let engine = self.db.engine;
+        let engine = self.db.dialect;
         self.tables
             .iter_mut()
             .filter_map(|table| table.changes.as_mut())
@@ -353,7 +353,7 @@ impl Source {
         checkpoint: Option<&str>,
         end: String,
     ) -> Result<()> {
-        self.db.run(self.db.engine.begin()).await?;
+        self.db.run(self.db.dialect.begin()).await?;
         self.db
             .run_all(statements)
             .await
@@ -370,15 +370,15 @@ impl Source {
 }
 
 /// Opens the database, read-only unless a change source must write its acknowledgements.
-async fn connect(config: &TableShare) -> Result<Database> {
+async fn connect(config: &TableShareConfig) -> Result<Database> {
     let writes = config
         .tables
         .iter()
         .any(|table| changes::writes_to_database(&table.capture));
     let access = if writes {
-        Access::Capture
+        OpenMode::Capture
     } else {
-        Access::Read
+        OpenMode::Read
     };
     Database::open(config.database.with_password(), access)
         .await
@@ -386,11 +386,11 @@ async fn connect(config: &TableShare) -> Result<Database> {
 }
 
 /// The fingerprint is stored, so the shape of what is hashed must not change.
-fn settings_fingerprint(config: &TableShare) -> String {
+fn settings_fingerprint(config: &TableShareConfig) -> String {
     let mut by_table = BTreeMap::new();
     for table in &config.tables {
         let settings = (&table.key, &table.only, &table.encoding, &table.capture);
         by_table.insert(&table.name, settings);
     }
-    fingerprint(&(config.database.place(), by_table))
+    fingerprint(&(config.database.location(), by_table))
 }

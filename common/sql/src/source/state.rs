@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use towpath_wire::trust::Secret;
+use towpath_wire::trust::RandomSecret;
 
-use crate::cell::Cell;
+use crate::cell::JsonCell;
 
 /// The stored state of one share's capture. All its maps are by table name.
 #[derive(Default, Serialize, Deserialize)]
@@ -21,14 +21,14 @@ pub(super) struct CaptureState {
     pub(super) headings: BTreeMap<String, String>,
     /// The offset of each change source that has one.
     #[serde(rename = "lows")]
-    pub(super) offsets: BTreeMap<String, Cell>,
+    pub(super) offsets: BTreeMap<String, JsonCell>,
     #[serde(rename = "signs")]
     pub(super) catalogue: BTreeMap<String, CatalogueFingerprints>,
     /// The names of all columns of each table, shared or not.
     #[serde(rename = "layouts")]
     pub(super) column_names: BTreeMap<String, Vec<String>>,
     /// The key that seals page bookmarks, for tables of which only some rows are shared.
-    pub(super) secret: Option<Secret>,
+    pub(super) secret: Option<RandomSecret>,
     /// The next round must save the state, even if it finds no change.
     #[serde(skip)]
     pub(super) needs_saving: bool,

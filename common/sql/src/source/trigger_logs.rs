@@ -10,10 +10,10 @@ use towpath_wire::{Cause, ShareId, cause};
 use super::published_table::PublishedTable;
 use crate::{
     Database,
-    database::about,
+    database::table_query,
     digest::fingerprint,
-    engine::triggers::{Log, Present},
-    error::Denied,
+    engine::triggers::{InstalledTrigger, TriggerLog},
+    error::PermissionDenied,
     table::TableName,
 };
 
@@ -43,9 +43,9 @@ pub(super) async fn plan_logs(
     db: &mut Database,
     id: &ShareId,
     tables: Vec<&PublishedTable>,
-) -> Result<Vec<Log>> {
-    let triggers = db.engine.triggers();
-    let schema = db.home().await?;
+) -> Result<Vec<TriggerLog>> {
+    let triggers = db.dialect.triggers();
+    let schema = db.default_schema().await?;
     let foreign_keys = if triggers.misses_cascades() {
         let names = tables.iter().map(|published| &published.table.name);
         db.foreign_keys(names.collect()).await?
@@ -68,16 +68,16 @@ pub(super) async fn plan_logs(
             .map(|column| (&column.name, column.kind.family()))
             .collect();
         let suffix = fingerprint(&(&published.config.name, layout));
-        let facts = match triggers.facts() {
-            Some(query) => db.rows(about(query, table)).await?,
+        let facts = match triggers.facts_query() {
+            Some(query) => db.rows(table_query(query, table)).await?,
             None => Vec::new(),
         };
-        logs.push(Log {
+        logs.push(TriggerLog {
             name: TableName {
                 schema: schema.clone(),
                 name: format!("{}{suffix:.8}", name_prefix(id)),
             },
-            of: table.clone(),
+            shared_table: table.clone(),
             columns,
             facts,
             foreign_keys: foreign_keys.clone(),
@@ -101,8 +101,8 @@ pub(super) fn logged_columns(published: &PublishedTable) -> Vec<usize> {
     key.iter().copied().chain(others).collect()
 }
 
-pub(super) async fn trigger_status(db: &mut Database, log: &Log) -> Result<TriggerStatus> {
-    let installed = installed_triggers(db, log, &log.of).await?;
+pub(super) async fn trigger_status(db: &mut Database, log: &TriggerLog) -> Result<TriggerStatus> {
+    let installed = installed_triggers(db, log, &log.shared_table).await?;
     let identities = Vec::from_iter(installed.iter().map(|trigger| &trigger.identity));
     Ok(TriggerStatus {
         fingerprint: fingerprint(&identities),
@@ -121,17 +121,21 @@ pub(super) fn triggers_missing() -> Cause {
 
 /// `installed` has the triggers on the logged table itself. Some engines need more on related
 /// tables.
-async fn coverage(db: &mut Database, log: &Log, installed: &[Present]) -> Result<TriggerCoverage> {
-    let triggers = db.engine.triggers();
-    if !triggers.see_ordinary_writes(log, installed) {
+async fn coverage(
+    db: &mut Database,
+    log: &TriggerLog,
+    installed: &[InstalledTrigger],
+) -> Result<TriggerCoverage> {
+    let triggers = db.dialect.triggers();
+    if !triggers.logs_ordinary_writes(log, installed) {
         return Ok(TriggerCoverage::Missing);
     }
-    if let Some(probe) = triggers.broken() {
-        match db.texts(about(probe.query, &log.of)).await {
+    if let Some(probe) = triggers.broken_trigger_query() {
+        match db.texts(table_query(probe.query, &log.shared_table)).await {
             Ok(names) if !names.is_empty() => {
                 return Ok(TriggerCoverage::Broken((probe.explain)(&names[0])));
             }
-            Err(error) if !error.is::<Denied>() => return Err(error),
+            Err(error) if !error.is::<PermissionDenied>() => return Err(error),
             _ => {}
         }
     }
@@ -141,7 +145,8 @@ async fn coverage(db: &mut Database, log: &Log, installed: &[Present]) -> Result
 
     let wanted = triggers.wanted(log);
     // A trigger for an index or a foreign key that no longer exists may slow the application down.
-    let is_obsolete = |trigger: &Present| wanted.iter().all(|other| other.name != trigger.name);
+    let is_obsolete =
+        |trigger: &InstalledTrigger| wanted.iter().all(|other| other.name != trigger.name);
     if installed.iter().any(is_obsolete) {
         return Ok(TriggerCoverage::Partial);
     }
@@ -158,14 +163,14 @@ async fn coverage(db: &mut Database, log: &Log, installed: &[Present]) -> Result
 /// Returns those triggers on `table` that write to this log, sorted by name.
 async fn installed_triggers(
     db: &mut Database,
-    log: &Log,
+    log: &TriggerLog,
     table: &TableName,
-) -> Result<Vec<Present>> {
-    let query = about(db.engine.catalogue().triggers, table);
+) -> Result<Vec<InstalledTrigger>> {
+    let query = table_query(db.dialect.catalogue().triggers, table);
     let rows = db.rows(query).await?;
     let mut installed: Vec<_> = rows
         .iter()
-        .map(|row| Present {
+        .map(|row| InstalledTrigger {
             name: row[0].to_string(),
             mode: row[1].to_string(),
             identity: row[2].to_string(),

@@ -6,21 +6,21 @@ use std::{convert::Infallible, time::Duration};
 use anyhow::Result;
 use sqlx::postgres::{PgListener, PgPoolOptions};
 use tokio::{sync::Notify, time::sleep};
-use towpath_config::{Capture, TableShare};
+use towpath_config::{CaptureConfig, TableShareConfig};
 use towpath_wire::jitter;
 
-use crate::{Access, Database, engine::postgres};
+use crate::{Database, OpenMode, engine::postgres};
 
 const RECONNECT_DELAY: Duration = Duration::from_secs(5);
 
 /// Notifies `signal` whenever a trigger has logged a change. Returns at once for a share that has
 /// no triggers in PostgreSQL. Errors are ignored, because polling finds whatever this misses.
-pub async fn listen_for_changes(config: &TableShare, signal: &Notify) {
+pub async fn listen_for_changes(config: &TableShareConfig, signal: &Notify) {
     let url = config.database.with_password();
     let has_triggers = config
         .tables
         .iter()
-        .any(|table| table.capture == Capture::Triggers);
+        .any(|table| table.capture == CaptureConfig::Triggers);
     if !url.starts_with("postgres") || !has_triggers {
         return;
     }
@@ -33,7 +33,7 @@ pub async fn listen_for_changes(config: &TableShare, signal: &Notify) {
 async fn listen_until_error(url: &str, signal: &Notify) -> Result<Infallible> {
     // Opening fails on a pooler's shared session, where LISTEN would stay active for another
     // program.
-    Database::open(url, Access::Read).await?;
+    Database::open(url, OpenMode::Read).await?;
     let pool = PgPoolOptions::new()
         .max_connections(1)
         .max_lifetime(None)

@@ -12,49 +12,52 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 use towpath_wire::cause;
 
-use super::{Row, Value, fit::interpret, types::Type};
+use super::{Row, Value, fit::interpret, types::ColumnType};
 use crate::table::Column;
 
 /// A value in JSON.
-pub type Cell = serde_json::Value;
+pub type JsonCell = serde_json::Value;
 
 /// Every JSON reader holds signed integers of this many bits exactly. Wider types travel as
 /// strings.
 const JSON_SAFE_BITS: u32 = 54;
 
 /// Encodes a value of a column of this type.
-pub(crate) fn write(value: Value, kind: &Type) -> Cell {
+pub(crate) fn write(value: Value, kind: &ColumnType) -> JsonCell {
     match (value, kind) {
-        (Value::Null, _) => Cell::Null,
+        (Value::Null, _) => JsonCell::Null,
         (Value::Bool(boolean), _) => boolean.into(),
-        (Value::Int(number), Type::Int { .. })
+        (Value::Int(number), ColumnType::Int { .. })
             if kind.fits_signed(JSON_SAFE_BITS) && number.abs() < 1 << JSON_SAFE_BITS =>
         {
             (number as i64).into()
         }
-        (Value::Int(number), Type::Int { min, max }) if (*min..=*max).contains(&number) => {
+        (Value::Int(number), ColumnType::Int { min, max }) if (*min..=*max).contains(&number) => {
             number.to_string().into()
         }
-        (Value::Int(number), Type::Numeric) => number.to_string().into(),
+        (Value::Int(number), ColumnType::Numeric) => number.to_string().into(),
         (Value::Int(number), _) => json!({ "int": number.to_string() }),
         (Value::Float(number), _)
-            if number.is_finite() && matches!(kind, Type::Float32 | Type::Float64) =>
+            if number.is_finite() && matches!(kind, ColumnType::Float32 | ColumnType::Float64) =>
         {
             number.into()
         }
-        (float @ Value::Float(_), Type::Float32 | Type::Float64 | Type::Decimal(_))
-            if is_non_finite(&float) =>
-        {
-            float.to_string().into()
-        }
-        (float @ Value::Float(_), Type::Numeric) => float.to_string().into(),
+        (
+            float @ Value::Float(_),
+            ColumnType::Float32 | ColumnType::Float64 | ColumnType::Decimal(_),
+        ) if is_non_finite(&float) => float.to_string().into(),
+        (float @ Value::Float(_), ColumnType::Numeric) => float.to_string().into(),
         (float @ Value::Float(_), _) => json!({ "float": float.to_string() }),
         (
             Value::Text(text),
-            Type::Text(_) | Type::Json | Type::Enum(_) | Type::Any | Type::Uuid,
+            ColumnType::Text(_)
+            | ColumnType::Json
+            | ColumnType::Enum(_)
+            | ColumnType::Any
+            | ColumnType::Uuid,
         ) => text.into(),
         (Value::Text(text), _) => json!({ "text": text }),
-        (Value::Bytes(bytes), Type::Bytes(_) | Type::Geometry) => {
+        (Value::Bytes(bytes), ColumnType::Bytes(_) | ColumnType::Geometry) => {
             BASE64_STANDARD.encode(bytes).into()
         }
         (Value::Bytes(bytes), _) => json!({ "bytes": BASE64_STANDARD.encode(bytes) }),
@@ -72,32 +75,38 @@ fn is_non_finite(float: &Value) -> bool {
 }
 
 /// Decodes a cell of a column of this type. `None` if the cell breaks the format.
-pub(crate) fn read(cell: Cell, kind: &Type) -> Option<Value> {
+pub(crate) fn read(cell: JsonCell, kind: &ColumnType) -> Option<Value> {
     let bytes = |text: &str| BASE64_STANDARD.decode(text).ok().map(Value::Bytes);
     match (cell, kind) {
-        (Cell::Null, _) => Some(Value::Null),
-        (Cell::Bool(boolean), _) => Some(Value::Bool(boolean)),
-        (Cell::Number(number), Type::Float32 | Type::Float64) => number.as_f64().map(Value::Float),
-        (Cell::Number(number), _) => number.as_i128().map(Value::Int),
-        (Cell::String(text), Type::Bytes(_) | Type::Geometry) => bytes(&text),
+        (JsonCell::Null, _) => Some(Value::Null),
+        (JsonCell::Bool(boolean), _) => Some(Value::Bool(boolean)),
+        (JsonCell::Number(number), ColumnType::Float32 | ColumnType::Float64) => {
+            number.as_f64().map(Value::Float)
+        }
+        (JsonCell::Number(number), _) => number.as_i128().map(Value::Int),
+        (JsonCell::String(text), ColumnType::Bytes(_) | ColumnType::Geometry) => bytes(&text),
         (
-            Cell::String(text),
-            Type::Text(_) | Type::Json | Type::Enum(_) | Type::Any | Type::Uuid,
+            JsonCell::String(text),
+            ColumnType::Text(_)
+            | ColumnType::Json
+            | ColumnType::Enum(_)
+            | ColumnType::Any
+            | ColumnType::Uuid,
         ) => Some(Value::Text(text)),
-        (Cell::String(text), _) => Some(interpret(Value::Text(text), kind)),
-        (Cell::Object(tagged), _) => match tagged.into_iter().next()? {
-            (tag, Cell::String(text)) if tag == "text" => Some(Value::Text(text)),
-            (tag, Cell::String(text)) if tag == "bytes" => bytes(&text),
-            (tag, Cell::String(text)) if tag == "int" => text.parse().ok().map(Value::Int),
-            (tag, Cell::String(text)) if tag == "float" => text.parse().ok().map(Value::Float),
+        (JsonCell::String(text), _) => Some(interpret(Value::Text(text), kind)),
+        (JsonCell::Object(tagged), _) => match tagged.into_iter().next()? {
+            (tag, JsonCell::String(text)) if tag == "text" => Some(Value::Text(text)),
+            (tag, JsonCell::String(text)) if tag == "bytes" => bytes(&text),
+            (tag, JsonCell::String(text)) if tag == "int" => text.parse().ok().map(Value::Int),
+            (tag, JsonCell::String(text)) if tag == "float" => text.parse().ok().map(Value::Float),
             _ => None,
         },
-        (Cell::Array(_), _) => None,
+        (JsonCell::Array(_), _) => None,
     }
 }
 
 /// Encodes a row, with one cell for each column.
-pub(crate) fn write_all(row: Row, columns: &[Column]) -> Vec<Cell> {
+pub(crate) fn write_all(row: Row, columns: &[Column]) -> Vec<JsonCell> {
     row.into_iter()
         .zip(columns)
         .map(|(value, column)| write(value, &column.kind))
@@ -106,7 +115,7 @@ pub(crate) fn write_all(row: Row, columns: &[Column]) -> Vec<Cell> {
 
 /// Decodes a row. Fails unless it has exactly one valid cell for each column.
 pub(crate) fn read_all<'a>(
-    cells: Vec<Cell>,
+    cells: Vec<JsonCell>,
     columns: impl Iterator<Item = &'a Column>,
 ) -> Result<Row> {
     let mut cells = cells.into_iter();
@@ -162,7 +171,7 @@ mod tests {
             Value::Bytes(vec![0, 255]),
         ];
         for name in names {
-            let kind: Type = name.parse().unwrap();
+            let kind: ColumnType = name.parse().unwrap();
             assert_eq!(kind.to_string(), name);
             for value in texts
                 .map(|text| Value::Text(text.into()))
@@ -186,7 +195,7 @@ mod tests {
             "blob",
             "enum[1]",
         ] {
-            assert!(name.parse::<Type>().is_err(), "{name}");
+            assert!(name.parse::<ColumnType>().is_err(), "{name}");
         }
     }
 }

@@ -11,35 +11,42 @@ use towpath_wire::{Cause, cause};
 
 use super::{
     Value, literal,
-    types::{Length, Type},
+    types::{ColumnLength, ColumnType},
 };
 
 /// A value that does not fit, given back with the reason.
 pub(crate) type Misfit = (Value, Cause);
 
 /// Converts a value to the type `kind`. NULL fits every type.
-pub(crate) fn fit(value: Value, kind: &Type) -> Result<Value, Misfit> {
+pub(crate) fn fit(value: Value, kind: &ColumnType) -> Result<Value, Misfit> {
     if value == Value::Null || is_fitting_decimal(&value, kind) {
         return Ok(value);
     }
     let fitted = match kind {
-        Type::Text(_) | Type::Json | Type::Enum(_) => return fit_text(value, kind),
-        Type::Bytes(_) | Type::Geometry => return fit_bytes(value, kind),
-        Type::Any => return Ok(to_storage_class(value)),
-        Type::Bool => fit_bool(&value),
-        Type::Int { .. } | Type::Decimal(_) | Type::Numeric | Type::Float32 | Type::Float64 => {
-            fit_number(&value, kind)
+        ColumnType::Text(_) | ColumnType::Json | ColumnType::Enum(_) => {
+            return fit_text(value, kind);
         }
-        Type::Date | Type::DateTime(_) | Type::Instant(_) => fit_date_time(&value, kind),
-        Type::Time(digits) => fit_time(&value, *digits),
-        Type::Uuid => fit_uuid(&value),
+        ColumnType::Bytes(_) | ColumnType::Geometry => return fit_bytes(value, kind),
+        ColumnType::Any => return Ok(to_storage_class(value)),
+        ColumnType::Bool => fit_bool(&value),
+        ColumnType::Int { .. }
+        | ColumnType::Decimal(_)
+        | ColumnType::Numeric
+        | ColumnType::Float32
+        | ColumnType::Float64 => fit_number(&value, kind),
+        ColumnType::Date | ColumnType::DateTime(_) | ColumnType::Instant(_) => {
+            fit_date_time(&value, kind)
+        }
+        ColumnType::Time(digits) => fit_time(&value, *digits),
+        ColumnType::Uuid => fit_uuid(&value),
     };
     fitted.map_err(|why| (value, why))
 }
 
 /// The fast path for decimals. Most have their column's scale already, and need no arithmetic.
-fn is_fitting_decimal(value: &Value, kind: &Type) -> bool {
-    let (Value::Decimal(number), &Type::Decimal(Some((digits, scale)))) = (value, kind) else {
+fn is_fitting_decimal(value: &Value, kind: &ColumnType) -> bool {
+    let (Value::Decimal(number), &ColumnType::Decimal(Some((digits, scale)))) = (value, kind)
+    else {
         return false;
     };
     number.fractional_digit_count() == i64::from(scale) && number.digits() <= u64::from(digits)
@@ -47,16 +54,18 @@ fn is_fitting_decimal(value: &Value, kind: &Type) -> bool {
 
 /// Gives a value that was read the type of its column, if it fits. Otherwise it stays as it is,
 /// since an SQLite column may hold anything.
-pub(crate) fn interpret(value: Value, kind: &Type) -> Value {
+pub(crate) fn interpret(value: Value, kind: &ColumnType) -> Value {
     fit(value, kind).unwrap_or_else(|(value, _)| value)
 }
 
 /// [`interpret`] for a value that has been through it already. Only a key that SQLite stores in an
 /// unusual spelling is still untyped then.
-pub(crate) fn fully_typed<'a>(value: &'a Value, kind: &Type) -> Cow<'a, Value> {
+pub(crate) fn fully_typed<'a>(value: &'a Value, kind: &ColumnType) -> Cow<'a, Value> {
     match (value, kind) {
-        (_, Type::Text(_) | Type::Json | Type::Enum(_) | Type::Any) => Cow::Borrowed(value),
-        (Value::Text(_), _) | (Value::Bytes(_), Type::Uuid) => {
+        (_, ColumnType::Text(_) | ColumnType::Json | ColumnType::Enum(_) | ColumnType::Any) => {
+            Cow::Borrowed(value)
+        }
+        (Value::Text(_), _) | (Value::Bytes(_), ColumnType::Uuid) => {
             Cow::Owned(interpret(value.clone(), kind))
         }
         _ => Cow::Borrowed(value),
@@ -93,10 +102,10 @@ pub(crate) fn decimal(value: &Value) -> Option<BigDecimal> {
     }
 }
 
-fn fit_number(value: &Value, kind: &Type) -> Result<Value, Cause> {
+fn fit_number(value: &Value, kind: &ColumnType) -> Result<Value, Cause> {
     match (value, kind) {
         // A fast path: a 64-bit float keeps this many digits exactly, whatever they are.
-        (Value::Text(text), Type::Float64)
+        (Value::Text(text), ColumnType::Float64)
             if let Ok(float) = text.parse::<f64>()
                 && float.is_normal()
                 && text.len() <= f64::DIGITS as usize =>
@@ -111,30 +120,31 @@ fn fit_number(value: &Value, kind: &Type) -> Result<Value, Cause> {
                 fit_number(&number, kind)
             }
         }
-        (Value::Int(number), Type::Int { min, max }) if (min..=max).contains(&number) => {
+        (Value::Int(number), ColumnType::Int { min, max }) if (min..=max).contains(&number) => {
             Ok(value.clone())
         }
-        (Value::Int(_), Type::Int { .. }) => Err(out_of_range()),
+        (Value::Int(_), ColumnType::Int { .. }) => Err(out_of_range()),
         // A zero must not pass through a decimal, which would lose its sign.
-        (Value::Float(0.0), Type::Float32) | (Value::Float(_), Type::Float64) => Ok(value.clone()),
-        (Value::Float(float), Type::Float32 | Type::Decimal(_) | Type::Numeric)
-            if !float.is_finite() =>
-        {
+        (Value::Float(0.0), ColumnType::Float32) | (Value::Float(_), ColumnType::Float64) => {
             Ok(value.clone())
         }
+        (
+            Value::Float(float),
+            ColumnType::Float32 | ColumnType::Decimal(_) | ColumnType::Numeric,
+        ) if !float.is_finite() => Ok(value.clone()),
         _ => fit_decimal(decimal(value).ok_or_else(not_a_number)?, kind),
     }
 }
 
 /// Converts an exact number to any numeric type.
-fn fit_decimal(exact: BigDecimal, kind: &Type) -> Result<Value, Cause> {
+fn fit_decimal(exact: BigDecimal, kind: &ColumnType) -> Result<Value, Cause> {
     match *kind {
-        Type::Int { .. } if !exact.is_integer() => Err(would_be_rounded()),
-        Type::Int { .. } => {
+        ColumnType::Int { .. } if !exact.is_integer() => Err(would_be_rounded()),
+        ColumnType::Int { .. } => {
             let integer = exact.to_i128().ok_or_else(out_of_range)?;
             fit_number(&Value::Int(integer), kind)
         }
-        Type::Decimal(Some((digits, scale))) => {
+        ColumnType::Decimal(Some((digits, scale))) => {
             let scaled = exact.with_scale(scale.into());
             if scaled != exact {
                 Err(would_be_rounded())
@@ -144,8 +154,8 @@ fn fit_decimal(exact: BigDecimal, kind: &Type) -> Result<Value, Cause> {
                 Ok(Value::Decimal(scaled))
             }
         }
-        Type::Decimal(None) => Ok(Value::Decimal(exact)),
-        Type::Numeric => {
+        ColumnType::Decimal(None) => Ok(Value::Decimal(exact)),
+        ColumnType::Numeric => {
             if exact.is_integer()
                 && let Some(integer) = exact.to_i64()
             {
@@ -158,7 +168,7 @@ fn fit_decimal(exact: BigDecimal, kind: &Type) -> Result<Value, Cause> {
                 )
             })
         }
-        Type::Float32 => exact_f32(&exact)
+        ColumnType::Float32 => exact_f32(&exact)
             .map(Value::Float)
             .ok_or_else(would_be_rounded),
         _ => exact_f64(&exact)
@@ -197,7 +207,7 @@ fn out_of_range() -> Cause {
     cause!("value-out-of-range", "is out of the column's range")
 }
 
-fn fit_date_time(value: &Value, kind: &Type) -> Result<Value, Cause> {
+fn fit_date_time(value: &Value, kind: &ColumnType) -> Result<Value, Cause> {
     match (value, kind) {
         (Value::Text(text), _) => {
             let parsed = literal::date_time(text).ok_or_else(|| {
@@ -208,21 +218,21 @@ fn fit_date_time(value: &Value, kind: &Type) -> Result<Value, Cause> {
             })?;
             fit_date_time(&parsed, kind)
         }
-        (Value::Date(_), Type::Date) => Ok(value.clone()),
+        (Value::Date(_), ColumnType::Date) => Ok(value.clone()),
         (Value::Date(date), _) => {
             fit_date_time(&Value::DateTime(date.and_time(NaiveTime::MIN)), kind)
         }
-        (Value::DateTime(time), Type::Date) if time.time() == NaiveTime::MIN => {
+        (Value::DateTime(time), ColumnType::Date) if time.time() == NaiveTime::MIN => {
             Ok(Value::Date(time.date()))
         }
-        (Value::DateTime(_), Type::Date) => Err(cause!(
+        (Value::DateTime(_), ColumnType::Date) => Err(cause!(
             "value-loses-time",
             "would lose its time of day; say so with `format`"
         )),
-        (Value::DateTime(time), Type::DateTime(digits)) => {
+        (Value::DateTime(time), ColumnType::DateTime(digits)) => {
             fit_precision(time.nanosecond(), *digits, value)
         }
-        (Value::Instant(time), Type::Instant(digits)) => {
+        (Value::Instant(time), ColumnType::Instant(digits)) => {
             fit_precision(time.nanosecond(), *digits, value)
         }
         (Value::DateTime(_), _) => Err(cause!(
@@ -270,7 +280,7 @@ fn fit_uuid(value: &Value) -> Result<Value, Cause> {
         .ok_or_else(|| cause!("value-not-uuid", "is not a UUID"))
 }
 
-fn fit_text(value: Value, kind: &Type) -> Result<Value, Misfit> {
+fn fit_text(value: Value, kind: &ColumnType) -> Result<Value, Misfit> {
     let text = match value {
         Value::Text(text) => text,
         Value::Bytes(bytes) => String::from_utf8(bytes).map_err(|error| {
@@ -282,21 +292,21 @@ fn fit_text(value: Value, kind: &Type) -> Result<Value, Misfit> {
         other => other.to_string(),
     };
     let why = match kind {
-        Type::Text(Length::AtMost(max) | Length::Fixed(max))
+        ColumnType::Text(ColumnLength::AtMost(max) | ColumnLength::Fixed(max))
             if text.chars().count() > *max as usize =>
         {
             cause!("value-too-long", "is longer than the column")
         }
-        Type::Text(Length::Fixed(_)) if text.ends_with(' ') => {
+        ColumnType::Text(ColumnLength::Fixed(_)) if text.ends_with(' ') => {
             cause!(
                 "value-loses-spaces",
                 "would lose its last spaces in a CHAR column"
             )
         }
-        Type::Json if serde_json::from_str::<serde::de::IgnoredAny>(&text).is_err() => {
+        ColumnType::Json if serde_json::from_str::<serde::de::IgnoredAny>(&text).is_err() => {
             cause!("value-not-json", "is not JSON")
         }
-        Type::Enum(labels) if !labels.contains(&text) => {
+        ColumnType::Enum(labels) if !labels.contains(&text) => {
             cause!(
                 "value-not-label",
                 "is not among the column's labels; give a `lookup`"
@@ -307,23 +317,25 @@ fn fit_text(value: Value, kind: &Type) -> Result<Value, Misfit> {
     Err((Value::Text(text), why))
 }
 
-fn fit_bytes(value: Value, kind: &Type) -> Result<Value, Misfit> {
+fn fit_bytes(value: Value, kind: &ColumnType) -> Result<Value, Misfit> {
     let bytes = match (value, kind) {
         (Value::Bytes(bytes), _) => bytes,
-        (Value::Text(text), Type::Bytes(_)) => text.into(),
+        (Value::Text(text), ColumnType::Bytes(_)) => text.into(),
         (other, _) => return Err((other, cause!("value-not-binary", "is not binary"))),
     };
     let why = match kind {
-        Type::Bytes(Length::AtMost(max)) if bytes.len() > *max as usize => {
+        ColumnType::Bytes(ColumnLength::AtMost(max)) if bytes.len() > *max as usize => {
             cause!("value-too-long", "is longer than the column")
         }
-        Type::Bytes(Length::Fixed(size)) if bytes.len() != *size as usize => {
+        ColumnType::Bytes(ColumnLength::Fixed(size)) if bytes.len() != *size as usize => {
             cause!(
                 "value-wrong-length",
                 "does not have the column's fixed length"
             )
         }
-        Type::Geometry if bytes.len() < 9 || bytes[0] > 1 => cause!("value-not-wkb", "is not WKB"),
+        ColumnType::Geometry if bytes.len() < 9 || bytes[0] > 1 => {
+            cause!("value-not-wkb", "is not WKB")
+        }
         _ => return Ok(Value::Bytes(bytes)),
     };
     Err((Value::Bytes(bytes), why))
@@ -345,49 +357,49 @@ mod tests {
 
     #[test]
     fn a_value_is_kept_exactly_or_refused() {
-        let money = Type::Decimal(Some((5, 2)));
-        let short = Type::Text(Length::AtMost(2));
+        let money = ColumnType::Decimal(Some((5, 2)));
+        let short = ColumnType::Text(ColumnLength::AtMost(2));
         #[rustfmt::skip]
         let cases = [
-            ("18446744073709551615", Type::unsigned(64), Ok("18446744073709551615")),
-            ("18446744073709551615", Type::signed(64), Err("range")),
-            ("18446744073709551615", Type::Numeric, Err("made a float")),
-            ("-1", Type::unsigned(8), Err("range")),
-            ("12.00", Type::signed(8), Ok("12")),
-            ("12.5", Type::signed(8), Err("rounded")),
-            ("NaN", Type::signed(8), Err("not a number")),
-            ("1_000", Type::signed(16), Err("not a number")),
-            ("1e999999999", Type::Decimal(None), Err("not a number")),
+            ("18446744073709551615", ColumnType::unsigned(64), Ok("18446744073709551615")),
+            ("18446744073709551615", ColumnType::signed(64), Err("range")),
+            ("18446744073709551615", ColumnType::Numeric, Err("made a float")),
+            ("-1", ColumnType::unsigned(8), Err("range")),
+            ("12.00", ColumnType::signed(8), Ok("12")),
+            ("12.5", ColumnType::signed(8), Err("rounded")),
+            ("NaN", ColumnType::signed(8), Err("not a number")),
+            ("1_000", ColumnType::signed(16), Err("not a number")),
+            ("1e999999999", ColumnType::Decimal(None), Err("not a number")),
             ("999.9", money.clone(), Ok("999.90")),
             ("1000", money.clone(), Err("range")),
             ("0.001", money, Err("rounded")),
-            ("0.1", Type::Float64, Ok("0.1")),
-            ("9007199254740993", Type::Float64, Err("rounded")),
-            ("1e400", Type::Float64, Err("rounded")),
-            ("0.1", Type::Float32, Ok("0.1")),
-            ("0.10000000149011612", Type::Float32, Ok("0.1")),
-            ("0.123456789", Type::Float32, Err("rounded")),
-            ("1e39", Type::Float32, Err("rounded")),
-            ("2", Type::Bool, Err("neither")),
+            ("0.1", ColumnType::Float64, Ok("0.1")),
+            ("9007199254740993", ColumnType::Float64, Err("rounded")),
+            ("1e400", ColumnType::Float64, Err("rounded")),
+            ("0.1", ColumnType::Float32, Ok("0.1")),
+            ("0.10000000149011612", ColumnType::Float32, Ok("0.1")),
+            ("0.123456789", ColumnType::Float32, Err("rounded")),
+            ("1e39", ColumnType::Float32, Err("rounded")),
+            ("2", ColumnType::Bool, Err("neither")),
             ("中文", short.clone(), Ok("中文")),
             ("ab ", short, Err("longer")),
-            ("a ", Type::Text(Length::Fixed(2)), Err("last spaces")),
-            ("0009-12-04", Type::Date, Ok("0009-12-04")),
-            ("0000-00-00", Type::Date, Err("not a valid")),
-            ("24-01-02", Type::Date, Err("not a valid")),
-            ("2026-01-01 08:00", Type::Date, Err("time of day")),
-            ("2026-01-01T08:00:00.120", Type::DateTime(2), Ok("2026-01-01 08:00:00.120")),
-            ("2026-01-01 08:00:00.123", Type::DateTime(2), Err("more digits")),
-            ("2026-01-01 08:00:00.0000000001", Type::DateTime(9), Err("not a valid")),
-            ("2026-01-01 08:00:00+08", Type::Instant(0), Ok("2026-01-01 00:00:00+00:00")),
-            ("2026-01-01T08:00:00Z", Type::DateTime(0), Err("to_zone")),
-            ("2026-01-01 08:00:00", Type::Instant(0), Err("from_zone")),
-            ("-838:59:59.5", Type::Time(1), Ok("-838:59:59.500")),
-            ("-00:00:00.000001", Type::Time(6), Ok("-00:00:00.000001")),
-            ("12:60", Type::Time(0), Err("not a time")),
-            ("{\"a\": 1e999}", Type::Json, Ok("{\"a\": 1e999}")),
-            ("{a}", Type::Json, Err("not JSON")),
-            ("Wet", Type::Enum(vec!["wet".into()]), Err("labels")),
+            ("a ", ColumnType::Text(ColumnLength::Fixed(2)), Err("last spaces")),
+            ("0009-12-04", ColumnType::Date, Ok("0009-12-04")),
+            ("0000-00-00", ColumnType::Date, Err("not a valid")),
+            ("24-01-02", ColumnType::Date, Err("not a valid")),
+            ("2026-01-01 08:00", ColumnType::Date, Err("time of day")),
+            ("2026-01-01T08:00:00.120", ColumnType::DateTime(2), Ok("2026-01-01 08:00:00.120")),
+            ("2026-01-01 08:00:00.123", ColumnType::DateTime(2), Err("more digits")),
+            ("2026-01-01 08:00:00.0000000001", ColumnType::DateTime(9), Err("not a valid")),
+            ("2026-01-01 08:00:00+08", ColumnType::Instant(0), Ok("2026-01-01 00:00:00+00:00")),
+            ("2026-01-01T08:00:00Z", ColumnType::DateTime(0), Err("to_zone")),
+            ("2026-01-01 08:00:00", ColumnType::Instant(0), Err("from_zone")),
+            ("-838:59:59.5", ColumnType::Time(1), Ok("-838:59:59.500")),
+            ("-00:00:00.000001", ColumnType::Time(6), Ok("-00:00:00.000001")),
+            ("12:60", ColumnType::Time(0), Err("not a time")),
+            ("{\"a\": 1e999}", ColumnType::Json, Ok("{\"a\": 1e999}")),
+            ("{a}", ColumnType::Json, Err("not JSON")),
+            ("Wet", ColumnType::Enum(vec!["wet".into()]), Err("labels")),
         ];
         for (text, kind, expected) in cases {
             let got = fit(Value::Text(text.into()), &kind)

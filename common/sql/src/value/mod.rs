@@ -17,7 +17,7 @@ use std::fmt;
 use bigdecimal::BigDecimal;
 use chrono::{DateTime, NaiveDate, NaiveDateTime, TimeDelta, Utc};
 
-pub(crate) use self::types::{Length, Type, family_in_words, split_declared_type};
+pub(crate) use self::types::{ColumnLength, ColumnType, family_in_words, split_declared_type};
 
 /// One value of a row.
 ///

@@ -9,7 +9,7 @@ use towpath_wire::{Cause, cause};
 
 /// The set of values that a column can hold.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) enum Type {
+pub(crate) enum ColumnType {
     Bool,
     Int {
         min: i128,
@@ -21,8 +21,8 @@ pub(crate) enum Type {
     Numeric,
     Float32,
     Float64,
-    Text(Length),
-    Bytes(Length),
+    Text(ColumnLength),
+    Bytes(ColumnLength),
     Date,
     /// A time of day, with its number of digits for fractions of a second.
     Time(u32),
@@ -43,16 +43,16 @@ pub(crate) enum Type {
 
 /// The length of a text in characters, or of a binary value in bytes.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Length {
+pub(crate) enum ColumnLength {
     Any,
     AtMost(u32),
     /// Shorter values are padded.
     Fixed(u32),
 }
 
-impl Type {
-    pub(crate) const TEXT: Self = Self::Text(Length::Any);
-    pub(crate) const BYTES: Self = Self::Bytes(Length::Any);
+impl ColumnType {
+    pub(crate) const TEXT: Self = Self::Text(ColumnLength::Any);
+    pub(crate) const BYTES: Self = Self::Bytes(ColumnLength::Any);
 
     pub(crate) const fn signed(bits: u32) -> Self {
         Self::Int {
@@ -140,7 +140,7 @@ impl Type {
     }
 }
 
-impl Length {
+impl ColumnLength {
     /// The shortest length that allows all values of both.
     fn widened_for(self, other: Self) -> Self {
         match (self, other) {
@@ -171,22 +171,22 @@ pub(crate) fn family_in_words(family: &str) -> Cause {
 }
 
 /// The types whose names in messages have no parameters.
-pub(super) const UNSIZED_TYPES: [(&str, Type); 13] = [
-    ("bool", Type::Bool),
-    ("decimal", Type::Decimal(None)),
-    ("number", Type::Numeric),
-    ("float32", Type::Float32),
-    ("float64", Type::Float64),
-    ("text", Type::TEXT),
-    ("bytes", Type::BYTES),
-    ("date", Type::Date),
-    ("json", Type::Json),
-    ("uuid", Type::Uuid),
-    ("geometry", Type::Geometry),
-    ("any", Type::Any),
+pub(super) const UNSIZED_TYPES: [(&str, ColumnType); 13] = [
+    ("bool", ColumnType::Bool),
+    ("decimal", ColumnType::Decimal(None)),
+    ("number", ColumnType::Numeric),
+    ("float32", ColumnType::Float32),
+    ("float64", ColumnType::Float64),
+    ("text", ColumnType::TEXT),
+    ("bytes", ColumnType::BYTES),
+    ("date", ColumnType::Date),
+    ("json", ColumnType::Json),
+    ("uuid", ColumnType::Uuid),
+    ("geometry", ColumnType::Geometry),
+    ("any", ColumnType::Any),
     (
         "year",
-        Type::Int {
+        ColumnType::Int {
             min: 1901,
             max: 2155,
         },
@@ -194,7 +194,7 @@ pub(super) const UNSIZED_TYPES: [(&str, Type); 13] = [
 ];
 
 /// Prints the type's name in messages.
-impl fmt::Display for Type {
+impl fmt::Display for ColumnType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some((name, _)) = UNSIZED_TYPES.iter().find(|(_, kind)| kind == self) {
             return f.write_str(name);
@@ -203,10 +203,10 @@ impl fmt::Display for Type {
             Self::Int { min: 0, max } => write!(f, "uint{}", max.count_ones()),
             Self::Int { max, .. } => write!(f, "int{}", max.count_ones() + 1),
             Self::Decimal(Some((digits, scale))) => write!(f, "decimal({digits},{scale})"),
-            Self::Text(Length::AtMost(max)) => write!(f, "text({max})"),
-            Self::Text(Length::Fixed(size)) => write!(f, "char({size})"),
-            Self::Bytes(Length::AtMost(max)) => write!(f, "bytes({max})"),
-            Self::Bytes(Length::Fixed(size)) => write!(f, "binary({size})"),
+            Self::Text(ColumnLength::AtMost(max)) => write!(f, "text({max})"),
+            Self::Text(ColumnLength::Fixed(size)) => write!(f, "char({size})"),
+            Self::Bytes(ColumnLength::AtMost(max)) => write!(f, "bytes({max})"),
+            Self::Bytes(ColumnLength::Fixed(size)) => write!(f, "binary({size})"),
             Self::Time(digits) => write!(f, "time({digits})"),
             Self::DateTime(digits) => write!(f, "datetime({digits})"),
             Self::Instant(digits) => write!(f, "instant({digits})"),
@@ -216,7 +216,7 @@ impl fmt::Display for Type {
     }
 }
 
-impl FromStr for Type {
+impl FromStr for ColumnType {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
@@ -232,10 +232,10 @@ impl FromStr for Type {
             ("decimal", &[digits @ 1..=1000, scale @ ..=1000]) => {
                 Some(Self::Decimal(Some((digits, scale))))
             }
-            ("text", &[max]) => Some(Self::Text(Length::AtMost(max))),
-            ("char", &[size]) => Some(Self::Text(Length::Fixed(size))),
-            ("bytes", &[max]) => Some(Self::Bytes(Length::AtMost(max))),
-            ("binary", &[size]) => Some(Self::Bytes(Length::Fixed(size))),
+            ("text", &[max]) => Some(Self::Text(ColumnLength::AtMost(max))),
+            ("char", &[size]) => Some(Self::Text(ColumnLength::Fixed(size))),
+            ("bytes", &[max]) => Some(Self::Bytes(ColumnLength::AtMost(max))),
+            ("binary", &[size]) => Some(Self::Bytes(ColumnLength::Fixed(size))),
             ("time", &[digits @ ..=9]) => Some(Self::Time(digits)),
             ("datetime", &[digits @ ..=9]) => Some(Self::DateTime(digits)),
             ("instant", &[digits @ ..=9]) => Some(Self::Instant(digits)),
@@ -257,13 +257,13 @@ impl FromStr for Type {
     }
 }
 
-impl Serialize for Type {
+impl Serialize for ColumnType {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
     }
 }
 
-impl<'de> Deserialize<'de> for Type {
+impl<'de> Deserialize<'de> for ColumnType {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         String::deserialize(deserializer)?
             .parse()

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::Coded;
+use super::CauseCode;
 use crate::Cause;
 
 /// The ending of the name of every field that holds codes.
@@ -25,15 +25,15 @@ pub trait HasCodes {
 }
 
 impl HasCodes for Cause {
-    type Codes = Coded;
+    type Codes = CauseCode;
 
-    fn codes(&self) -> Option<Coded> {
+    fn codes(&self) -> Option<CauseCode> {
         self.coded()
             .filter(|coded| coded.is_within_limits())
             .cloned()
     }
 
-    fn set_codes(&mut self, coded: Coded) {
+    fn set_codes(&mut self, coded: CauseCode) {
         self.set_code(coded);
     }
 }

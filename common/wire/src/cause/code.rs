@@ -15,31 +15,31 @@ const VALUE_OVERHEAD_BYTES: usize = 8;
 
 /// The code of a cause, and the values of the placeholders in its text.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-pub struct Coded {
+pub struct CauseCode {
     pub code: String,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub params: BTreeMap<String, Param>,
+    pub params: BTreeMap<String, CauseParam>,
 }
 
 /// The value of one placeholder.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
-pub enum Param {
+pub enum CauseParam {
     /// A name, a number, or the words of another system. It is never translated.
     Text(String),
-    List(Vec<Param>),
+    List(Vec<CauseParam>),
     /// Another cause, with its English text for a reader that does not know its code.
     Cause {
         text: String,
         #[serde(flatten)]
-        coded: Coded,
+        coded: CauseCode,
     },
 }
 
-impl Coded {
+impl CauseCode {
     /// Replaces each `{name}` in `template` by that parameter, as `render` words it. Returns `None`
     /// if a parameter is missing.
-    pub fn fill(&self, template: &str, render: impl Fn(&Param) -> String) -> Option<String> {
+    pub fn fill(&self, template: &str, render: impl Fn(&CauseParam) -> String) -> Option<String> {
         let mut text = String::new();
         // Splitting at the braces gives literal text and parameter names in turn.
         for (index, piece) in template.split(['{', '}']).enumerate() {
@@ -78,7 +78,7 @@ impl Coded {
     }
 }
 
-impl Param {
+impl CauseParam {
     /// The value in English.
     pub fn text(&self) -> String {
         match self {

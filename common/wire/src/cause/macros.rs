@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, io};
 
-use super::Param;
+use super::CauseParam;
 use crate::Cause;
 
 /// Makes a [`Cause`] from its code, its English text, and a value for each `{name}` in that text.
@@ -42,40 +42,40 @@ pub struct CauseArgument<'a, T: ?Sized>(pub &'a T);
 
 /// Converts an error, with the codes of its sources or of the operating system.
 pub trait ErrorParam {
-    fn param(&self) -> Param;
+    fn param(&self) -> CauseParam;
 }
 
 /// Converts any other value by displaying it.
 pub trait DisplayParam {
-    fn param(&self) -> Param;
+    fn param(&self) -> CauseParam;
 }
 
 impl ErrorParam for CauseArgument<'_, anyhow::Error> {
-    fn param(&self) -> Param {
+    fn param(&self) -> CauseParam {
         Cause::of(self.0).into()
     }
 }
 
 impl ErrorParam for CauseArgument<'_, &anyhow::Error> {
-    fn param(&self) -> Param {
+    fn param(&self) -> CauseParam {
         Cause::of(self.0).into()
     }
 }
 
 impl ErrorParam for CauseArgument<'_, io::Error> {
-    fn param(&self) -> Param {
-        Cause::of_link(self.0).into()
+    fn param(&self) -> CauseParam {
+        Cause::of_single_error(self.0).into()
     }
 }
 
 impl ErrorParam for CauseArgument<'_, &io::Error> {
-    fn param(&self) -> Param {
-        Cause::of_link(*self.0).into()
+    fn param(&self) -> CauseParam {
+        Cause::of_single_error(*self.0).into()
     }
 }
 
 impl<T: Display + ?Sized> DisplayParam for &CauseArgument<'_, T> {
-    fn param(&self) -> Param {
-        Cause::shown(&self.0).into()
+    fn param(&self) -> CauseParam {
+        Cause::from_display(&self.0).into()
     }
 }

@@ -21,13 +21,13 @@ use std::{borrow::Cow, collections::BTreeMap, error::Error, fmt, io, ops::Deref,
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-pub use code::{Coded, Param};
+pub use code::{CauseCode, CauseParam};
 #[doc(hidden)]
 pub use macros::{CauseArgument, DisplayParam, ErrorParam};
 pub use os_errors::system_codes;
 
 /// The code of a cause that consists of several others. Its parameters are `separator` and `parts`.
-pub const JOINED: &str = "joined";
+pub const JOINED_CODE: &str = "joined";
 
 /// An English text for people, with the code and the parameters from which it can be translated.
 ///
@@ -37,7 +37,7 @@ pub const JOINED: &str = "joined";
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Cause {
     text: String,
-    coded: Option<Arc<Coded>>,
+    coded: Option<Arc<CauseCode>>,
 }
 
 impl Cause {
@@ -45,18 +45,18 @@ impl Cause {
     pub fn from_template<const N: usize>(
         code: &str,
         template: &str,
-        params: [(&str, Param); N],
+        params: [(&str, CauseParam); N],
     ) -> Self {
         let params = params
             .into_iter()
             .map(|(name, value)| (name.to_owned(), value))
             .collect();
-        let coded = Coded {
+        let coded = CauseCode {
             code: code.to_owned(),
             params,
         };
         let text = coded
-            .fill(template, Param::text)
+            .fill(template, CauseParam::text)
             .unwrap_or_else(|| template.to_owned());
         Self {
             text,
@@ -74,17 +74,20 @@ impl Cause {
         if parts.iter().all(|part| part.coded.is_none()) {
             return text.into();
         }
-        let parts = Param::List(parts.into_iter().map(Param::from).collect());
+        let parts = CauseParam::List(parts.into_iter().map(CauseParam::from).collect());
         let params = [
-            ("separator".to_owned(), Param::Text(separator.to_owned())),
+            (
+                "separator".to_owned(),
+                CauseParam::Text(separator.to_owned()),
+            ),
             ("parts".to_owned(), parts),
         ];
-        Self::with_code(text, JOINED, params.into())
+        Self::with_code(text, JOINED_CODE, params.into())
     }
 
     /// Returns `<subject>: <this cause>`.
-    pub fn about(&self, subject: impl fmt::Display) -> Self {
-        Self::joined(": ", [Self::shown(&subject), self.clone()])
+    pub fn with_subject(&self, subject: impl fmt::Display) -> Self {
+        Self::joined(": ", [Self::from_display(&subject), self.clone()])
     }
 
     /// Replaces the text by another system's own words, and keeps the code and parameters.
@@ -96,7 +99,7 @@ impl Cause {
         &self.text
     }
 
-    pub fn coded(&self) -> Option<&Coded> {
+    pub fn coded(&self) -> Option<&CauseCode> {
         self.coded.as_deref()
     }
 
@@ -110,7 +113,7 @@ impl Cause {
     }
 
     /// Cuts the text, and each parameter, to at most this many characters.
-    pub fn shortened(&self, characters: usize) -> Self {
+    pub fn truncated(&self, characters: usize) -> Self {
         self.map_texts(|text| text.chars().take(characters).collect())
     }
 
@@ -126,7 +129,7 @@ impl Cause {
 
     /// Rebuilds a cause from its text and its [`Self::stored_code`]. A code that cannot be read is
     /// left out.
-    pub fn restored(text: String, stored_code: Option<String>) -> Self {
+    pub fn from_stored(text: String, stored_code: Option<String>) -> Self {
         let mut cause = Self::from(text);
         if let Some(coded) = stored_code.and_then(|json| serde_json::from_str(&json).ok()) {
             cause.set_code(coded);
@@ -135,40 +138,40 @@ impl Cause {
     }
 
     /// As [`Self::from_stored`], for a text column that may be null.
-    pub fn restored_if_any(text: Option<String>, stored_code: Option<String>) -> Option<Self> {
-        text.map(|text| Self::restored(text, stored_code))
+    pub fn from_optional_stored(text: Option<String>, stored_code: Option<String>) -> Option<Self> {
+        text.map(|text| Self::from_stored(text, stored_code))
     }
 
     /// Accepts a code from outside, unless it is too large or too deep.
-    fn set_code(&mut self, coded: Coded) {
+    fn set_code(&mut self, coded: CauseCode) {
         self.coded = coded.is_within_limits().then(|| Arc::new(coded));
     }
 
     /// Converts an error and its sources. The text is what `anyhow` prints for `{:#}`.
     pub fn of(error: &anyhow::Error) -> Self {
-        Self::joined(": ", error.chain().map(Self::of_link))
+        Self::joined(": ", error.chain().map(Self::of_single_error))
     }
 
     /// Converts one error, without its sources. An error of the operating system keeps its own
     /// text, and gets a code.
-    pub fn of_link(error: &(dyn Error + 'static)) -> Self {
+    pub fn of_single_error(error: &(dyn Error + 'static)) -> Self {
         let os_code = error
             .downcast_ref::<io::Error>()
             .and_then(os_errors::code_of);
         match os_code {
             Some(code) => Self::with_code(error.to_string(), code, BTreeMap::new()),
-            None => Self::shown(&error),
+            None => Self::from_display(&error),
         }
     }
 
     /// Converts what `value` displays. If that is exactly one cause, the result has that cause's
     /// code.
-    pub fn shown(value: &dyn fmt::Display) -> Self {
+    pub fn from_display(value: &dyn fmt::Display) -> Self {
         display_capture::display(value)
     }
 
-    fn with_code(text: String, code: &str, params: BTreeMap<String, Param>) -> Self {
-        let coded = Coded {
+    fn with_code(text: String, code: &str, params: BTreeMap<String, CauseParam>) -> Self {
+        let coded = CauseCode {
             code: code.to_owned(),
             params,
         };
@@ -228,13 +231,13 @@ impl From<anyhow::Error> for Cause {
 
 impl From<&io::Error> for Cause {
     fn from(error: &io::Error) -> Self {
-        Self::of_link(error)
+        Self::of_single_error(error)
     }
 }
 
 impl From<io::Error> for Cause {
     fn from(error: io::Error) -> Self {
-        Self::of_link(&error)
+        Self::of_single_error(&error)
     }
 }
 
@@ -282,7 +285,7 @@ impl JsonSchema for Cause {
     }
 }
 
-impl From<Cause> for Param {
+impl From<Cause> for CauseParam {
     fn from(Cause { text, coded }: Cause) -> Self {
         match coded {
             Some(coded) => Self::Cause {

@@ -6,7 +6,9 @@ use anyhow::Context;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::{Body, MAX_MESSAGE, Message, Refusal, cause, decode, encode, health::Health};
+use crate::{
+    Body, MAX_MESSAGE_BYTES, Message, RequestRefusal, cause, decode, encode, health::HealthReport,
+};
 
 fn cannot_read(why: &anyhow::Error) -> Cause {
     cause!(
@@ -43,7 +45,7 @@ fn an_error_chain_keeps_its_text_and_all_its_codes() {
         codes(&cause),
         [
             "cannot-read",
-            JOINED,
+            JOINED_CODE,
             "outer",
             "wrapped",
             "inner",
@@ -54,7 +56,7 @@ fn an_error_chain_keeps_its_text_and_all_its_codes() {
 
 #[test]
 fn a_text_that_only_contains_a_cause_does_not_take_its_code() {
-    let cause = Cause::shown(&format_args!(
+    let cause = Cause::from_display(&format_args!(
         "before {}",
         cause!("inner", "the inner step")
     ));
@@ -75,9 +77,9 @@ fn what_is_taken_out_of_a_cause_stays_in_no_parameter() {
 #[test]
 fn codes_travel_and_are_stored_beside_their_text() {
     let coded = cannot_read(&anyhow::anyhow!("busy"));
-    let health = Health {
+    let health = HealthReport {
         problems: vec!["plain".into(), coded.clone()],
-        ..Health::default()
+        ..HealthReport::default()
     };
     let json = json!(health);
     assert_eq!(
@@ -89,9 +91,12 @@ fn codes_travel_and_are_stored_beside_their_text() {
         json["problems_coded"],
         json!([null, {"code": "cannot-read", "params": params}])
     );
-    assert_eq!(serde_json::from_value::<Health>(json).unwrap(), health);
     assert_eq!(
-        Cause::restored(coded.to_string(), coded.stored_code()),
+        serde_json::from_value::<HealthReport>(json).unwrap(),
+        health
+    );
+    assert_eq!(
+        Cause::from_stored(coded.to_string(), coded.stored_code()),
         coded
     );
 }
@@ -112,7 +117,7 @@ fn a_bad_code_from_outside_leaves_the_text() {
         with(json!("x".repeat(9000))),
         with(many),
     ] {
-        let refusal: Refusal =
+        let refusal: RequestRefusal =
             serde_json::from_value(json!({"reason": "why", "reason_coded": bad})).unwrap();
         assert_eq!(refusal.reason, Cause::from("why"));
     }
@@ -121,9 +126,9 @@ fn a_bad_code_from_outside_leaves_the_text() {
 #[test]
 fn a_message_that_fits_only_without_its_codes_is_sent_without_them() {
     let problem = cannot_read(&anyhow::anyhow!("x".repeat(1000)));
-    let health = Health {
-        problems: vec![problem.clone(); MAX_MESSAGE / 1500],
-        ..Health::default()
+    let health = HealthReport {
+        problems: vec![problem.clone(); MAX_MESSAGE_BYTES / 1500],
+        ..HealthReport::default()
     };
     let message = Message::new("a".parse().unwrap(), None, Body::Health(health.into()));
     let Body::Health(read) = decode(&encode(&message).unwrap()).unwrap().body else {

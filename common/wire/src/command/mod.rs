@@ -6,6 +6,8 @@ mod reply;
 mod request;
 mod verification;
 
-pub use reply::{Parked, Reply, Report, Step, Tested};
-pub use request::{Command, Order, Wishes};
-pub use verification::{Checked, Difference, DifferenceKind, Subject, Verification};
+pub use reply::{ChannelTestResult, CommandProgress, CommandReply, CommandReport, ParkedItem};
+pub use request::{Command, RemoteCommand, SendOptions};
+pub use verification::{
+    Difference, DifferenceKind, DifferenceSubject, Verification, VerificationScope,
+};

@@ -8,82 +8,82 @@ use super::Verification;
 use crate::{
     Cause, Message,
     cause::{
-        Coded,
+        CauseCode,
         beside::{self, HasCodes, coded_fields},
     },
     log::LogLine,
-    mail::Trail,
+    mail::LetterTrail,
     status::Status,
-    trust::Entry,
+    trust::CatalogueEntry,
 };
 
 /// The replies to a command from another node.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Report {
+pub struct CommandReport {
     /// The ticket of the long command that has finished.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ticket: Option<String>,
     #[serde(flatten, with = "CodedReplies")]
-    pub replies: Vec<Reply>,
+    pub replies: Vec<CommandReply>,
 }
 
 /// One reply to a command. A command can have any number of them.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-pub enum Reply {
+pub enum CommandReply {
     Status(Status),
     #[serde(rename = "step")]
-    Step(Step),
+    Progress(CommandProgress),
     Verified(Verification),
-    Parked(Parked),
+    Parked(ParkedItem),
     /// How many things the command changed.
     Changed(u64),
     /// `tail` has bound its queue, so it misses no later message.
     Listening,
     /// A message that `tail` has seen.
     #[serde(rename = "passed")]
-    Passed(#[serde(deserialize_with = "deserialize_tailed")] Box<Message>),
+    Tailed(#[serde(deserialize_with = "deserialize_tailed")] Box<Message>),
     #[serde(rename = "line")]
-    Line(LogLine),
+    LogLine(LogLine),
     /// Why the other replies are not all that was requested.
     Partial(Cause),
     #[serde(rename = "tested")]
-    Tested(Tested),
+    ChannelTested(ChannelTestResult),
     /// The progress of a letter, with one step for each recipient.
-    Letter(Trail),
+    Letter(LetterTrail),
     #[serde(rename = "entry")]
-    Entry(Box<Entry>),
+    CatalogueEntry(Box<CatalogueEntry>),
     /// One line of a list that the monitor keeps.
     Row(serde_json::Value),
     /// A new password or token. It is shown only this once.
     Secret(String),
     /// The command named something that does not exist.
     #[serde(rename = "mistaken")]
-    Mistaken(Cause),
+    UsageError(Cause),
     Failed(Cause),
     /// The command has finished.
     Done,
 }
 
-impl HasCodes for Reply {
-    type Codes = Coded;
+impl HasCodes for CommandReply {
+    type Codes = CauseCode;
 
-    fn codes(&self) -> Option<Coded> {
+    fn codes(&self) -> Option<CauseCode> {
         match self {
-            Self::Partial(why) | Self::Mistaken(why) | Self::Failed(why) => why.codes(),
+            Self::Partial(why) | Self::UsageError(why) | Self::Failed(why) => why.codes(),
             _ => None,
         }
     }
 
-    fn set_codes(&mut self, coded: Coded) {
-        if let Self::Partial(why) | Self::Mistaken(why) | Self::Failed(why) = self {
+    fn set_codes(&mut self, coded: CauseCode) {
+        if let Self::Partial(why) | Self::UsageError(why) | Self::Failed(why) = self {
             why.set_codes(coded);
         }
     }
 }
 
 coded_fields! {
-    CodedReplies { replies: Vec<Reply>, replies_coded }
+    CodedReplies { replies: Vec<CommandReply>, replies_coded }
 }
 
 /// Deserialises a message inside a reply, and rejects one that is itself a report. Serde copies a
@@ -100,7 +100,7 @@ fn deserialize_tailed<'de, D: Deserializer<'de>>(
 
 /// The result of sending a test page to one recipient.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Tested {
+pub struct ChannelTestResult {
     pub to: Option<String>,
     #[serde(flatten, with = "beside::Error")]
     pub error: Option<Cause>,
@@ -108,16 +108,16 @@ pub struct Tested {
 
 /// How far a long command has come.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Step {
+pub struct CommandProgress {
     #[serde(rename = "doing")]
-    pub doing: String,
+    pub activity: String,
     pub done: u64,
     pub total: u64,
 }
 
 /// A job that has failed, and is not tried again until an operator asks for it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Parked {
+pub struct ParkedItem {
     pub id: i64,
     /// The part of the node that the job belongs to, such as a subscription.
     pub owner: String,

@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Address, Name, Priority, ShareId, log::LogSearch, trust::Search};
+use crate::{Address, Name, Priority, ShareId, log::LogSearch, trust::CatalogueSearch};
 
 /// A command for a running node. Most are the `towpath` subcommand of the same name.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -51,7 +51,7 @@ pub enum Command {
         /// The sending mailbox. It may be left out on a node with one mailbox.
         from: Option<Address>,
         #[serde(flatten)]
-        wishes: Wishes,
+        options: SendOptions,
     },
     /// Sends a test page. Without recipients, it goes to the channel's own.
     TestChannel { channel: String, to: Vec<String> },
@@ -70,7 +70,7 @@ pub enum Command {
         organisation: Option<String>,
     },
     /// Searches the monitor's catalogue.
-    Catalogue(Search),
+    Catalogue(CatalogueSearch),
     /// Changes or reads the directory. `task` is spelt as in the monitor's API.
     Directory { task: serde_json::Value },
 }
@@ -91,7 +91,7 @@ impl Command {
 
 /// What a sender can specify for a letter, apart from what the letter's envelope says.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Wishes {
+pub struct SendOptions {
     pub to: Vec<Address>,
     pub priority: Option<Priority>,
     /// How long from now the letter may take.
@@ -101,7 +101,7 @@ pub struct Wishes {
 
 /// A command for another node, which responds with a `report`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Order {
+pub struct RemoteCommand {
     #[serde(flatten)]
     pub command: Command,
     /// Given for a long command. The response is then empty, and a second report with this ticket

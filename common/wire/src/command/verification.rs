@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cause, Kind, RelPath, ShareId, cause::beside};
+use crate::{Cause, RelPath, ShareId, ShareKind, cause::beside};
 
 /// The result of comparing a subscription's folder or tables with one share.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -16,7 +16,7 @@ pub struct Verification {
     #[serde(deserialize_with = "crate::time::required")]
     pub at: DateTime<Utc>,
     #[serde(rename = "of")]
-    pub of: Kind,
+    pub kind: ShareKind,
     /// How many of the producer's files or rows the subscription selects.
     pub compared: u64,
     /// How many differences were found.
@@ -34,7 +34,7 @@ pub struct Verification {
     /// Examples of the differences that were found.
     pub differences: Vec<Difference>,
     #[serde(rename = "checked", default)]
-    pub checked: Checked,
+    pub scope: VerificationScope,
     /// For people: what was left out, and what could not be compared.
     #[serde(flatten, with = "beside::Notes")]
     pub notes: Vec<Cause>,
@@ -57,7 +57,7 @@ fn is_zero(count: &u64) -> bool {
 /// What a verification that passes has shown.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Checked {
+pub enum VerificationScope {
     /// The destination has what the source has.
     #[default]
     Contents,
@@ -71,14 +71,14 @@ pub enum Checked {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Difference {
     #[serde(flatten)]
-    pub subject: Subject,
+    pub subject: DifferenceSubject,
     pub kind: DifferenceKind,
 }
 
 /// The file or row that differs.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
-pub enum Subject {
+pub enum DifferenceSubject {
     /// A row, by the target's name for its table and the target's values for its key.
     Row {
         table: String,
@@ -87,7 +87,7 @@ pub enum Subject {
     File(RelPath),
 }
 
-impl fmt::Display for Subject {
+impl fmt::Display for DifferenceSubject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Row { table, key } => write!(f, "{table}: {key}"),

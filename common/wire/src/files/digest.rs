@@ -13,19 +13,19 @@ use crate::{Cause, Filter, Hash, Name, RelPath, cause::beside};
 
 /// Requests the digests of the files that match a filter.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Digest {
+pub struct DigestRequest {
     pub share: Name,
     #[serde(default)]
     pub filter: Filter,
     /// If this is present, the response has an `inspection` instead of sums.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub inspect: Option<Inspect>,
+    pub inspect: Option<InspectionRequest>,
 }
 
 /// Asks the producer to read its folder and compare that with its journal. The subscriber repeats
 /// the request until the inspection is done.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Inspect {
+pub struct InspectionRequest {
     /// Chosen by the subscriber, and the same in each repetition.
     pub ticket: String,
     /// The subscriber saves growing versions too.
@@ -35,23 +35,23 @@ pub struct Inspect {
 
 /// The digests of a share's files.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Digests {
+pub struct DigestResponse {
     pub share: Name,
     /// The number of files that match the filter.
     pub files: u64,
-    pub buckets: Buckets,
+    pub buckets: DigestBuckets,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub inspection: Option<Inspection>,
+    pub inspection: Option<InspectionResult>,
 }
 
 /// The state of an inspection, and what it has found so far.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Inspection {
+pub struct InspectionResult {
     pub done: bool,
     /// How many files have been read so far.
     #[serde(rename = "read")]
-    pub read: u64,
+    pub files_read: u64,
     /// How many paths differ from the journal, and have done so for some time.
     pub unannounced: u64,
     /// The first few of those paths.
@@ -61,23 +61,23 @@ pub struct Inspection {
     pub notes: Vec<Cause>,
     /// How many more such notes there are.
     #[serde(rename = "further_notes")]
-    pub further_notes: u64,
+    pub omitted_notes: u64,
 }
 
 /// A set of files, summed into 256 buckets by path. The order in which files are added does not
 /// matter.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Buckets(Vec<Hash>);
+pub struct DigestBuckets(Vec<Hash>);
 
-impl Default for Buckets {
+impl Default for DigestBuckets {
     fn default() -> Self {
         Self(vec![Hash::default(); 256])
     }
 }
 
-impl Buckets {
+impl DigestBuckets {
     /// Returns the bucket that a path belongs to.
-    pub fn of(path: &RelPath) -> u8 {
+    pub fn bucket_of(path: &RelPath) -> u8 {
         Hash::of(path.as_bytes()).0[0]
     }
 
@@ -87,7 +87,7 @@ impl Buckets {
             .update(path.as_bytes())
             .update(&content.0)
             .finalize();
-        if let Some(sum) = self.0.get_mut(usize::from(Self::of(path))) {
+        if let Some(sum) = self.0.get_mut(usize::from(Self::bucket_of(path))) {
             for (sum_byte, file_byte) in sum.0.iter_mut().zip(file.as_bytes()) {
                 *sum_byte ^= file_byte;
             }
@@ -106,8 +106,8 @@ impl Buckets {
 mod tests {
     use super::*;
 
-    fn sum(files: &[(&str, &str)]) -> Buckets {
-        let mut buckets = Buckets::default();
+    fn sum(files: &[(&str, &str)]) -> DigestBuckets {
+        let mut buckets = DigestBuckets::default();
         for (path, content) in files {
             buckets.add(&RelPath::new(path).unwrap(), &Hash::of(content.as_bytes()));
         }
@@ -118,7 +118,7 @@ mod tests {
     fn only_the_bucket_of_a_changed_file_differs() {
         let before = sum(&[("a", "1"), ("b", "2")]);
         assert!(before.differing(&sum(&[("b", "2"), ("a", "1")])).is_empty());
-        let of_b = BTreeSet::from([Buckets::of(&RelPath::new("b").unwrap())]);
+        let of_b = BTreeSet::from([DigestBuckets::bucket_of(&RelPath::new("b").unwrap())]);
         assert_eq!(before.differing(&sum(&[("a", "1"), ("b", "3")])), of_b);
         assert_eq!(before.differing(&sum(&[("a", "1")])), of_b);
     }

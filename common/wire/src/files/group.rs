@@ -9,7 +9,7 @@ use crate::Name;
 /// What a member of a group sends with each of its requests. It renews the member's lease on its
 /// files.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Attendance {
+pub struct LeaseRenewal {
     pub group: Name,
     /// How long the member may be silent before its files are offered to another.
     pub lease_ms: u32,
@@ -23,12 +23,12 @@ pub struct Attendance {
     /// The `seq` of each file that the member has taken, and that has neither succeeded nor failed
     /// yet.
     #[serde(rename = "working", default)]
-    pub working: Vec<u64>,
+    pub in_progress: Vec<u64>,
 }
 
 /// Marks a notice that is meant for any one member of a group.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Offer {
+pub struct GroupOffer {
     pub group: Name,
     /// The offer expires after this time. Soon afterwards, its files that no member has reported
     /// are offered again.

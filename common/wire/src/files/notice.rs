@@ -11,14 +11,14 @@ use serde::{Deserialize, Serialize, Serializer, ser::Error};
 use serde_json::value::RawValue;
 
 use crate::{
-    Epoch, Hash, Invalid, Name, Offer, Priority, RelPath, ShareId, cause, time,
+    Epoch, GroupOffer, Hash, InvalidValue, Name, Priority, RelPath, ShareId, cause, time,
     value::path::RawPath,
 };
 
 /// The content of a file of up to this size travels in its notice.
-pub const INLINE_LIMIT: u64 = 16 * 1024;
+pub const MAX_INLINE_BYTES: u64 = 16 * 1024;
 /// The most relays that a file may have passed.
-pub const LONGEST_TRAIL: usize = 64;
+pub const MAX_RELAY_HOPS: usize = 64;
 
 /// Room for the keys of an item's JSON, and for its values of fixed size.
 const ITEM_OVERHEAD_BYTES: usize = 450;
@@ -38,8 +38,8 @@ pub struct Notice {
     pub pin: Option<String>,
     /// Present if the notice is an offer to a group.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub offer: Option<Offer>,
-    pub items: Items,
+    pub offer: Option<GroupOffer>,
+    pub items: ItemList,
 }
 
 /// The state of one path, as of `seq`.
@@ -69,9 +69,9 @@ pub struct Put {
     /// The producer keeps this version for `collect` subscriptions, whatever becomes of the file.
     pub held: bool,
     /// This version is held, and its path has changed again since.
-    pub former: bool,
+    pub superseded: bool,
     /// The `seq` of the path's previous version, for as long as that is held.
-    pub follows: Option<u64>,
+    pub previous_seq: Option<u64>,
     /// The file was in the folder before the folder was first shared.
     pub initial: bool,
     /// The file was not finished, and this version is what it held so far.
@@ -80,9 +80,9 @@ pub struct Put {
     pub appended: bool,
     /// How many seconds ago the producer learnt of this version. It is given only if that is more
     /// than a few.
-    pub age: Option<u64>,
+    pub age_seconds: Option<u64>,
     /// The shares through which the file was relayed to this one, starting with its origin.
-    pub trail: Vec<ShareId>,
+    pub relay_path: Vec<ShareId>,
     pub priority: Priority,
 }
 
@@ -93,13 +93,13 @@ impl From<Version> for Put {
             url: None,
             content: None,
             held: false,
-            former: false,
-            follows: None,
+            superseded: false,
+            previous_seq: None,
             initial: false,
             growing: false,
             appended: false,
-            age: None,
-            trail: Vec::new(),
+            age_seconds: None,
+            relay_path: Vec::new(),
             priority: Priority::Normal,
         }
     }
@@ -130,7 +130,7 @@ impl Item {
     }
 
     /// An upper bound for the bytes that this item takes in a message.
-    pub fn weight(&self) -> usize {
+    pub fn max_encoded_size(&self) -> usize {
         let path = self.path.as_bytes();
         let needs_no_escape = |byte: &u8| byte.is_ascii_graphic() && !b"\"\\".contains(byte);
         // JSON may take 6 bytes to escape a byte, and `path_b64` repeats the path.
@@ -140,7 +140,7 @@ impl Item {
             8
         };
         let put_bytes = self.put().map_or(0, |put| {
-            let relay_bytes = put.trail.len() * MAX_SHARE_ID_JSON_BYTES;
+            let relay_bytes = put.relay_path.len() * MAX_SHARE_ID_JSON_BYTES;
             let url_bytes = put.url.as_ref().map_or(0, String::len);
             let base64_bytes = put
                 .content
@@ -156,58 +156,58 @@ impl Item {
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(from = "Vec<RawItem>")]
 #[schemars(with = "Vec<RawItem>")]
-pub struct Items {
+pub struct ItemList {
     #[serde(rename = "good")]
-    pub good: Vec<Item>,
-    pub rejected: Vec<Rejected>,
+    pub valid: Vec<Item>,
+    pub rejected: Vec<RejectedItem>,
 }
 
 /// An item that failed its checks.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Rejected {
+pub struct RejectedItem {
     pub seq: u64,
     /// The path as the sender wrote it. It is unchecked, so it must never be used to reach a file.
     pub path: String,
-    pub reason: Invalid,
+    pub reason: InvalidValue,
 }
 
-impl Items {
+impl ItemList {
     /// The total size of the content that travels in the items.
     pub fn content_bytes(&self) -> usize {
-        self.good
+        self.valid
             .iter()
             .filter_map(|item| Some(item.put()?.content.as_ref()?.len()))
             .sum()
     }
 }
 
-impl From<Vec<Item>> for Items {
+impl From<Vec<Item>> for ItemList {
     fn from(good: Vec<Item>) -> Self {
         Self {
-            good,
+            valid: good,
             rejected: Vec::new(),
         }
     }
 }
 
-impl From<Vec<RawItem>> for Items {
+impl From<Vec<RawItem>> for ItemList {
     fn from(raw: Vec<RawItem>) -> Self {
         let mut items = Self::default();
         for item in raw {
             let seq = item.seq;
             let path = item.path.clone();
             match item.try_into() {
-                Ok(item) => items.good.push(item),
-                Err(reason) => items.rejected.push(Rejected { seq, path, reason }),
+                Ok(item) => items.valid.push(item),
+                Err(reason) => items.rejected.push(RejectedItem { seq, path, reason }),
             }
         }
         items
     }
 }
 
-impl Serialize for Items {
+impl Serialize for ItemList {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.good.serialize(serializer)
+        self.valid.serialize(serializer)
     }
 }
 
@@ -274,10 +274,10 @@ impl From<Item> for RawItem {
             initial: put.is_some_and(|put| put.initial),
             growing: put.is_some_and(|put| put.growing),
             appended: put.is_some_and(|put| put.appended),
-            age: put.and_then(|put| put.age),
-            former: put.is_some_and(|put| put.former),
-            follows: put.and_then(|put| put.follows),
-            trail: put.map(|put| put.trail.clone()).unwrap_or_default(),
+            age: put.and_then(|put| put.age_seconds),
+            former: put.is_some_and(|put| put.superseded),
+            follows: put.and_then(|put| put.previous_seq),
+            trail: put.map(|put| put.relay_path.clone()).unwrap_or_default(),
             priority: put.map(|put| put.priority).unwrap_or_default(),
             content: put
                 .and_then(|put| put.content.as_ref())
@@ -287,14 +287,14 @@ impl From<Item> for RawItem {
 }
 
 impl TryFrom<RawItem> for Item {
-    type Error = Invalid;
+    type Error = InvalidValue;
 
-    fn try_from(raw: RawItem) -> Result<Self, Invalid> {
+    fn try_from(raw: RawItem) -> Result<Self, InvalidValue> {
         let change = match raw.op.as_str() {
             "put" => Change::Put(raw.put()?),
             "remove" => Change::Remove,
             _ => {
-                return Err(Invalid(cause!(
+                return Err(InvalidValue(cause!(
                     "unknown-op",
                     "`op` is neither \"put\" nor \"remove\""
                 )));
@@ -314,9 +314,9 @@ impl TryFrom<RawItem> for Item {
 }
 
 impl RawItem {
-    fn put(&self) -> Result<Put, Invalid> {
+    fn put(&self) -> Result<Put, InvalidValue> {
         let missing = |field: &str| {
-            Invalid(cause!(
+            InvalidValue(cause!(
                 "item-lacks-field",
                 "the item lacks `{field}`",
                 field
@@ -337,11 +337,11 @@ impl RawItem {
             Some(base64) => Some(decode_content(base64, &version)?),
             None => None,
         };
-        if self.trail.len() > LONGEST_TRAIL {
-            return Err(Invalid(cause!(
+        if self.trail.len() > MAX_RELAY_HOPS {
+            return Err(InvalidValue(cause!(
                 "too-many-relays",
                 "the file has passed more than {limit} relays",
-                limit = LONGEST_TRAIL
+                limit = MAX_RELAY_HOPS
             )));
         }
         Ok(Put {
@@ -349,25 +349,25 @@ impl RawItem {
             url: self.url.clone(),
             content,
             held: self.held,
-            former: self.former,
-            follows: self.follows,
+            superseded: self.former,
+            previous_seq: self.follows,
             initial: self.initial,
             growing: self.growing,
             appended: self.appended,
-            age: self.age,
-            trail: self.trail.clone(),
+            age_seconds: self.age,
+            relay_path: self.trail.clone(),
             priority: self.priority,
         })
     }
 }
 
 /// Decodes an item's inline content, and checks that it is the announced version.
-fn decode_content(base64: &str, version: &Version) -> Result<Bytes, Invalid> {
+fn decode_content(base64: &str, version: &Version) -> Result<Bytes, InvalidValue> {
     let bytes = Simd::standard(PAD)
         .decode(base64)
-        .map_err(|_| Invalid(cause!("content-not-base64", "`content` is not base64")))?;
+        .map_err(|_| InvalidValue(cause!("content-not-base64", "`content` is not base64")))?;
     if bytes.len() as u64 != version.size || Hash::of(&bytes) != version.hash {
-        return Err(Invalid(cause!(
+        return Err(InvalidValue(cause!(
             "content-differs",
             "`content` does not match `size` and `blake3`"
         )));
@@ -390,8 +390,8 @@ fn serialize_unescaped<S: Serializer>(
 }
 
 /// Rejects a number that SQLite cannot store, since its integers are signed.
-fn check_fits_i64(number: u64, field: &str) -> Result<u64, Invalid> {
+fn check_fits_i64(number: u64, field: &str) -> Result<u64, InvalidValue> {
     i64::try_from(number)
         .map(|_| number)
-        .map_err(|_| Invalid(cause!("field-too-large", "`{field}` is too large", field)))
+        .map_err(|_| InvalidValue(cause!("field-too-large", "`{field}` is too large", field)))
 }

@@ -7,17 +7,17 @@ use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{FileName, LetterId, Line};
-use crate::{Cause, Hash, Invalid, MAX_PACKET, Packet, cause};
+use super::{FileName, LetterId, MailRoute};
+use crate::{Cause, Hash, InvalidValue, MAX_PACKET_BYTES, Packet, cause};
 
 /// The most letters that one letter can be ordered after.
-pub const MOST_PREDECESSORS: usize = 1000;
+pub const MAX_PREDECESSORS: usize = 1000;
 
 /// Some letters, or parts of letters, on one route.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Letters {
+pub struct LetterBatch {
     #[serde(flatten)]
-    pub line: Line,
+    pub route: MailRoute,
     items: Vec<RawLetterPart>,
     /// The concatenated bytes of the items that have no `content`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -27,43 +27,47 @@ pub struct Letters {
 /// A probe that follows letters through their queue. The recipient answers when it has read this
 /// far, so any earlier letter without a receipt was lost.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Roll {
+pub struct DeliveryProbe {
     #[serde(flatten)]
-    pub line: Line,
+    pub route: MailRoute,
     /// Identifies the probe. The answer repeats it.
     #[serde(rename = "mark")]
-    pub mark: i64,
+    pub probe_id: i64,
 }
 
 /// Describes a whole letter. Each of its parts carries this.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Heading {
+pub struct LetterHeader {
     pub id: LetterId,
     pub name: FileName,
     pub size: u64,
     pub hash: Hash,
     pub deadline: Option<DateTime<Utc>>,
     /// Letters of the same sender that must be delivered first.
-    pub after: Vec<LetterId>,
+    pub predecessors: Vec<LetterId>,
 }
 
 /// A range of a letter's bytes, which may be all of them.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Piece {
-    pub heading: Heading,
+pub struct LetterPart {
+    pub header: LetterHeader,
     pub offset: u64,
     pub bytes: Bytes,
 }
 
-impl Piece {
+impl LetterPart {
     /// Whether this part is the whole letter.
     pub fn is_whole(&self) -> bool {
-        self.bytes.len() as u64 == self.heading.size
+        self.bytes.len() as u64 == self.header.size
     }
 
     /// An upper bound for the bytes that this part takes in a message.
-    pub fn weight(&self) -> usize {
-        let Heading { name, after, .. } = &self.heading;
+    pub fn max_encoded_size(&self) -> usize {
+        let LetterHeader {
+            name,
+            predecessors: after,
+            ..
+        } = &self.header;
         320 + name.as_bytes().len() * 5 + after.len() * 67 + self.bytes.len()
     }
 }
@@ -89,12 +93,12 @@ struct RawLetterPart {
     after: Vec<LetterId>,
 }
 
-impl Letters {
+impl LetterBatch {
     /// Puts the bytes of all parts into one packet, which is compressed if that helps.
-    pub fn new(line: Line, parts: Vec<Piece>) -> Self {
+    pub fn new(line: MailRoute, parts: Vec<LetterPart>) -> Self {
         let bytes = Vec::from_iter(parts.iter().map(|part| &part.bytes[..])).concat();
         Self {
-            line,
+            route: line,
             items: parts.into_iter().map(RawLetterPart::from).collect(),
             packet: Some(Packet::new(bytes.into(), true)),
         }
@@ -102,9 +106,9 @@ impl Letters {
 
     /// Checks and returns the parts. Returns `None` if the packet was damaged on the way. An error
     /// means that the sender made a mistake.
-    pub fn open(self) -> Option<Result<Vec<Piece>, Invalid>> {
+    pub fn into_parts(self) -> Option<Result<Vec<LetterPart>, InvalidValue>> {
         let unpacked = match self.packet {
-            Some(packet) => packet.unpack_if_intact(MAX_PACKET)?,
+            Some(packet) => packet.unpack_if_intact(MAX_PACKET_BYTES)?,
             None => Ok(Bytes::new()),
         };
         let parts = unpacked.and_then(|mut payload| {
@@ -116,9 +120,9 @@ impl Letters {
 }
 
 /// Describes a part whose bytes travel in the packet.
-impl From<Piece> for RawLetterPart {
-    fn from(part: Piece) -> Self {
-        let header = part.heading;
+impl From<LetterPart> for RawLetterPart {
+    fn from(part: LetterPart) -> Self {
+        let header = part.header;
         Self {
             id: header.id,
             name: header.name,
@@ -128,27 +132,27 @@ impl From<Piece> for RawLetterPart {
             offset: part.offset,
             length: part.bytes.len(),
             deadline: header.deadline,
-            after: header.after,
+            after: header.predecessors,
         }
     }
 }
 
 impl RawLetterPart {
     /// Checks the part. Unless it has `content`, its bytes are taken from the front of `payload`.
-    fn into_part(self, payload: &mut Bytes) -> Result<Piece, Invalid> {
+    fn into_part(self, payload: &mut Bytes) -> Result<LetterPart, InvalidValue> {
         let malformed = |why: Cause| {
-            Invalid(cause!(
+            InvalidValue(cause!(
                 "letter-malformed",
                 "the letter {id} {why}",
                 id = self.id,
                 why
             ))
         };
-        if self.after.len() > MOST_PREDECESSORS {
+        if self.after.len() > MAX_PREDECESSORS {
             return Err(malformed(cause!(
                 "letter-too-many-predecessors",
                 "has more than {limit} ids in `after`",
-                limit = MOST_PREDECESSORS
+                limit = MAX_PREDECESSORS
             )));
         }
         let bytes = self.take_bytes(payload).map_err(malformed)?;
@@ -169,16 +173,16 @@ impl RawLetterPart {
                 "does not match its `blake3`"
             )));
         }
-        let header = Heading {
+        let header = LetterHeader {
             id: self.id,
             name: self.name,
             size,
             hash,
             deadline: self.deadline,
-            after: self.after,
+            predecessors: self.after,
         };
-        Ok(Piece {
-            heading: header,
+        Ok(LetterPart {
+            header,
             offset: self.offset,
             bytes,
         })
@@ -204,33 +208,33 @@ mod tests {
     use super::*;
     use crate::{Body, Frame, Message, decode, encode};
 
-    fn line() -> Line {
-        Line {
+    fn line() -> MailRoute {
+        MailRoute {
             from: "pekfmxh".parse().unwrap(),
             address: "CTUFMXH".parse().unwrap(),
             urgent: true,
         }
     }
 
-    fn opened(frame: &Frame) -> Option<Result<Vec<Piece>, Invalid>> {
+    fn opened(frame: &Frame) -> Option<Result<Vec<LetterPart>, InvalidValue>> {
         let Body::Letters(letters) = decode(frame).unwrap().body else {
             panic!("no letters")
         };
-        letters.open()
+        letters.into_parts()
     }
 
-    fn whole_letter(bytes: Vec<u8>) -> Piece {
+    fn whole_letter(bytes: Vec<u8>) -> LetterPart {
         let id = LetterId::of(&[&bytes]);
-        let header = Heading {
-            after: vec![id.clone()],
+        let header = LetterHeader {
+            predecessors: vec![id.clone()],
             id,
             name: FileName::new(&[0xff; 255]),
             size: bytes.len() as u64,
             hash: Hash::of(&bytes),
             deadline: Some(Utc::now()),
         };
-        Piece {
-            heading: header,
+        LetterPart {
+            header,
             offset: 0,
             bytes: bytes.into(),
         }
@@ -240,10 +244,17 @@ mod tests {
     fn letters_share_a_compressed_packet_and_damage_is_seen() {
         let contents = [b"FWB/17 ".repeat(500), Vec::new(), vec![0xff]];
         let parts = Vec::from(contents.map(whole_letter));
-        let body = Body::Letters(Letters::new(line(), parts.clone()));
+        let body = Body::Letters(LetterBatch::new(line(), parts.clone()));
         let mut frame = encode(&Message::new("pek".parse().unwrap(), None, body)).unwrap();
-        assert_eq!(frame.key, "pek.CTUFMXH.urgent");
-        assert!(frame.body.len() < parts.iter().map(Piece::weight).sum::<usize>() - 3000);
+        assert_eq!(frame.routing_key, "pek.CTUFMXH.urgent");
+        assert!(
+            frame.body.len()
+                < parts
+                    .iter()
+                    .map(LetterPart::max_encoded_size)
+                    .sum::<usize>()
+                    - 3000
+        );
         assert_eq!(opened(&frame), Some(Ok(parts)));
         frame.body.truncate(frame.body.len() - 1);
         assert_eq!(opened(&frame), None);
@@ -253,17 +264,17 @@ mod tests {
     fn a_packet_past_its_limit_is_the_sender_s_mistake_and_no_damage() {
         let open = |size: u32| {
             let packet = Some(Packet::new(vec![7; size as usize].into(), true));
-            Letters {
-                line: line(),
+            LetterBatch {
+                route: line(),
                 items: Vec::new(),
                 packet,
             }
-            .open()
+            .into_parts()
             .unwrap()
         };
-        assert_eq!(open(MAX_PACKET), Ok(Vec::new()));
+        assert_eq!(open(MAX_PACKET_BYTES), Ok(Vec::new()));
         assert!(
-            open(MAX_PACKET + 1)
+            open(MAX_PACKET_BYTES + 1)
                 .unwrap_err()
                 .to_string()
                 .contains("more than 1044480 bytes")
@@ -278,16 +289,16 @@ mod tests {
                 .unwrap()
                 .extend(overrides.as_object().unwrap().clone());
             let letters = json!({"from": "PEKFMXH", "address": "ctufmxh", "items": [item]});
-            serde_json::from_value::<Letters>(letters)
+            serde_json::from_value::<LetterBatch>(letters)
                 .unwrap()
-                .open()
+                .into_parts()
                 .unwrap()
         };
         assert!(open(json!({})).unwrap()[0].is_whole());
-        assert!(open(json!({"after": vec!["0"; MOST_PREDECESSORS]})).is_ok());
+        assert!(open(json!({"after": vec!["0"; MAX_PREDECESSORS]})).is_ok());
         for (overrides, cause) in [
             (
-                json!({"after": vec!["0"; MOST_PREDECESSORS + 1]}),
+                json!({"after": vec!["0"; MAX_PREDECESSORS + 1]}),
                 "more than 1000 ids",
             ),
             (json!({"content": "?"}), "not base64"),

@@ -11,8 +11,8 @@ mod receipt;
 mod route;
 mod trail;
 
-pub use letter::{Heading, Letters, MOST_PREDECESSORS, Piece, Roll};
+pub use letter::{DeliveryProbe, LetterBatch, LetterHeader, LetterPart, MAX_PREDECESSORS};
 pub use names::{FileName, LetterId};
-pub use receipt::{Lacking, LetterReceipt, LetterReceipts, Verdict};
-pub use route::Line;
-pub use trail::{Recipient, Stage, Step, Trail, Trails};
+pub use receipt::{LetterOutcome, LetterReceipt, LetterReceipts, MissingRanges};
+pub use route::MailRoute;
+pub use trail::{LetterStage, LetterTrail, ReceiptOrigin, TrailBatch, TrailStep};

@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Address, Hash, Invalid, RelPath, cause, value::as_text::serde_as_text};
+use crate::{Address, Hash, InvalidValue, RelPath, cause, value::as_text::serde_as_text};
 
 /// Identifies a letter. The sender chooses it, and it stays the same through every retry.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -20,7 +20,7 @@ impl LetterId {
 
     /// Returns an id of the same length that starts with a time. Letters that are sent together are
     /// then neighbours in every index.
-    pub fn dated(&self, milliseconds: i64) -> Self {
+    pub fn with_time_prefix(&self, milliseconds: i64) -> Self {
         // The time takes 11 hex digits, which leaves 21 of the id's 32.
         let time = milliseconds.clamp(0, (1 << 44) - 1);
         Self(format!("{time:011x}{:.21}", self.0).into())
@@ -42,13 +42,13 @@ impl LetterId {
 }
 
 impl FromStr for LetterId {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_~".contains(&byte);
         match text.len() {
             1..=64 if text.bytes().all(allowed) => Ok(Self(text.into())),
-            _ => Err(Invalid(cause!(
+            _ => Err(InvalidValue(cause!(
                 "not-a-letter-id",
                 "a letter's id has 1 to 64 letters, digits, hyphens and underscores"
             ))),
@@ -92,13 +92,13 @@ impl FileName {
     }
 
     /// `a.txt` becomes `a.<tag>.txt`.
-    pub fn tagged(&self, tag: &str) -> Self {
+    pub fn with_tag(&self, tag: &str) -> Self {
         let (stem, extension) = split(self.as_bytes());
         Self::of(stem, &[b".", tag.as_bytes(), extension].concat())
     }
 
     /// `a.txt` becomes `a.txt<ending>`.
-    pub fn followed_by(&self, ending: &str) -> Self {
+    pub fn with_suffix(&self, ending: &str) -> Self {
         Self::of(self.as_bytes(), ending.as_bytes())
     }
 
@@ -191,7 +191,7 @@ mod tests {
         }
         let long = FileName::new(format!("{}.xml", "舱".repeat(200)).as_bytes());
         assert_eq!(
-            long.tagged("2").to_string(),
+            long.with_tag("2").to_string(),
             format!("{}.2.xml", "舱".repeat(83))
         );
 
@@ -200,7 +200,9 @@ mod tests {
             let bytes = Vec::from_iter(
                 (0..random.usize(..300)).map(|_| b"./a\0\xe8\x88"[random.usize(..6)]),
             );
-            let name = FileName::new(&bytes).tagged("tag").followed_by(".receipt");
+            let name = FileName::new(&bytes)
+                .with_tag("tag")
+                .with_suffix(".receipt");
             assert!(name.as_bytes().len() <= 255);
             assert_eq!(name.extension(), b".receipt");
             assert_eq!(

@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{FileName, LetterId, Line};
+use super::{FileName, LetterId, MailRoute};
 use crate::{Address, Cause, cause::beside};
 
 /// A mailbox's receipts for the letters of one route, or its answer to a probe.
@@ -12,22 +12,22 @@ use crate::{Address, Cause, cause::beside};
 pub struct LetterReceipts {
     /// The route by which the letters came.
     #[serde(flatten)]
-    pub line: Line,
+    pub route: MailRoute,
     /// The recipient's own address. The route may have an alias instead.
     pub mailbox: Address,
     pub items: Vec<LetterReceipt>,
     /// The id of the probe that this answers. All letters that came before that probe have been
     /// answered.
     #[serde(rename = "mark", default, skip_serializing_if = "Option::is_none")]
-    pub mark: Option<i64>,
+    pub probe_id: Option<i64>,
     /// In the answer to a probe: the letters of which only some parts have arrived.
     #[serde(rename = "lacking", default, skip_serializing_if = "Vec::is_empty")]
-    pub lacking: Vec<Lacking>,
+    pub missing: Vec<MissingRanges>,
 }
 
 /// The bytes of a letter that its recipient does not have.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Lacking {
+pub struct MissingRanges {
     pub id: LetterId,
     /// Each range is the offset of its first byte, and the offset after its last.
     pub ranges: Vec<(u64, u64)>,
@@ -40,7 +40,7 @@ pub struct LetterReceipt {
     #[serde(flatten)]
     pub name: FileName,
     pub size: u64,
-    pub outcome: Verdict,
+    pub outcome: LetterOutcome,
     #[serde(deserialize_with = "crate::time::required")]
     pub at: DateTime<Utc>,
     /// Why the letter was refused, or was delivered without being converted.
@@ -65,7 +65,7 @@ pub struct LetterReceipt {
 /// Whether a mailbox has accepted a letter.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Verdict {
+pub enum LetterOutcome {
     Delivered,
     Refused,
     /// An outcome that only a later release knows.

@@ -7,7 +7,7 @@ use crate::Address;
 
 /// The way from one mailbox into one queue. Messages on the same route stay in order.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-pub struct Line {
+pub struct MailRoute {
     /// The sending mailbox.
     pub from: Address,
     /// The recipient, as the routing key spells it.

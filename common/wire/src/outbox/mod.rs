@@ -7,5 +7,5 @@
 mod entry;
 mod resend;
 
-pub use entry::{KEPT_FOR, Numbering, Started, in_messages};
-pub use resend::{Gap, Resend, Resent};
+pub use entry::{OUTBOX_RETENTION, OutboxHeader, OutboxStart, split_into_messages};
+pub use resend::{OutboxGap, ResendRequest, ResendResponse};

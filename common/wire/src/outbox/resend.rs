@@ -5,44 +5,44 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Body, Mark, Message, Name, message::VERSION};
+use crate::{Body, Message, Name, StreamOffset, message::VERSION};
 
 /// A monitor's request for the outbox messages that follow those that it has.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Resend {
+pub struct ResendRequest {
     /// The offset of the last message that the monitor has of each epoch, newest first. A restored
     /// node knows only the older epochs.
     #[serde(rename = "has")]
-    pub has: Vec<Mark>,
+    pub last_offsets: Vec<StreamOffset>,
 }
 
 /// The next messages of an outbox, for one monitor's ledger.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Resent {
+pub struct ResendResponse {
     /// The first offset in the request's `has`.
-    pub after: Option<Mark>,
+    pub after: Option<StreamOffset>,
     /// Present if messages between `after` and the first of `messages` cannot be sent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub gap: Option<Gap>,
+    pub gap: Option<OutboxGap>,
     /// Whole messages. They are parsed one by one, so that a malformed one does not affect the
     /// others.
     pub messages: Vec<Value>,
     /// How many messages up to `upto` are missing from `messages`, because the node can no longer
     /// read them.
     #[serde(rename = "left_out", default)]
-    pub left_out: u64,
+    pub unreadable: u64,
     /// The offset from which to continue.
     #[serde(rename = "upto")]
-    pub upto: Mark,
+    pub end_offset: StreamOffset,
     /// More messages follow these.
     #[serde(rename = "more")]
-    pub more: bool,
+    pub has_more: bool,
 }
 
-impl Resent {
+impl ResendResponse {
     /// Returns the messages that are well formed, are from `source`, and are of a kind that an
     /// outbox holds.
-    pub fn readable(&self, source: &Name) -> impl Iterator<Item = Message> {
+    pub fn valid_messages(&self, source: &Name) -> impl Iterator<Item = Message> {
         let messages = self
             .messages
             .iter()
@@ -50,7 +50,7 @@ impl Resent {
         messages.filter(move |message| {
             let is_of_outbox = matches!(
                 message.body,
-                Body::Started(_)
+                Body::OutboxStart(_)
                     | Body::Summary(_)
                     | Body::Receipts(_)
                     | Body::Trails(_)
@@ -66,7 +66,7 @@ impl Resent {
 
 /// Messages that an outbox no longer has.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Gap {
+pub struct OutboxGap {
     /// How many messages the node has dropped because of their age or size. Absent if its state was
     /// lost or restored.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -12,14 +12,14 @@ pub struct Queue {
     pub max_messages: u32,
     pub max_bytes: u32,
     /// When the queue is full, it rejects new messages instead of dropping its oldest.
-    pub refuses: bool,
+    pub rejects_when_full: bool,
     /// How many messages the reader may hold without acknowledging them.
     pub prefetch: u16,
     /// The queue is deleted when its reader goes.
     pub temporary: bool,
     /// RabbitMQ deletes the queue when it has had no reader for this long. Set this only if lost
     /// messages are requested again.
-    pub abandoned_after: Option<Duration>,
+    pub unused_timeout: Option<Duration>,
 }
 
 impl Queue {
@@ -34,10 +34,10 @@ impl Queue {
             bindings,
             max_messages: 50_000,
             max_bytes: 256 << 20,
-            refuses: false,
+            rejects_when_full: false,
             prefetch: 64,
             temporary: false,
-            abandoned_after: Some(Duration::from_secs(30 * 86_400)),
+            unused_timeout: Some(Duration::from_secs(30 * 86_400)),
         }
     }
 
@@ -45,7 +45,7 @@ impl Queue {
     /// messages again.
     fn permanent(name: String, bindings: impl IntoIterator<Item = (Exchange, String)>) -> Self {
         Self {
-            abandoned_after: None,
+            unused_timeout: None,
             ..Self::new(name, bindings)
         }
     }
@@ -105,7 +105,7 @@ impl Queue {
             .collect();
         Self {
             bindings,
-            refuses: true,
+            rejects_when_full: true,
             ..Self::permanent(format!("Q.mail.{}", mail_words(address, urgent)), [])
         }
     }
@@ -152,7 +152,7 @@ impl Queue {
     }
 
     /// The requests that any monitor may answer, and those of nodes that want to join this one.
-    pub fn enquiries(monitor: &Name) -> Self {
+    pub fn monitor_requests(monitor: &Name) -> Self {
         let bindings = ["*._monitor.ask".to_owned(), format!("*.{monitor}.join")];
         Self::new(
             format!("Q.control.{monitor}._enquiries"),

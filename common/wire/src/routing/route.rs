@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::queue::mail_words;
 use crate::{
-    Body, Exchange, Message, Name, Notice, Offer,
-    mail::{Letters, Roll},
+    Body, Exchange, GroupOffer, Message, Name, Notice,
+    mail::{DeliveryProbe, LetterBatch},
     topic,
 };
 
@@ -39,7 +39,8 @@ impl MessageRoute {
             Body::Progress(progress) => {
                 Self::status(format!("{from}.progress.{to}.{}", progress.share))
             }
-            Body::Letters(Letters { line, .. }) | Body::Roll(Roll { line, .. }) => {
+            Body::Letters(LetterBatch { route: line, .. })
+            | Body::DeliveryProbe(DeliveryProbe { route: line, .. }) => {
                 let recipient = mail_words(&line.address, line.urgent);
                 Self::new(Exchange::Mail, format!("{from}.{recipient}"))
             }
@@ -47,25 +48,32 @@ impl MessageRoute {
                 // The copy from the outbox is for the monitor only. The letters' sender gets its
                 // receipts directly, so that they stay in order with the answers to its probes.
                 let to = if message.outbox.is_some() { "_" } else { to };
-                Self::status(format!("{from}.letter-receipt.{to}.{}", receipts.line.from))
+                Self::status(format!(
+                    "{from}.letter-receipt.{to}.{}",
+                    receipts.route.from
+                ))
             }
             Body::Trails(_) => Self::status(format!("{from}.trails")),
             Body::Summary(summary) => Self::status(format!("{from}.summary.{}", summary.share)),
-            Body::Started(_) => Self::status(format!("{from}.outbox")),
+            Body::OutboxStart(_) => Self::status(format!("{from}.outbox")),
             Body::OutboxHead(_) => Self::status(format!("{from}.outbox")).short_lived(),
-            Body::Resent(_) => Self::status(format!("{from}.outbox.{to}")).short_lived(),
-            Body::Pulse(_) => Self::status(format!("{from}.pulse")).short_lived(),
+            Body::ResendResponse(_) => Self::status(format!("{from}.outbox.{to}")).short_lived(),
+            Body::Heartbeat(_) => Self::status(format!("{from}.pulse")).short_lived(),
             Body::Health(_) => Self::status(format!("{from}.health")),
             // Logs and reports may quote rows. So one that is addressed to a monitor must not
             // enter another monitor's queue.
             Body::Log(_) if message.to.is_some() => Self::status(format!("{from}.log.{to}")),
-            Body::Report(_) if message.to.is_some() => Self::status(format!("{from}.report.{to}")),
+            Body::CommandReport(_) if message.to.is_some() => {
+                Self::status(format!("{from}.report.{to}"))
+            }
             Body::Log(_) => Self::status(format!("{from}.log")),
-            Body::Report(_) => Self::status(format!("{from}.report")),
+            Body::CommandReport(_) => Self::status(format!("{from}.report")),
             Body::Join(_) => Self::control(format!("{from}.{to}.join")).short_lived(),
-            Body::Outrun { .. } => Self::control(format!("{from}.{to}.outrun")).short_lived(),
-            Body::Directory(_) | Body::Nudge => Self::control(format!("{from}.{to}.directory")),
-            Body::Clock(_) | Body::Register(_) | Body::Search(_) if message.to.is_none() => {
+            Body::StaleSession { .. } => Self::control(format!("{from}.{to}.outrun")).short_lived(),
+            Body::Directory(_) | Body::Barrier => Self::control(format!("{from}.{to}.directory")),
+            Body::Clock(_) | Body::Register(_) | Body::CatalogueSearch(_)
+                if message.to.is_none() =>
+            {
                 Self::control(format!("{from}._monitor.ask")).expiring(MONITOR_REQUEST_EXPIRY)
             }
             _ => Self::control(format!("{from}.{to}.ask")).short_lived(),
@@ -74,13 +82,13 @@ impl MessageRoute {
 
     fn of_notice(from: &Name, notice: &Notice) -> Self {
         let share = &notice.share;
-        if let Some(Offer { group, lease_ms }) = &notice.offer {
+        if let Some(GroupOffer { group, lease_ms }) = &notice.offer {
             // An offer that no member takes must expire before its files are offered again.
             let lease = Duration::from_millis((*lease_ms).into());
             return Self::control(format!("{from}._group.{share}.{group}")).expiring(lease);
         }
         let prefix = format!("{from}.{share}");
-        let routing_key = match notice.items.good.first() {
+        let routing_key = match notice.items.valid.first() {
             Some(item) => topic::key(&prefix, &item.path),
             None => prefix,
         };

@@ -8,7 +8,7 @@ use crate::{Cause, Name, cause};
 /// A node's request for a share, and the owner's decision.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Request {
+pub struct AccessRequest {
     pub state: RequestState,
     /// Why the node wants the share.
     pub purpose: String,
@@ -16,7 +16,7 @@ pub struct Request {
     pub reason: String,
     /// For a request that was made in the console: the node's offer into which the share is saved.
     #[serde(rename = "place")]
-    pub place: Option<Name>,
+    pub offer: Option<Name>,
 }
 
 /// What has become of a request.

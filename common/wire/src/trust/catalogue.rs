@@ -6,13 +6,13 @@ use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Request;
-use crate::{Invalid, Kind, Name, ShareId, cause, value::as_text::serde_as_text};
+use super::AccessRequest;
+use crate::{InvalidValue, Name, ShareId, ShareKind, cause, value::as_text::serde_as_text};
 
 /// Who may subscribe to a share.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Access {
+pub enum ShareAccess {
     /// Any node.
     #[default]
     Open,
@@ -39,12 +39,12 @@ impl Category {
     }
 
     /// Returns the categories above this one, starting at the top, and then this one.
-    pub fn line(&self) -> impl Iterator<Item = Self> {
+    pub fn ancestry(&self) -> impl Iterator<Item = Self> {
         (1..=self.0.len()).map(|depth| Self(self.0[..depth].to_vec()))
     }
 
     /// Returns what this category becomes when `from` is moved to `to`.
-    pub fn moved(&self, from: &Self, to: &Self) -> Result<Self, Invalid> {
+    pub fn moved(&self, from: &Self, to: &Self) -> Result<Self, InvalidValue> {
         match self.0.strip_prefix(&from.0[..]) {
             Some(below) => [&to.0, below].concat().join("/").parse(),
             None => Ok(self.clone()),
@@ -53,16 +53,16 @@ impl Category {
 }
 
 impl FromStr for Category {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         let names = Vec::from_iter(
             text.trim_matches('/')
                 .split('/')
                 .map(|name| name.trim().to_owned()),
         );
         if names.len() > Self::MAX_DEPTH {
-            return Err(Invalid(cause!(
+            return Err(InvalidValue(cause!(
                 "category-too-deep",
                 "a category lies at most {limit} deep",
                 limit = Self::MAX_DEPTH
@@ -72,7 +72,7 @@ impl FromStr for Category {
             (1..=60).contains(&name.chars().count()) && !name.contains(char::is_control)
         };
         if !names.iter().all(is_valid) {
-            return Err(Invalid(cause!(
+            return Err(InvalidValue(cause!(
                 "not-a-category",
                 "a category is names of 1 to 60 characters with / between, such as weather/grids"
             )));
@@ -92,14 +92,14 @@ serde_as_text!(Category);
 /// What people write about a share.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Description {
+pub struct ShareDescription {
     pub title: String,
     pub description: String,
     pub category: Option<Category>,
     pub metadata: BTreeMap<String, String>,
 }
 
-impl Description {
+impl ShareDescription {
     /// Checks the lengths. The error is the key that is too long, and its limit in words.
     pub fn check(&self) -> Result<(), (&'static str, &'static str)> {
         let is_over = |text: &String, max| text.chars().count() > max;
@@ -122,12 +122,12 @@ impl Description {
 /// A share as its node registers it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Listing {
+pub struct ShareListing {
     #[serde(rename = "of")]
-    pub of: Kind,
-    pub access: Access,
+    pub kind: ShareKind,
+    pub access: ShareAccess,
     #[serde(flatten)]
-    pub about: Description,
+    pub about: ShareDescription,
     /// The `include` patterns of a share of files.
     pub patterns: Vec<String>,
     /// The tables of a share of rows, each with the names and types of its columns.
@@ -137,7 +137,7 @@ pub struct Listing {
 /// A search in the catalogue. A field that is left out matches anything.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Search {
+pub struct CatalogueSearch {
     /// Words that must all occur, in any letter case.
     pub text: String,
     /// Matches this category and all below it.
@@ -154,35 +154,35 @@ pub struct Search {
 
 /// One page of the results of a search.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Catalogue {
+pub struct CatalogueResults {
     /// The entries, in the order of their shares' names.
-    pub entries: Vec<Entry>,
+    pub entries: Vec<CatalogueEntry>,
     /// More entries follow this page.
     #[serde(rename = "more")]
-    pub more: bool,
+    pub has_more: bool,
 }
 
 /// One share in the catalogue.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Entry {
+pub struct CatalogueEntry {
     pub share: ShareId,
     pub organisation: String,
     pub contact: String,
     #[serde(deserialize_with = "crate::time::required")]
     pub updated_at: DateTime<Utc>,
     #[serde(flatten)]
-    pub listing: Listing,
+    pub listing: ShareListing,
     /// The searching node's own request for this share.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub request: Option<Request>,
+    pub request: Option<AccessRequest>,
     /// The latest events of that request.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub history: Vec<Event>,
+    pub history: Vec<AuditEvent>,
 }
 
 /// One line of the audit log.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Event {
+pub struct AuditEvent {
     pub id: i64,
     #[serde(deserialize_with = "crate::time::required")]
     pub at: DateTime<Utc>,

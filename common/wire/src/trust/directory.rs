@@ -9,8 +9,8 @@ use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Keys, PublicKeys};
-use crate::{Address, Invalid, Name, ShareId, cause, compress};
+use super::{NodeKeys, PublicKeys};
+use crate::{Address, InvalidValue, Name, ShareId, cause, compress};
 
 /// A compressed directory, in base64, must fit into a message.
 const MAX_COMPRESSED_BYTES: usize = 640 << 10;
@@ -25,7 +25,7 @@ pub struct Directory {
     /// Rises with every change.
     pub version: i64,
     /// Every node that has ever joined.
-    pub members: BTreeMap<Name, Member>,
+    pub members: BTreeMap<Name, DirectoryMember>,
     /// The shares that need approval, each with the nodes that are approved.
     pub shares: BTreeMap<ShareId, BTreeSet<Name>>,
     /// For each share that was open to all before it came to need approval: when that ended. Only
@@ -41,19 +41,19 @@ pub struct Directory {
     /// first, and then this one. A higher `version` does not prove descent, because a restored
     /// monitor signs one without knowing its latest.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub lineage: Vec<Revision>,
+    pub lineage: Vec<DirectoryRevision>,
 }
 
 /// Identifies one signed directory.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Revision {
+pub struct DirectoryRevision {
     /// A random number for the run of the monitor that signed the directory. It is 0 for a
     /// directory without a lineage.
     pub run: u32,
     pub version: i64,
 }
 
-impl Revision {
+impl DirectoryRevision {
     pub fn random_run() -> u32 {
         fastrand::u32(1..)
     }
@@ -61,7 +61,7 @@ impl Revision {
 
 /// A node that has joined the monitor.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Member {
+pub struct DirectoryMember {
     pub keys: PublicKeys,
     /// The node's keys before the current ones. A message that is signed with them is stale, but is
     /// no forgery.
@@ -70,15 +70,15 @@ pub struct Member {
         default,
         skip_serializing_if = "Option::is_none"
     )]
-    pub former_keys: Option<PublicKeys>,
-    pub state: Membership,
+    pub previous_keys: Option<PublicKeys>,
+    pub state: MembershipState,
     #[serde(deserialize_with = "crate::time::required")]
     pub joined_at: DateTime<Utc>,
     pub organisation: String,
     /// The organisations that the node has left, oldest first. A restored monitor learns from them
     /// which organisation may see which of the node's records.
     #[serde(rename = "handovers", default, skip_serializing_if = "Vec::is_empty")]
-    pub handovers: Vec<Handover>,
+    pub organisation_changes: Vec<OrganisationChange>,
     /// The shares for which the node's approval has ended. A restored monitor still accepts the
     /// node's receipts for them.
     #[serde(
@@ -86,7 +86,7 @@ pub struct Member {
         default,
         skip_serializing_if = "BTreeSet::is_empty"
     )]
-    pub former_shares: BTreeSet<ShareId>,
+    pub previous_shares: BTreeSet<ShareId>,
     /// The addresses of the node's mailboxes.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub addresses: BTreeSet<Address>,
@@ -94,7 +94,7 @@ pub struct Member {
 
 /// Records that a node has left the organisation `from`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Handover {
+pub struct OrganisationChange {
     pub from: String,
     #[serde(deserialize_with = "crate::time::required")]
     pub at: DateTime<Utc>,
@@ -103,7 +103,7 @@ pub struct Handover {
 /// Whether a member may take part.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Membership {
+pub enum MembershipState {
     Active,
     Removed,
     /// A state that only a later release knows is read as this too.
@@ -121,23 +121,24 @@ pub struct SignedDirectory {
 
 impl Directory {
     /// This directory's own revision.
-    pub fn revision(&self) -> Revision {
-        self.lineage.last().copied().unwrap_or(Revision {
+    pub fn revision(&self) -> DirectoryRevision {
+        self.lineage.last().copied().unwrap_or(DirectoryRevision {
             run: 0,
             version: self.version,
         })
     }
 
-    fn revisions(&self) -> impl Iterator<Item = Revision> {
+    fn revisions(&self) -> impl Iterator<Item = DirectoryRevision> {
         self.lineage.iter().copied().chain([self.revision()])
     }
 
     /// Whether this directory was made with knowledge of every decision up to the revision `other`.
-    pub fn includes(&self, other: Revision) -> bool {
+    pub fn includes(&self, other: DirectoryRevision) -> bool {
         let is_too_old =
             self.lineage.len() >= MAX_LINEAGE && other.version < self.lineage[0].version;
-        let follows =
-            |own: Revision| (own.run == other.run || own.run == 0) && own.version >= other.version;
+        let follows = |own: DirectoryRevision| {
+            (own.run == other.run || own.run == 0) && own.version >= other.version
+        };
         other.version == 0 || is_too_old || self.revisions().any(follows)
     }
 
@@ -149,48 +150,49 @@ impl Directory {
     /// Returns the lineage of a new directory that has this revision, and descends from all of
     /// `parents`.
     pub fn lineage_of<'a>(
-        revision: Revision,
+        revision: DirectoryRevision,
         parents: impl IntoIterator<Item = &'a Self>,
-    ) -> Vec<Revision> {
+    ) -> Vec<DirectoryRevision> {
         let mut latest = BTreeMap::<u32, i64>::new();
         let inherited = parents.into_iter().flat_map(Self::revisions);
-        for Revision { run, version } in inherited.chain([revision]) {
+        for DirectoryRevision { run, version } in inherited.chain([revision]) {
             let known = latest.entry(run).or_default();
             *known = version.max(*known);
         }
         let mut lineage = Vec::from_iter(
             latest
                 .into_iter()
-                .map(|(run, version)| Revision { run, version }),
+                .map(|(run, version)| DirectoryRevision { run, version }),
         );
         lineage.sort_by_key(|revision| revision.version);
         lineage.split_off(lineage.len().saturating_sub(MAX_LINEAGE))
     }
 
     /// Returns the member with this name, unless it is disabled or removed.
-    pub fn active(&self, node: &Name) -> Option<&Member> {
+    pub fn active_member(&self, node: &Name) -> Option<&DirectoryMember> {
         self.members
             .get(node)
-            .filter(|member| member.state == Membership::Active)
+            .filter(|member| member.state == MembershipState::Active)
     }
 
     /// Whether `node` may now have a share that needs approval. An active node may always have its
     /// own shares.
-    pub fn grants(&self, share: &ShareId, node: &Name) -> bool {
+    pub fn allows(&self, share: &ShareId, node: &Name) -> bool {
         let is_approved = share.source == *node
             || self
                 .shares
                 .get(share)
                 .is_some_and(|nodes| nodes.contains(node));
-        is_approved && self.active(node).is_some()
+        is_approved && self.active_member(node).is_some()
     }
 
     /// Compresses and signs the directory. Fails if it is too large.
-    pub fn sign(&self, keys: &Keys) -> Result<SignedDirectory, Invalid> {
-        let json = serde_json::to_vec(self).map_err(|error| Invalid(error.to_string().into()))?;
+    pub fn sign(&self, keys: &NodeKeys) -> Result<SignedDirectory, InvalidValue> {
+        let json =
+            serde_json::to_vec(self).map_err(|error| InvalidValue(error.to_string().into()))?;
         let compressed = compress(&json);
         if compressed.len() > MAX_COMPRESSED_BYTES || json.len() > MAX_JSON_BYTES {
-            return Err(Invalid(cause!(
+            return Err(InvalidValue(cause!(
                 "directory-too-large",
                 "the directory would be over 32 MiB, or 640 KiB when compressed; remove route tables or approvals"
             )));
@@ -205,9 +207,9 @@ impl Directory {
 
 impl SignedDirectory {
     /// Checks the monitor's signature, and returns the directory.
-    pub fn open(&self, monitor: &PublicKeys) -> Result<Directory, Invalid> {
-        if !monitor.signed("directory", &[self.directory.as_bytes()], &self.signature) {
-            return Err(Invalid(cause!(
+    pub fn verify(&self, monitor: &PublicKeys) -> Result<Directory, InvalidValue> {
+        if !monitor.verify("directory", &[self.directory.as_bytes()], &self.signature) {
+            return Err(InvalidValue(cause!(
                 "directory-unsigned",
                 "a directory is not signed by the monitor"
             )));
@@ -217,13 +219,13 @@ impl SignedDirectory {
             .ok()
             .and_then(|compressed| zstd::bulk::decompress(&compressed, MAX_JSON_BYTES).ok());
         let json = json.ok_or_else(|| {
-            Invalid(cause!(
+            InvalidValue(cause!(
                 "directory-damaged",
                 "the directory is over 32 MiB, or is not sound zstd"
             ))
         })?;
         serde_json::from_slice(&json).map_err(|error| {
-            Invalid(cause!(
+            InvalidValue(cause!(
                 "directory-unreadable",
                 "the directory cannot be read: {why}; upgrade Towpath",
                 why = error
@@ -240,7 +242,10 @@ mod tests {
     fn a_directory_from_a_restored_monitor_replaces_only_what_its_backup_knew() {
         let after = |parents: &[&Directory], run, version| Directory {
             version,
-            lineage: Directory::lineage_of(Revision { run, version }, parents.iter().copied()),
+            lineage: Directory::lineage_of(
+                DirectoryRevision { run, version },
+                parents.iter().copied(),
+            ),
             ..Directory::default()
         };
         let without_lineage = Directory {
@@ -269,7 +274,7 @@ mod tests {
 
     #[test]
     fn a_directory_past_its_limit_is_neither_signed_nor_opened() {
-        let keys = Keys::generate();
+        let keys = NodeKeys::generate();
         let open = |size| {
             let mut json = serde_json::to_vec(&Directory::default()).unwrap();
             json.resize(size, b' ');
@@ -279,7 +284,7 @@ mod tests {
                 signature,
                 directory,
             }
-            .open(&keys.public())
+            .verify(&keys.public())
         };
         assert_eq!(open(MAX_JSON_BYTES), Ok(Directory::default()));
         assert!(

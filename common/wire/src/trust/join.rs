@@ -6,8 +6,8 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{PublicKeys, Secret};
-use crate::{Invalid, Name, cause};
+use super::{PublicKeys, RandomSecret};
+use crate::{InvalidValue, Name, cause};
 
 /// The content of the token that `towpath admin invite` prints.
 #[derive(Debug, Clone)]
@@ -15,7 +15,7 @@ pub struct Invitation {
     pub node: Name,
     pub monitor: Name,
     pub monitor_keys: PublicKeys,
-    pub secret: Secret,
+    pub secret: RandomSecret,
 }
 
 impl Invitation {
@@ -52,11 +52,11 @@ impl Invitation {
 
 /// The error does not repeat the text, which may contain the secret.
 impl FromStr for Invitation {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         Self::parse_token(text).ok_or_else(|| {
-            Invalid(cause!(
+            InvalidValue(cause!(
                 "token-incomplete",
                 "that is not a whole token; copy all that `towpath admin invite` printed"
             ))
@@ -66,8 +66,8 @@ impl FromStr for Invitation {
 
 /// A node's request to join. It is sealed for the monitor, which responds with the directory.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Join {
+pub struct JoinRequest {
     pub keys: PublicKeys,
     /// The secret from the invitation.
-    pub secret: Secret,
+    pub secret: RandomSecret,
 }

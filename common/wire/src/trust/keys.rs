@@ -10,8 +10,8 @@ use rustls::crypto::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Secret, secret::decode_base64};
-use crate::{Hash, Invalid, cause, value::as_text::serde_as_text};
+use super::{RandomSecret, secret::decode_base64};
+use crate::{Hash, InvalidValue, cause, value::as_text::serde_as_text};
 
 /// The public halves of a node's keys: Ed25519 for signing, and X25519 for sealing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,7 +23,7 @@ pub struct PublicKeys {
 /// A node's own keys, including the private halves.
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "StoredKeys")]
-pub struct Keys {
+pub struct NodeKeys {
     stored: StoredKeys,
     signing: Ed25519KeyPair,
 }
@@ -32,16 +32,16 @@ pub struct Keys {
 #[derive(Debug, Serialize, Deserialize)]
 struct StoredKeys {
     public: PublicKeys,
-    signing: Secret,
-    sealing: Secret,
+    signing: RandomSecret,
+    sealing: RandomSecret,
 }
 
 /// HPKE's `info`, which ties a wrapped key to this purpose.
 const KEY_WRAP_INFO: &[u8] = b"towpath 1 key";
 
-impl Keys {
+impl NodeKeys {
     pub fn generate() -> Self {
-        let seed = Secret::random();
+        let seed = RandomSecret::random();
         let (public, private) = HPKE
             .generate_key_pair()
             .expect("the system gives random numbers");
@@ -56,7 +56,7 @@ impl Keys {
             stored: StoredKeys {
                 public,
                 signing: seed,
-                sealing: Secret(key(private.secret_bytes())),
+                sealing: RandomSecret(key(private.secret_bytes())),
             },
             signing,
         }
@@ -73,7 +73,7 @@ impl Keys {
 
     /// Reverses [`PublicKeys::wrap_key`]. Returns `None` if the key was wrapped for other keys or
     /// another context.
-    pub(crate) fn unwrap_key(&self, wrapped: &str, context: &[u8]) -> Option<Secret> {
+    pub(crate) fn unwrap_key(&self, wrapped: &str, context: &[u8]) -> Option<RandomSecret> {
         let wrapped = BASE64.decode(wrapped).ok()?;
         let (encapsulated, sealed) = wrapped.split_at_checked(32)?;
         let private = HpkePrivateKey::from(self.stored.sealing.0.to_vec());
@@ -84,13 +84,13 @@ impl Keys {
             sealed,
             &private,
         );
-        key.ok()?.try_into().ok().map(Secret)
+        key.ok()?.try_into().ok().map(RandomSecret)
     }
 }
 
 impl PublicKeys {
     /// Whether `signature` was made by these keys' owner, for this purpose and these parts.
-    pub fn signed(&self, purpose: &str, parts: &[&[u8]], signature: &str) -> bool {
+    pub fn verify(&self, purpose: &str, parts: &[&[u8]], signature: &str) -> bool {
         let key = UnparsedPublicKey::new(&ED25519, self.signing);
         decode_base64::<64>(signature).is_some_and(|signature| {
             key.verify(&signed_bytes(purpose, parts), &signature)
@@ -99,12 +99,16 @@ impl PublicKeys {
     }
 
     /// Whether anything can be sealed for these keys.
-    pub fn are_sound(&self) -> bool {
-        self.wrap_key(&Secret([0; 32]), b"").is_ok()
+    pub fn are_valid(&self) -> bool {
+        self.wrap_key(&RandomSecret([0; 32]), b"").is_ok()
     }
 
     /// Encrypts `key` for the owner of these keys. Returns it in base64.
-    pub(crate) fn wrap_key(&self, key: &Secret, context: &[u8]) -> Result<String, Invalid> {
+    pub(crate) fn wrap_key(
+        &self,
+        key: &RandomSecret,
+        context: &[u8],
+    ) -> Result<String, InvalidValue> {
         let sealed = HPKE.seal(
             KEY_WRAP_INFO,
             context,
@@ -112,7 +116,7 @@ impl PublicKeys {
             &HpkePublicKey(self.sealing.into()),
         );
         let (encapsulated, sealed) = sealed.map_err(|_| {
-            Invalid(cause!(
+            InvalidValue(cause!(
                 "public-key-unsound",
                 "a recipient's public key is not sound"
             ))
@@ -121,19 +125,19 @@ impl PublicKeys {
     }
 }
 
-impl Serialize for Keys {
+impl Serialize for NodeKeys {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         self.stored.serialize(serializer)
     }
 }
 
-impl TryFrom<StoredKeys> for Keys {
-    type Error = Invalid;
+impl TryFrom<StoredKeys> for NodeKeys {
+    type Error = InvalidValue;
 
-    fn try_from(stored: StoredKeys) -> Result<Self, Invalid> {
+    fn try_from(stored: StoredKeys) -> Result<Self, InvalidValue> {
         let signing =
             Ed25519KeyPair::from_seed_and_public_key(&stored.signing.0, &stored.public.signing)
-                .map_err(|_| Invalid(cause!("keys-no-pair", "the keys are no pair")))?;
+                .map_err(|_| InvalidValue(cause!("keys-no-pair", "the keys are no pair")))?;
         Ok(Self { stored, signing })
     }
 }
@@ -145,11 +149,11 @@ impl fmt::Display for PublicKeys {
 }
 
 impl FromStr for PublicKeys {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         let both: [u8; 64] = decode_base64(text).ok_or_else(|| {
-            Invalid(cause!(
+            InvalidValue(cause!(
                 "not-public-keys",
                 "public keys are 64 bytes in base64"
             ))

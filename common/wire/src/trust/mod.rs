@@ -20,13 +20,21 @@ mod registration;
 mod secret;
 mod share_key;
 
-pub use crate::frame::{Lock, Serial};
-pub use access_request::{Request, RequestState};
-pub use catalogue::{Access, Catalogue, Category, Description, Entry, Event, Listing, Search};
-pub use directory::{Directory, Handover, Member, Membership, Revision, SignedDirectory};
+pub use crate::frame::{FrameSerial, SealFor};
+pub use access_request::{AccessRequest, RequestState};
+pub use catalogue::{
+    AuditEvent, CatalogueEntry, CatalogueResults, CatalogueSearch, Category, ShareAccess,
+    ShareDescription, ShareListing,
+};
+pub use directory::{
+    Directory, DirectoryMember, DirectoryRevision, MembershipState, OrganisationChange,
+    SignedDirectory,
+};
 pub use end_reason::EndReason;
-pub use join::{Invitation, Join};
-pub use keys::{Keys, PublicKeys};
-pub use registration::{MailboxRouting, Registered, Registration, Standing, Want};
-pub use secret::Secret;
+pub use join::{Invitation, JoinRequest};
+pub use keys::{NodeKeys, PublicKeys};
+pub use registration::{
+    MailboxRouting, NodeGrants, NodeRegistration, RegistrationResponse, WantedShare,
+};
+pub use secret::RandomSecret;
 pub use share_key::{KeyId, ShareKey};

@@ -5,21 +5,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Listing, Request, SignedDirectory};
-use crate::{Address, Kind, Name, ShareId, SharePattern};
+use super::{AccessRequest, ShareListing, SignedDirectory};
+use crate::{Address, Name, ShareId, ShareKind, SharePattern};
 
 /// All that the monitor needs to know of a node's config. Each registration replaces the one
 /// before.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Registration {
-    pub shares: BTreeMap<Name, Listing>,
+pub struct NodeRegistration {
+    pub shares: BTreeMap<Name, ShareListing>,
     /// What the node's subscriptions follow.
     #[serde(rename = "wants")]
-    pub wants: Vec<Want>,
+    pub wanted_shares: Vec<WantedShare>,
     /// The destinations into which the console may subscribe the node, each with the kind of share
     /// that it takes.
-    pub offers: BTreeMap<Name, Kind>,
+    pub offers: BTreeMap<Name, ShareKind>,
     /// The addresses of the node's mailboxes.
     pub addresses: BTreeSet<Address>,
     /// The mailboxes that use one of the monitor's route tables, or that have aliases.
@@ -27,13 +27,13 @@ pub struct Registration {
     pub mailboxes: Vec<MailboxRouting>,
     /// The version of the directory that the node has.
     #[serde(rename = "directory")]
-    pub directory: i64,
+    pub directory_version: i64,
     /// The run of the monitor that signed that version.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub directory_run: Option<u32>,
     /// The node's directory itself, if the monitor has asked for it.
     #[serde(rename = "newer", skip_serializing_if = "Option::is_none")]
-    pub newer: Option<SignedDirectory>,
+    pub requested_directory: Option<SignedDirectory>,
 }
 
 /// The settings that decide where a mailbox's letters go.
@@ -48,7 +48,7 @@ pub struct MailboxRouting {
 
 /// The shares that one subscription follows, and why.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Want {
+pub struct WantedShare {
     pub from: SharePattern,
     #[serde(default)]
     pub purpose: String,
@@ -57,10 +57,10 @@ pub struct Want {
 /// The monitor's response to a registration.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Registered {
+pub struct RegistrationResponse {
     /// Left out until the monitor is sure that it has the newest directory.
     #[serde(rename = "standing")]
-    pub standing: Option<Standing>,
+    pub grants: Option<NodeGrants>,
     /// The monitor's directory, if the node's is older.
     pub directory: Option<SignedDirectory>,
     /// Requests the node's directory. The monitor does not know that one, so it must have been
@@ -71,13 +71,13 @@ pub struct Registered {
 /// The monitor's decisions that concern one node, and that only this node is sent.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Standing {
+pub struct NodeGrants {
     /// The node's requests for shares.
-    pub requests: BTreeMap<ShareId, Request>,
+    pub requests: BTreeMap<ShareId, AccessRequest>,
     /// The shares that the node wants, and that their producers no longer publish.
     pub withdrawn: BTreeSet<ShareId>,
     /// The addresses that the node is not given. Each comes with the node that has a mailbox there
     /// and has not joined.
     #[serde(rename = "taken", skip_serializing_if = "BTreeMap::is_empty")]
-    pub taken: BTreeMap<Address, Name>,
+    pub taken_addresses: BTreeMap<Address, Name>,
 }

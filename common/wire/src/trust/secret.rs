@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Hash, Invalid, cause};
+use crate::{Hash, InvalidValue, cause};
 
 /// The start of every text that [`RandomSecret::seal`] makes.
 const SEALED_TEXT_PREFIX: &str = "sealed.";
@@ -15,9 +15,9 @@ const SEALED_TEXT_PREFIX: &str = "sealed.";
 /// 32 random bytes. `Debug` hides them, so they are revealed only by being serialised.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
-pub struct Secret(pub(super) [u8; 32]);
+pub struct RandomSecret(pub(super) [u8; 32]);
 
-impl Secret {
+impl RandomSecret {
     pub fn random() -> Self {
         let mut bytes = [0; 32];
         aws_lc_rs::rand::fill(&mut bytes).expect("the system gives random numbers");
@@ -36,7 +36,7 @@ impl Secret {
     }
 
     /// Whether `text` looks like a result of [`Self::seal`].
-    pub fn has_sealed(text: &str) -> bool {
+    pub fn is_sealed_text(text: &str) -> bool {
         text.starts_with(SEALED_TEXT_PREFIX)
     }
 
@@ -81,31 +81,31 @@ impl Secret {
 }
 
 /// Compares hashes, so that the time taken reveals nothing about the secret.
-impl PartialEq for Secret {
+impl PartialEq for RandomSecret {
     fn eq(&self, other: &Self) -> bool {
         self.digest() == other.digest()
     }
 }
 
-impl fmt::Debug for Secret {
+impl fmt::Debug for RandomSecret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("***")
     }
 }
 
-impl From<Secret> for String {
-    fn from(secret: Secret) -> Self {
+impl From<RandomSecret> for String {
+    fn from(secret: RandomSecret) -> Self {
         BASE64.encode(secret.0)
     }
 }
 
-impl TryFrom<String> for Secret {
-    type Error = Invalid;
+impl TryFrom<String> for RandomSecret {
+    type Error = InvalidValue;
 
-    fn try_from(text: String) -> Result<Self, Invalid> {
+    fn try_from(text: String) -> Result<Self, InvalidValue> {
         decode_base64(&text)
             .map(Self)
-            .ok_or_else(|| Invalid(cause!("not-a-secret", "a secret is 32 bytes in base64")))
+            .ok_or_else(|| InvalidValue(cause!("not-a-secret", "a secret is 32 bytes in base64")))
     }
 }
 

@@ -5,8 +5,8 @@ use std::{fmt, str::FromStr};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Secret;
-use crate::{Invalid, Name, cause, value::as_text::serde_as_text};
+use super::RandomSecret;
+use crate::{InvalidValue, Name, cause, value::as_text::serde_as_text};
 
 /// Identifies one of the keys that a share has had.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -19,7 +19,7 @@ pub struct KeyId {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ShareKey {
     pub key_id: KeyId,
-    pub(crate) key: Secret,
+    pub(crate) key: RandomSecret,
 }
 
 impl ShareKey {
@@ -29,7 +29,7 @@ impl ShareKey {
                 share,
                 number: uuid::Uuid::new_v4().as_u64_pair().1,
             },
-            key: Secret::random(),
+            key: RandomSecret::random(),
         }
     }
 }
@@ -41,14 +41,15 @@ impl fmt::Display for KeyId {
 }
 
 impl FromStr for KeyId {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         let parts = text
             .split_once('.')
             .and_then(|(share, number)| Some((share, u64::from_str_radix(number, 16).ok()?)));
-        let (share, number) = parts
-            .ok_or_else(|| Invalid(cause!("not-a-key-id", "a key's id is <share>.<hex digits>")))?;
+        let (share, number) = parts.ok_or_else(|| {
+            InvalidValue(cause!("not-a-key-id", "a key's id is <share>.<hex digits>"))
+        })?;
         Ok(Self {
             share: share.parse()?,
             number,

@@ -3,7 +3,7 @@
 use std::{fmt, str::FromStr, sync::Arc};
 
 use super::as_text::serde_as_text;
-use crate::{Invalid, cause};
+use crate::{InvalidValue, cause};
 
 /// A mailbox's address of 20 characters, a Type B address of 7, or an AFTN address of 8 letters. It
 /// is kept in upper case.
@@ -22,9 +22,9 @@ impl Address {
 }
 
 impl FromStr for Address {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         let upper = text.trim().to_ascii_uppercase();
         let allowed = |byte: u8| match upper.len() {
             20 => byte.is_ascii_alphanumeric() || byte == b'-',
@@ -33,7 +33,7 @@ impl FromStr for Address {
             _ => false,
         };
         if upper.is_empty() || !upper.bytes().all(allowed) {
-            return Err(Invalid(cause!(
+            return Err(InvalidValue(cause!(
                 "not-an-address",
                 "{text} is not an address: write 20 letters, digits and hyphens, a Type B address of 7, or an AFTN address of 8 letters",
                 text = format!("{:?}", format!("{upper:.40}"))

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use unicode_normalization::UnicodeNormalization;
 
-use crate::{Invalid, RelPath, cause, topic};
+use crate::{InvalidValue, RelPath, cause, topic};
 
 /// A selection of files, as a config has it and as it is sent to a producer. An empty filter
 /// selects everything.
@@ -33,10 +33,10 @@ impl Selector {
     /// for each byte of a pattern.
     const MAX_BYTES: usize = 64 << 10;
 
-    pub fn new(filter: Filter) -> Result<Self, Invalid> {
+    pub fn new(filter: Filter) -> Result<Self, InvalidValue> {
         let pattern_count = filter.topics.len() + filter.include.len() + filter.exclude.len();
         if pattern_count > Self::MAX_PATTERNS {
-            return Err(Invalid(cause!(
+            return Err(InvalidValue(cause!(
                 "too-many-patterns",
                 "a filter has at most {limit} patterns",
                 limit = Self::MAX_PATTERNS
@@ -44,7 +44,7 @@ impl Selector {
         }
         let globs = filter.include.iter().chain(&filter.exclude);
         if globs.map(String::len).sum::<usize>() > Self::MAX_BYTES {
-            return Err(Invalid(cause!(
+            return Err(InvalidValue(cause!(
                 "patterns-too-large",
                 "a filter's patterns have at most 64 KiB in all; use * for what varies"
             )));
@@ -104,7 +104,7 @@ struct CompiledPatterns {
 }
 
 impl CompiledPatterns {
-    fn new(patterns: &[String], case_sensitive: bool) -> Result<Self, Invalid> {
+    fn new(patterns: &[String], case_sensitive: bool) -> Result<Self, InvalidValue> {
         let mut by_bytes = GlobSetBuilder::new();
         let mut expressions = Vec::new();
         let needs_characters = patterns
@@ -121,7 +121,7 @@ impl CompiledPatterns {
         }
         let by_bytes = by_bytes
             .build()
-            .map_err(|error| Invalid(error.to_string().into()))?;
+            .map_err(|error| InvalidValue(error.to_string().into()))?;
         let by_characters = if needs_characters {
             Some(compile_any_of(&expressions)?)
         } else {
@@ -146,13 +146,13 @@ impl CompiledPatterns {
 }
 
 /// Compiles one regular expression that matches whatever any of `expressions` matches.
-fn compile_any_of(expressions: &[String]) -> Result<Regex, Invalid> {
+fn compile_any_of(expressions: &[String]) -> Result<Regex, InvalidValue> {
     let built = Regex::builder()
         .syntax(syntax::Config::new().dot_matches_new_line(true))
         .configure(Regex::config().nfa_size_limit(Some(32 << 20)))
         .build(&expressions.join("|"));
     built.map_err(|error| {
-        Invalid(cause!(
+        InvalidValue(cause!(
             "patterns-not-compiled",
             "the patterns cannot be compiled: {why}",
             why = error
@@ -163,10 +163,10 @@ fn compile_any_of(expressions: &[String]) -> Result<Regex, Invalid> {
 /// Translates a pattern into globs, by the rules of `.gitignore`. A pattern without a slash inside
 /// it matches a name at any depth, and any other starts at the root. A pattern that matches a
 /// folder matches all that is below it.
-fn compile_globs(pattern: &str, case_sensitive: bool) -> Result<Vec<Glob>, Invalid> {
+fn compile_globs(pattern: &str, case_sensitive: bool) -> Result<Vec<Glob>, InvalidValue> {
     let bare = pattern.trim_end_matches('/');
     if bare.is_empty() {
-        return Err(Invalid(cause!(
+        return Err(InvalidValue(cause!(
             "pattern-empty",
             "a pattern is empty: remove it, or write \"*\" for everything"
         )));
@@ -182,7 +182,7 @@ fn compile_globs(pattern: &str, case_sensitive: bool) -> Result<Vec<Glob>, Inval
             .case_insensitive(!case_sensitive)
             .build();
         built.map_err(|error| {
-            Invalid(cause!(
+            InvalidValue(cause!(
                 "pattern-invalid",
                 "pattern {pattern}: {why}",
                 pattern = format!("{pattern:?}"),

@@ -3,7 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use super::as_text::serde_as_text;
-use crate::{Invalid, cause};
+use crate::{InvalidValue, cause};
 
 /// A BLAKE3 hash, written as 64 hex digits.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -27,12 +27,12 @@ impl From<blake3::Hash> for Hash {
 }
 
 impl FromStr for Hash {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         blake3::Hash::from_hex(text)
             .map(Self::from)
-            .map_err(|_| Invalid(cause!("not-a-hash", "a hash is 64 hex digits")))
+            .map_err(|_| InvalidValue(cause!("not-a-hash", "a hash is 64 hex digits")))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{fmt, str::FromStr, sync::Arc};
 
 use super::as_text::serde_as_text;
-use crate::{Invalid, cause};
+use crate::{InvalidValue, cause};
 
 /// A name of lower-case letters, digits and hyphens. It is safe as a word of a routing key, as a
 /// file name, and in a URL.
@@ -16,7 +16,7 @@ impl Name {
 
     /// Rejects the names that a node cannot have. They stand in a node's place in the names of
     /// queues, and for Sarracenia's feeds.
-    pub fn check_for_node(&self) -> Result<(), &'static str> {
+    pub fn check_not_reserved(&self) -> Result<(), &'static str> {
         let is_reserved = ["mail", "status", "control", "reply", "sr3"].contains(&self.as_str());
         if is_reserved {
             Err("mail, status, control, reply and sr3 are kept for queues; choose another name")
@@ -31,19 +31,19 @@ impl Name {
 }
 
 impl FromStr for Name {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
         if text.is_empty() || text.len() > Self::MAX_BYTES {
-            return Err(Invalid(cause!(
+            return Err(InvalidValue(cause!(
                 "name-length",
                 "a name has 1 to {limit} characters",
                 limit = Self::MAX_BYTES
             )));
         }
         if !text.chars().all(allowed) {
-            return Err(Invalid(cause!(
+            return Err(InvalidValue(cause!(
                 "not-a-name",
                 "{text} is not a name: use only lower-case letters, digits and hyphens",
                 text = format!("{text:?}")

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::as_text::serde_as_text;
-use crate::{Invalid, cause};
+use crate::{InvalidValue, cause};
 
 /// Identifies one run of a journal. Sequence numbers of two epochs cannot be compared.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -23,12 +23,12 @@ impl Epoch {
 }
 
 impl FromStr for Epoch {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         match text.len() {
             1..=64 => Ok(Self(text.into())),
-            _ => Err(Invalid(cause!(
+            _ => Err(InvalidValue(cause!(
                 "not-an-epoch",
                 "an epoch has 1 to 64 bytes"
             ))),
@@ -47,12 +47,12 @@ serde_as_text!(Epoch);
 /// An offset in a stream of batches of rows, or in an outbox. After a restore a `seq` can occur
 /// twice, but never in the same epoch.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Mark {
+pub struct StreamOffset {
     pub epoch: Epoch,
     pub seq: u64,
 }
 
-impl fmt::Display for Mark {
+impl fmt::Display for StreamOffset {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.epoch, self.seq)
     }

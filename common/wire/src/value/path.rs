@@ -14,10 +14,10 @@ use percent_encoding::{percent_decode_str, percent_encode_byte};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cause, Invalid, cause};
+use crate::{Cause, InvalidValue, cause};
 
 /// Names that start with this are Towpath's work files, which are never shared or saved.
-pub const WORK_PREFIX: &str = ".towpath";
+pub const WORK_FILE_PREFIX: &str = ".towpath";
 
 /// A relative path whose names are joined by `/`. No name is empty, `.`, `..` or that of a work
 /// file. The bytes need not be UTF-8.
@@ -36,9 +36,9 @@ impl RelPath {
     }
 
     /// Checks a path, and rejects one that could leave its folder or reach a work file.
-    pub fn new(bytes: impl AsRef<[u8]>) -> Result<Self, Invalid> {
+    pub fn new(bytes: impl AsRef<[u8]>) -> Result<Self, InvalidValue> {
         let bytes = bytes.as_ref();
-        let reject = |why: Cause| Err(Invalid(cause!("path-invalid", "the path {why}", why)));
+        let reject = |why: Cause| Err(InvalidValue(cause!("path-invalid", "the path {why}", why)));
         if bytes.len() > Self::MAX_BYTES {
             return reject(cause!("path-too-long", "is longer than 4,095 bytes"));
         }
@@ -68,11 +68,11 @@ impl RelPath {
     /// Whether `name` starts with [`WORK_FILE_PREFIX`]. Letter case is ignored, because some
     /// filesystems ignore it.
     pub fn is_work_file(name: &[u8]) -> bool {
-        name.get(..WORK_PREFIX.len())
-            .is_some_and(|start| start.eq_ignore_ascii_case(WORK_PREFIX.as_bytes()))
+        name.get(..WORK_FILE_PREFIX.len())
+            .is_some_and(|start| start.eq_ignore_ascii_case(WORK_FILE_PREFIX.as_bytes()))
     }
 
-    pub fn join(&self, name: &[u8]) -> Result<Self, Invalid> {
+    pub fn join(&self, name: &[u8]) -> Result<Self, InvalidValue> {
         if self.is_root() {
             Self::new(name)
         } else {
@@ -105,7 +105,7 @@ impl RelPath {
     }
 
     /// The folder that holds this path. The root is its own parent.
-    pub fn folder(&self) -> Self {
+    pub fn parent(&self) -> Self {
         let end = self.0.iter().rposition(|&byte| byte == b'/').unwrap_or(0);
         Self(self.0[..end].into())
     }
@@ -121,12 +121,12 @@ impl RelPath {
 
     /// Returns the path as text for a database. `%` and bytes that are not UTF-8 are written as
     /// `%XX`.
-    pub fn key(&self) -> String {
+    pub fn to_key(&self) -> String {
         percent_escape(&self.0, |c| c == '%')
     }
 
     /// Reverses [`Self::to_key`].
-    pub fn from_key(key: &str) -> Result<Self, Invalid> {
+    pub fn from_key(key: &str) -> Result<Self, InvalidValue> {
         Self::new(Cow::from(percent_decode_str(key)))
     }
 }
@@ -190,15 +190,15 @@ impl From<RelPath> for RawPath {
 }
 
 impl TryFrom<RawPath> for RelPath {
-    type Error = Invalid;
+    type Error = InvalidValue;
 
-    fn try_from(raw: RawPath) -> Result<Self, Invalid> {
+    fn try_from(raw: RawPath) -> Result<Self, InvalidValue> {
         let Some(base64) = raw.path_b64 else {
             return Self::new(raw.path);
         };
         let bytes = BASE64_STANDARD
             .decode(base64)
-            .map_err(|_| Invalid(cause!("path-not-base64", "`path_b64` is not base64")))?;
+            .map_err(|_| InvalidValue(cause!("path-not-base64", "`path_b64` is not base64")))?;
         Self::new(bytes)
     }
 }
@@ -240,7 +240,7 @@ mod tests {
             let Ok(path) = RelPath::new(bytes) else {
                 continue;
             };
-            assert_eq!(RelPath::from_key(&path.key()).unwrap(), path);
+            assert_eq!(RelPath::from_key(&path.to_key()).unwrap(), path);
             assert_eq!(
                 serde_json::from_value::<RelPath>(serde_json::to_value(&path).unwrap()).unwrap(),
                 path

@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Invalid, cause};
+use crate::{InvalidValue, cause};
 
 /// How urgent a letter or a file is, according to its sender.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -28,16 +28,16 @@ impl Priority {
 
 /// Also accepts the priority codes of Type B and the AFTN.
 impl FromStr for Priority {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         match text.trim().to_ascii_lowercase().as_str() {
             "emergency" | "ss" | "qs" | "qc" => Ok(Self::Emergency),
             "urgent" | "qu" | "qx" | "dd" | "ff" => Ok(Self::Urgent),
             "deferred" | "qd" => Ok(Self::Deferred),
             "normal" | "gg" | "kk" => Ok(Self::Normal),
             code if matches!(code.as_bytes(), [b'q', b'a'..=b'z']) => Ok(Self::Normal),
-            _ => Err(Invalid(cause!(
+            _ => Err(InvalidValue(cause!(
                 "not-a-priority",
                 "choose emergency, urgent, normal or deferred, or a code such as QU"
             ))),

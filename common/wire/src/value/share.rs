@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::as_text::serde_as_text;
-use crate::{Invalid, Name, cause};
+use crate::{InvalidValue, Name, cause};
 
 /// The full name of a share: `<source>.<share>`, where the source is its node.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -16,11 +16,11 @@ pub struct ShareId {
 }
 
 impl FromStr for ShareId {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         text.parse::<SharePattern>()?.exact().ok_or_else(|| {
-            Invalid(cause!(
+            InvalidValue(cause!(
                 "not-one-share",
                 "{text} is not one share",
                 text = format!("{text:?}")
@@ -77,12 +77,12 @@ impl From<ShareId> for SharePattern {
 }
 
 impl FromStr for SharePattern {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         let word = |word: &str| (word != "*").then(|| word.parse()).transpose();
         let (source, share) = text.split_once('.').ok_or_else(|| {
-            Invalid(cause!(
+            InvalidValue(cause!(
                 "not-a-share",
                 "{text} is not <source>.<share>, such as \"centre.grid\"",
                 text = format!("{text:?}")
@@ -106,7 +106,7 @@ serde_as_text!(SharePattern);
 /// Whether a share consists of files or of rows.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Kind {
+pub enum ShareKind {
     #[default]
     Files,
     Rows,

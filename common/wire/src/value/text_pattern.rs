@@ -19,7 +19,7 @@ impl TextPattern {
     }
 
     /// The part before the first `*`, in lower case.
-    pub fn start(&self) -> &str {
+    pub fn prefix(&self) -> &str {
         self.0.split('*').next().unwrap_or_default()
     }
 

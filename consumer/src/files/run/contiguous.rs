@@ -49,7 +49,7 @@ impl ContiguousRange {
 
 #[cfg(test)]
 mod tests {
-    use towpath_wire::Position;
+    use towpath_wire::JournalOffset;
 
     use super::*;
 
@@ -58,10 +58,10 @@ mod tests {
         let ours = Epoch::random();
         let other = Epoch::random();
         let mut range = ContiguousRange::default();
-        let offset = Position {
+        let offset = JournalOffset {
             epoch: ours.clone(),
             seq: 5,
-            began: 0,
+            listing_start_seq: 0,
         };
         let mut checkpoint = FileCheckpoint {
             offset: Some(offset),

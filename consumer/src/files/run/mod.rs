@@ -17,7 +17,7 @@ use tokio::{
 use towpath_bus::Ack;
 use towpath_node::crash;
 use towpath_store::Batch;
-use towpath_wire::{Epoch, Head, INLINE_LIMIT, Item, Notice, Page, Position};
+use towpath_wire::{Epoch, Item, JournalOffset, JournalPage, MAX_INLINE_BYTES, Notice, ShareHead};
 
 use self::contiguous::ContiguousRange;
 use super::{
@@ -92,12 +92,12 @@ struct NativeRunner {
     /// Since the last catch-up began, a notice has come, or a head that reports a delay.
     may_be_behind: bool,
     /// The latest head, until it has been acted on.
-    pending_head: Option<Head>,
+    pending_head: Option<ShareHead>,
     last_head_epoch: Option<Epoch>,
     /// The epoch of the last notice that was not of the adopted epoch, and when that was accepted.
     unknown_epoch: Option<(Epoch, Instant)>,
     /// The verifications that wait for the catch-up to end.
-    waiters: Vec<oneshot::Sender<Position>>,
+    waiters: Vec<oneshot::Sender<JournalOffset>>,
     reporter: FileProgressReporter,
 }
 
@@ -278,12 +278,12 @@ impl NativeRunner {
                 .park_items(&self.feed.settings.share, &epoch, &items.rejected)
                 .await?;
             if self.checkpoint.has_adopted(&epoch) {
-                adopted_seqs.extend(items.good.iter().map(|item| item.seq));
+                adopted_seqs.extend(items.valid.iter().map(|item| item.seq));
             } else {
                 self.unknown_epoch = Some((epoch.clone(), Instant::now()));
             }
             self.feed.session.note_message();
-            tasks.extend(to_tasks(&epoch, &pin, items.good));
+            tasks.extend(to_tasks(&epoch, &pin, items.valid));
             acks.push(ack);
         }
         if let Some(&highest) = adopted_seqs.iter().max() {
@@ -310,7 +310,7 @@ impl NativeRunner {
         Ok(())
     }
 
-    fn note_head(&mut self, head: Head) {
+    fn note_head(&mut self, head: ShareHead) {
         let mut view = self.feed.view.lock();
         self.feed.session.note_message();
         self.feed.session.note_head(&head);
@@ -381,11 +381,11 @@ impl NativeRunner {
             // Small files come inside the pages while most listed files are missing here.
             catch_up.want_content(count_missing(&round) * 2 > listed);
         }
-        self.checkpoint.first_listing_done |= !last.more;
+        self.checkpoint.first_listing_done |= !last.has_more;
         self.add_checkpoint(&mut round, &before)?;
         self.note_producer(&last);
         self.commit(round).await?;
-        if !last.more {
+        if !last.has_more {
             self.end_catch_up(&last).await?;
         }
         Ok(())
@@ -404,7 +404,7 @@ impl NativeRunner {
     /// Moves the page's items into `tasks`, and the checkpoint in memory to the page's end.
     async fn read_page(
         &mut self,
-        page: &mut Page,
+        page: &mut JournalPage,
         tasks: &mut Vec<FileTask>,
         batch: &mut Batch,
     ) -> Result<()> {
@@ -422,11 +422,15 @@ impl NativeRunner {
             );
             // What earlier pages said is unconfirmed too, and is about to be listed again.
             tasks.clear();
-            batch.push(feed.state.records.mark_unconfirmed(epoch, page.next.began));
+            batch.push(
+                feed.state
+                    .records
+                    .mark_unconfirmed(epoch, page.next.listing_start_seq),
+            );
             checkpoint.has_unconfirmed = true;
         }
         if checkpoint.has_unconfirmed {
-            let paths = items.good.iter().map(|item| &item.path);
+            let paths = items.valid.iter().map(|item| &item.path);
             batch.push(feed.state.records.confirm(paths));
         }
         if page.reset || !checkpoint.has_adopted(epoch) {
@@ -434,17 +438,17 @@ impl NativeRunner {
         }
         checkpoint.offset = Some(page.next.clone());
         feed.session.note_message();
-        tasks.extend(to_tasks(epoch, &page.pin, items.good));
+        tasks.extend(to_tasks(epoch, &page.pin, items.valid));
         Ok(())
     }
 
     /// Records what a page says about the producer itself.
-    fn note_producer(&self, page: &Page) {
+    fn note_producer(&self, page: &JournalPage) {
         let producer = ProducerInfo {
             epoch: page.next.epoch.clone(),
-            url: page.server.clone(),
+            url: page.base_url.clone(),
             pin: page.pin.clone(),
-            holds: page.holds,
+            holds: page.holds_versions,
         };
         self.feed.router.set_producer(producer.clone());
         let mut view = self.feed.view.lock();
@@ -457,8 +461,8 @@ impl NativeRunner {
         view.head = page.head;
     }
 
-    async fn end_catch_up(&mut self, last: &Page) -> Result<()> {
-        if self.checkpoint.has_unconfirmed && last.whole {
+    async fn end_catch_up(&mut self, last: &JournalPage) -> Result<()> {
+        if self.checkpoint.has_unconfirmed && last.scan_complete {
             unconfirmed::resolve(&mut self.pipeline, &mut self.checkpoint, &last.next).await?;
         }
         self.catch_up = None;
@@ -507,7 +511,7 @@ fn count_small_downloads(round: &FileRound) -> usize {
         .iter()
         .filter_map(|task| task.item.version());
     versions
-        .filter(|version| version.size <= INLINE_LIMIT)
+        .filter(|version| version.size <= MAX_INLINE_BYTES)
         .count()
 }
 

@@ -4,8 +4,8 @@
 //! mirror, the deletes are withheld until an operator runs `towpath verify --repair`.
 
 use anyhow::Result;
-use towpath_config::Mode;
-use towpath_wire::Position;
+use towpath_config::SubscriptionMode;
+use towpath_wire::JournalOffset;
 
 use crate::{
     files::{pipeline::FilePipeline, round::FileRound},
@@ -16,7 +16,7 @@ use crate::{
 pub(crate) async fn resolve(
     pipeline: &mut FilePipeline,
     checkpoint: &mut FileCheckpoint,
-    end: &Position,
+    end: &JournalOffset,
 ) -> Result<()> {
     let feed = pipeline.feed.clone();
     let before = checkpoint.clone();
@@ -28,7 +28,7 @@ pub(crate) async fn resolve(
     let counts = feed.state.records.count_confirmations().await?;
     let is_suspicious = checkpoint.deletes_withheld || counts.unconfirmed > counts.confirmed;
     checkpoint.deletes_withheld =
-        feed.settings.mode() == Mode::Mirror && counts.unconfirmed > 0 && is_suspicious;
+        feed.settings.mode() == SubscriptionMode::Mirror && counts.unconfirmed > 0 && is_suspicious;
     checkpoint.has_unconfirmed = checkpoint.deletes_withheld;
     if !checkpoint.deletes_withheld {
         remove_unconfirmed(pipeline, checkpoint, end).await?;
@@ -42,7 +42,7 @@ pub(crate) async fn resolve(
 async fn remove_unconfirmed(
     pipeline: &mut FilePipeline,
     checkpoint: &FileCheckpoint,
-    end: &Position,
+    end: &JournalOffset,
 ) -> Result<()> {
     let state = pipeline.feed.state.clone();
     let mut after = None;
@@ -63,7 +63,8 @@ async fn remove_unconfirmed(
 async fn forget_unselected(pipeline: &mut FilePipeline) -> Result<()> {
     let settings = pipeline.feed.settings.clone();
     let state = pipeline.feed.state.clone();
-    let remembers_own = settings.mode() == Mode::Mirror && settings.into.keep_for.is_none();
+    let remembers_own =
+        settings.mode() == SubscriptionMode::Mirror && settings.into.keep_for.is_none();
     let mut after = None;
     loop {
         let mut records = state.records.unconfirmed_page(after.as_ref()).await?;
@@ -75,7 +76,7 @@ async fn forget_unselected(pipeline: &mut FilePipeline) -> Result<()> {
 
         let jobs = state
             .downloads
-            .with_keys(records.iter().map(|record| record.path.key()))
+            .with_keys(records.iter().map(|record| record.path.to_key()))
             .await?;
         let mut round = FileRound::default();
         round.finished_jobs.extend(jobs.iter().map(|job| job.id));

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, io, sync::Arc};
 
 use anyhow::Result;
-use towpath_config::Mode;
+use towpath_config::SubscriptionMode;
 use towpath_wire::{Change, Put, RelPath};
 
 use super::{
@@ -66,7 +66,7 @@ pub(crate) async fn vacate(
         intake.commit(translation, history).await?;
     }
     // A collector does not note a removal: it still wants a file whose notice comes later.
-    if root.mode == Mode::Mirror || target.is_some() {
+    if root.mode == SubscriptionMode::Mirror || target.is_some() {
         let mut history = Sr3History::load(&state, std::slice::from_ref(&folder)).await?;
         history.note_folder(&folder, time, target.clone());
         state.store.commit([history.save()]).await?;
@@ -106,7 +106,7 @@ async fn save_renamed(
     let records = state.records.get(paths).await?;
     let jobs = state
         .downloads
-        .with_keys(paths.iter().map(RelPath::key))
+        .with_keys(paths.iter().map(RelPath::to_key))
         .await?;
     let mut pending: HashMap<RelPath, FileTask> = jobs
         .into_iter()
@@ -188,7 +188,7 @@ fn move_empty_folders(
         .filter(is_wanted)
         .collect();
     subfolders::make(root, &new)?;
-    if root.mode != Mode::Mirror {
+    if root.mode != SubscriptionMode::Mirror {
         return Ok(());
     }
     old.retain(is_wanted);

@@ -9,7 +9,7 @@ use std::collections::{HashMap, HashSet};
 use anyhow::Result;
 use chrono::{DateTime, Utc};
 use sqlx::{Row, sqlite::SqliteRow};
-use towpath_store::{Query, json_rows, now};
+use towpath_store::{StoreQuery, json_rows, now};
 use towpath_wire::{RelPath, sr3::url_below};
 
 use crate::state::file_state::FileState;
@@ -48,7 +48,7 @@ impl<'a> Sr3History<'a> {
                 if !self.loaded.insert(path.clone()) {
                     break;
                 }
-                wanted.push(path.key());
+                wanted.push(path.to_key());
             }
         }
         if wanted.is_empty() {
@@ -173,15 +173,15 @@ impl<'a> Sr3History<'a> {
     }
 
     /// The query that writes what was noted.
-    pub(crate) fn save(self) -> Query {
+    pub(crate) fn save(self) -> StoreQuery {
         // Each tuple becomes a JSON array, which the statement reads by position.
         let rows = self.changed.iter().map(|key| {
             let HistoryEntry { time, target, .. } = &self.entries[key];
             let target = target
                 .as_ref()
-                .map(|target| (target.path.key(), &target.url));
+                .map(|target| (target.path.to_key(), &target.url));
             (
-                key.path.key(),
+                key.path.to_key(),
                 key.is_folder,
                 time.placed,
                 time.published,
@@ -198,7 +198,7 @@ impl<'a> Sr3History<'a> {
 }
 
 /// The query that forgets the old entries of paths that the feed no longer has a record of.
-pub(crate) fn trim(feed_id: i64) -> Query {
+pub(crate) fn trim(feed_id: i64) -> StoreQuery {
     let sql = "DELETE FROM sr3_history WHERE feed = ?1 AND noted_at < ?2
         AND NOT EXISTS (SELECT 1 FROM saved_files WHERE saved_files.feed = ?1 AND saved_files.path = sr3_history.path)";
     sqlx::query(sql).bind(feed_id).bind(now() - RETENTION_MS)
@@ -206,7 +206,7 @@ pub(crate) fn trim(feed_id: i64) -> Query {
 
 /// The path, and then each folder above it.
 fn with_ancestors(path: &RelPath) -> impl Iterator<Item = RelPath> + use<> {
-    std::iter::successors(Some(path.clone()), |path| Some(path.folder()))
+    std::iter::successors(Some(path.clone()), |path| Some(path.parent()))
         .take_while(|path| !path.is_root())
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use towpath_wire::{Epoch, Outcome, Position, RelPath};
+use towpath_wire::{Epoch, JournalOffset, ReceiptOutcome, RelPath};
 
 use super::{
     history::Sr3History,
@@ -18,7 +18,7 @@ use crate::{
 pub(crate) struct Sr3Intake {
     pub(crate) pipeline: FilePipeline,
     /// An epoch that the feed has made up, and the last number that it has given to a notice.
-    pub(crate) offset: Position,
+    pub(crate) offset: JournalOffset,
 }
 
 impl Sr3Intake {
@@ -27,10 +27,10 @@ impl Sr3Intake {
         let stored: Option<FileCheckpoint> = pipeline.feed.state.feed.checkpoint().await?;
         let offset = stored
             .and_then(|checkpoint| checkpoint.offset)
-            .unwrap_or_else(|| Position {
+            .unwrap_or_else(|| JournalOffset {
                 epoch: Epoch::random(),
                 seq: 0,
-                began: 0,
+                listing_start_seq: 0,
             });
         Ok(Self { pipeline, offset })
     }
@@ -58,7 +58,7 @@ impl Sr3Intake {
         // The history has already judged which notices are late. With an offset of 0, the planner
         // takes none of the tasks for a change that the feed has passed.
         let from_zero = FileCheckpoint {
-            offset: Some(Position {
+            offset: Some(JournalOffset {
                 seq: 0,
                 ..self.offset.clone()
             }),
@@ -69,7 +69,7 @@ impl Sr3Intake {
             .accept(&from_zero, translation.tasks, ItemOrigin::Notice)
             .await?;
         for task in &translation.outdated {
-            round.add_receipt(task, Outcome::Superseded, None);
+            round.add_receipt(task, ReceiptOutcome::Superseded, None);
         }
         round.batch.push(history.save());
         round

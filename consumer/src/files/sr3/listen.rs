@@ -5,7 +5,7 @@ use std::{convert::Infallible, time::Duration};
 use futures_util::StreamExt;
 use tokio::{sync::mpsc, time::sleep};
 use towpath_bus::Delivery;
-use towpath_config::Sr3Feed;
+use towpath_config::Sr3FeedConfig;
 use towpath_wire::{Cause, cause, jitter};
 
 use crate::feed::session::ProducerSession;
@@ -16,11 +16,11 @@ const RECONNECT_DELAY: Duration = Duration::from_secs(2);
 /// Sends the deliveries on in groups. While it cannot read, `towpath status` shows why.
 pub(crate) async fn listen(
     session: &ProducerSession,
-    settings: &Sr3Feed,
+    settings: &Sr3FeedConfig,
     run_loop: mpsc::Sender<Vec<Delivery>>,
 ) -> Infallible {
     let exchange = &settings.exchange;
-    let broker = session.node.guest(&exchange.broker);
+    let broker = session.node.connect_external_broker(&exchange.broker);
     let queue = settings.queue(&session.node.name, &session.subscription.id());
     loop {
         let consuming = async {
@@ -43,7 +43,7 @@ pub(crate) async fn listen(
                 }
                 cause!("queue-closed", "its queue was closed")
             }
-            Err(error) => Cause::shown(&error),
+            Err(error) => Cause::from_display(&error),
         };
         session.note_unanswered(cause!(
             "cannot-follow-exchange",

@@ -23,9 +23,9 @@ use tokio::{
     time::{MissedTickBehavior, interval},
 };
 use towpath_bus::Delivery;
-use towpath_config::Sr3Feed;
+use towpath_config::Sr3FeedConfig;
 use towpath_node::every;
-use towpath_store::Fault;
+use towpath_store::Failure;
 use towpath_wire::cause;
 
 use self::intake::Sr3Intake;
@@ -38,7 +38,7 @@ const TRIES_WHILE_MISSING: u32 = 7;
 
 pub(crate) async fn run(
     feed: Arc<FileFeed>,
-    settings: Sr3Feed,
+    settings: Sr3FeedConfig,
     inbox: &mut mpsc::Receiver<FileFeedInput>,
 ) -> Result<()> {
     let connecting = cause!("sr3-connecting", "it is connecting to its broker");
@@ -53,7 +53,7 @@ pub(crate) async fn run(
 
 async fn work(
     mut intake: Sr3Intake,
-    settings: &Sr3Feed,
+    settings: &Sr3FeedConfig,
     mut deliveries: mpsc::Receiver<Vec<Delivery>>,
     inbox: &mut mpsc::Receiver<FileFeedInput>,
 ) -> Result<()> {
@@ -91,8 +91,8 @@ async fn work(
 /// Treats the first failures of a download as temporary, even if they look permanent.
 fn with_more_tries((job, result): EndedDownload) -> EndedDownload {
     match result {
-        Err(Fault::Unlikely(why)) if job.attempts + 1 < TRIES_WHILE_MISSING => {
-            (job, Err(Fault::Retry(why)))
+        Err(Failure::Persistent(why)) if job.attempts + 1 < TRIES_WHILE_MISSING => {
+            (job, Err(Failure::Transient(why)))
         }
         result => (job, result),
     }

@@ -5,11 +5,11 @@ use std::mem::take;
 
 use anyhow::Result;
 use towpath_bus::{Ack, Delivery};
-use towpath_config::{Mode, Sr3Feed};
+use towpath_config::{Sr3FeedConfig, SubscriptionMode};
 use towpath_node::crash;
 use towpath_wire::{
-    Change, Rejected, RelPath,
-    sr3::{self, Event, Notice},
+    Change, RejectedItem, RelPath,
+    sr3::{self, Sr3Event, Sr3Notice},
     topic,
 };
 
@@ -24,7 +24,7 @@ use super::{
 /// Acknowledges the deliveries only after all that they bring about is committed.
 pub(crate) async fn handle_deliveries(
     intake: &mut Sr3Intake,
-    settings: &Sr3Feed,
+    settings: &Sr3FeedConfig,
     deliveries: Vec<Delivery>,
 ) -> Result<()> {
     let mut notices = Vec::new();
@@ -36,15 +36,15 @@ pub(crate) async fn handle_deliveries(
         if !settings
             .topics
             .iter()
-            .any(|pattern| topic::matches(pattern, &frame.key))
+            .any(|pattern| topic::matches(pattern, &frame.routing_key))
         {
             continue;
         }
         match sr3::decode(&frame.body) {
             Ok(notice) => notices.push(notice),
-            Err(reason) => rejected.push(Rejected {
+            Err(reason) => rejected.push(RejectedItem {
                 seq: 0,
-                path: frame.key,
+                path: frame.routing_key,
                 reason,
             }),
         }
@@ -58,7 +58,7 @@ pub(crate) async fn handle_deliveries(
     let mut batch = Sr3Batch {
         intake,
         base_dir: settings.base_dir.as_deref(),
-        is_mirror: feed.settings.mode() == Mode::Mirror,
+        is_mirror: feed.settings.mode() == SubscriptionMode::Mirror,
         finder: OldNameFinder {
             records: &feed.state.records,
             router: &feed.router,
@@ -85,18 +85,18 @@ struct Sr3Batch<'a> {
     base_dir: Option<&'a str>,
     is_mirror: bool,
     finder: OldNameFinder<'a>,
-    files: Vec<Notice>,
+    files: Vec<Sr3Notice>,
     new_folders: Vec<(RelPath, Sr3Time)>,
 }
 
 impl Sr3Batch<'_> {
-    async fn add(&mut self, mut notice: Notice) -> Result<()> {
+    async fn add(&mut self, mut notice: Sr3Notice) -> Result<()> {
         let time = Sr3Time::at(notice.published);
         let must_find_old_name =
             self.is_mirror && notice.renamed_from.is_some() && self.base_dir.is_none();
         match &notice.event {
-            Event::RemoveFolder => self.vacate_folder(notice.path, time, None).await?,
-            Event::MakeFolder { url } => match self.old_folder_name(&notice, url).await? {
+            Sr3Event::RemoveFolder => self.vacate_folder(notice.path, time, None).await?,
+            Sr3Event::MakeFolder { url } => match self.old_folder_name(&notice, url).await? {
                 Some(old) => {
                     let target = RenameTarget {
                         url: url.clone(),
@@ -106,7 +106,7 @@ impl Sr3Batch<'_> {
                 }
                 None => self.new_folders.push((notice.path, time)),
             },
-            Event::File(file) if must_find_old_name => {
+            Sr3Event::File(file) if must_find_old_name => {
                 let candidates = old_name::candidates(&notice);
                 if self
                     .files
@@ -126,7 +126,7 @@ impl Sr3Batch<'_> {
     }
 
     /// The name that a folder had in this feed. `None` if it is new here.
-    async fn old_folder_name(&mut self, notice: &Notice, url: &str) -> Result<Option<RelPath>> {
+    async fn old_folder_name(&mut self, notice: &Sr3Notice, url: &str) -> Result<Option<RelPath>> {
         // The files that the folder had may be among the notices that came with this one.
         if notice.renamed_from.is_some() {
             self.flush_files().await?;
@@ -149,8 +149,8 @@ impl Sr3Batch<'_> {
         folders::vacate(self.intake, folder, time, target).await
     }
 
-    fn old_name(&self, notice: &Notice) -> Option<RelPath> {
-        notice.former(self.base_dir.unwrap_or("/"))
+    fn old_name(&self, notice: &Sr3Notice) -> Option<RelPath> {
+        notice.previous_path(self.base_dir.unwrap_or("/"))
     }
 
     async fn flush(&mut self) -> Result<()> {
@@ -192,15 +192,15 @@ impl Sr3Batch<'_> {
 
 /// What is left to do of a file's notice, given the later notices that have overtaken it.
 async fn resolve(
-    notice: Notice,
+    notice: Sr3Notice,
     old_name: Option<RelPath>,
     is_mirror: bool,
     history: &mut Sr3History<'_>,
 ) -> Result<Vec<Sr3Update>> {
     let time = Sr3Time::at(notice.published);
     let mut file = match notice.event {
-        Event::File(file) => file,
-        Event::Remove => {
+        Sr3Event::File(file) => file,
+        Sr3Event::Remove => {
             let update =
                 match resolve_removal(notice.path.clone(), time, is_mirror, history).await? {
                     Some(path) => Sr3Update::Remove(path),

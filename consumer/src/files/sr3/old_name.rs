@@ -6,8 +6,8 @@
 
 use anyhow::Result;
 use towpath_wire::{
-    Epoch, Invalid, Rejected, RelPath, ShareId, cause,
-    sr3::{Notice, url_below},
+    Epoch, InvalidValue, RejectedItem, RelPath, ShareId, cause,
+    sr3::{Sr3Notice, url_below},
 };
 
 use super::history::RenameTarget;
@@ -22,7 +22,7 @@ const MAX_BASE_DEPTH: usize = 32;
 const FILES_TRIED: usize = 4;
 
 /// What the old name of a renamed file or folder may be, longest first.
-pub(crate) fn candidates(notice: &Notice) -> Vec<RelPath> {
+pub(crate) fn candidates(notice: &Sr3Notice) -> Vec<RelPath> {
     let names = Vec::from_iter(notice.renamed_from.iter().flat_map(|path| path.split('/')));
     let suffixes = (0..names.len().min(MAX_BASE_DEPTH))
         .filter_map(|start| RelPath::new(names[start..].join("/")).ok());
@@ -43,7 +43,7 @@ pub(crate) struct OldNameFinder<'a> {
 impl OldNameFinder<'_> {
     /// A file's old name is the longest candidate that the feed knows, provided that the server no
     /// longer has a file of that name.
-    pub(crate) async fn find_file(&self, notice: &Notice, url: &str) -> Result<Option<RelPath>> {
+    pub(crate) async fn find_file(&self, notice: &Sr3Notice, url: &str) -> Result<Option<RelPath>> {
         let candidates = candidates(notice);
         let records = self.records.get(&candidates).await?;
         let is_listed = |path: &RelPath| {
@@ -66,7 +66,11 @@ impl OldNameFinder<'_> {
 
     /// A folder's old name is the longest candidate that has files, provided that the server has
     /// one of those files under the new name.
-    pub(crate) async fn find_folder(&self, notice: &Notice, url: &str) -> Result<Option<RelPath>> {
+    pub(crate) async fn find_folder(
+        &self,
+        notice: &Sr3Notice,
+        url: &str,
+    ) -> Result<Option<RelPath>> {
         let target = RenameTarget {
             path: notice.path.clone(),
             url: url.to_owned(),
@@ -86,7 +90,7 @@ impl OldNameFinder<'_> {
             self.park_unclear(notice, &folder).await?;
             return Ok(None);
         }
-        Ok(notice.former("/"))
+        Ok(notice.previous_path("/"))
     }
 
     /// Whether the server has a file at this URL now. `None` if it gives no clear answer.
@@ -95,17 +99,17 @@ impl OldNameFinder<'_> {
         fetcher.exists().await
     }
 
-    async fn park_unclear(&self, notice: &Notice, old: &RelPath) -> Result<()> {
+    async fn park_unclear(&self, notice: &Sr3Notice, old: &RelPath) -> Result<()> {
         let why = cause!(
             "rename-in-doubt",
             "it was renamed, but its server does not show that it was {former}; set `base_dir`, and rename or \
             remove that here by hand",
             former = old
         );
-        let item = Rejected {
+        let item = RejectedItem {
             seq: 0,
             path: notice.path.to_string(),
-            reason: Invalid(why),
+            reason: InvalidValue(why),
         };
         self.malformed
             .park_items(self.share, self.epoch, &[item])

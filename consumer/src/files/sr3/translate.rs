@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use towpath_wire::{Change, Item, Position, Put, RelPath, Version, sr3::File};
+use towpath_wire::{Change, Item, JournalOffset, Put, RelPath, Version, sr3::Sr3File};
 
 use crate::state::{
     file_records::FileRecord,
@@ -13,7 +13,7 @@ use crate::state::{
 pub(crate) enum Sr3Update {
     File {
         path: RelPath,
-        file: File,
+        file: Sr3File,
         old_name: Option<RelPath>,
     },
     Remove(RelPath),
@@ -40,14 +40,17 @@ pub(crate) struct Sr3Translation {
 }
 
 pub(crate) struct Sr3Translator<'a> {
-    offset: &'a mut Position,
+    offset: &'a mut JournalOffset,
     /// The records as they will be once the tasks so far are accepted.
     records: HashMap<RelPath, FileRecord>,
     translation: Sr3Translation,
 }
 
 impl<'a> Sr3Translator<'a> {
-    pub(crate) fn new(offset: &'a mut Position, records: HashMap<RelPath, FileRecord>) -> Self {
+    pub(crate) fn new(
+        offset: &'a mut JournalOffset,
+        records: HashMap<RelPath, FileRecord>,
+    ) -> Self {
         Self {
             offset,
             records,
@@ -81,7 +84,7 @@ impl<'a> Sr3Translator<'a> {
     }
 
     /// Adds the file, and after it the removal of its old name.
-    fn add_file(&mut self, path: RelPath, file: File, old_name: Option<RelPath>) {
+    fn add_file(&mut self, path: RelPath, file: Sr3File, old_name: Option<RelPath>) {
         let version = file.version;
         // Sarracenia merges the events of one scan. So it may announce a newer file under the old
         // name before the rename, and that file must stay.
@@ -100,8 +103,8 @@ impl<'a> Sr3Translator<'a> {
             .filter(|record| record.listed == Some(version.hash))
             .and_then(|record| Some((record.path.clone(), record.saved?.version.hash)));
         let sr3 = file.content.is_none().then_some(Sr3Content {
-            identity: file.identity,
-            is_sized: file.is_sized,
+            identity: file.checksum,
+            is_sized: file.has_size,
             renamed_from,
         });
         let put = Put {

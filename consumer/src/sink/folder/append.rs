@@ -12,7 +12,7 @@ use std::{
 
 use towpath_disk::{Staging, is_only_reader};
 use towpath_node::blocking;
-use towpath_store::Fault;
+use towpath_store::Failure;
 use towpath_wire::{RelPath, Version};
 
 use super::{
@@ -39,7 +39,7 @@ pub(crate) async fn receive(
     task: &FileTask,
     version: Version,
     source: &dyn ContentSource,
-) -> Result<Option<PartialDownload>, Fault> {
+) -> Result<Option<PartialDownload>, Failure> {
     let path = task.path();
     let records = root
         .state
@@ -111,11 +111,19 @@ fn start_from_saved(
         .is_some_and(|last| is_standby_usable(&staging, &standby, &last.base))
     {
         staging.rename(&standby, &download)?;
-        extend_standby(&current, &staging.file(&download)?, saved.version.size)?;
+        extend_standby(
+            &current,
+            &staging.open_work_file(&download)?,
+            saved.version.size,
+        )?;
     } else {
         staging.discard(&standby)?;
         if staging.free_bytes()? > version.size {
-            towpath_disk::copy(&current, &staging.file(&download)?, saved.version.size)?;
+            towpath_disk::copy_contents(
+                &current,
+                &staging.open_work_file(&download)?,
+                saved.version.size,
+            )?;
         } else if saved.growing && has_one_name(&current)? {
             // An unfinished version must not take the space that its successor needs.
             staging.withdraw(path, &download)?;

@@ -4,9 +4,9 @@ use std::{io, sync::Arc};
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
-use towpath_config::Mode;
-use towpath_disk::{Kind, Reason, Staging, Stat, Versions};
-use towpath_wire::{INLINE_LIMIT, RelPath, cause};
+use towpath_config::SubscriptionMode;
+use towpath_disk::{FileKind, FileStat, KeepReason, KeptVersions, Staging};
+use towpath_wire::{MAX_INLINE_BYTES, RelPath, cause};
 
 use super::{
     inspect::is_same_file,
@@ -135,12 +135,12 @@ fn finish(
 fn require_unchanged(
     staging: &mut Staging,
     path: &RelPath,
-    staged_over: Option<Stat>,
+    staged_over: Option<FileStat>,
 ) -> io::Result<()> {
     let Some(now) = staging
         .tree
         .stat(path)?
-        .filter(|now| now.kind != Kind::Folder)
+        .filter(|now| now.kind != FileKind::Folder)
     else {
         return Ok(());
     };
@@ -159,11 +159,11 @@ fn cache_displaced(
     root: &FolderRoot,
     staging: &mut Staging,
     change: &SinkChange,
-    displaced: Option<Stat>,
+    displaced: Option<FileStat>,
 ) {
     let Some(saved) = change
         .saved
-        .filter(|saved| saved.version.size > INLINE_LIMIT)
+        .filter(|saved| saved.version.size > MAX_INLINE_BYTES)
     else {
         return;
     };
@@ -210,12 +210,12 @@ fn unlink_old_name(
 fn release_set_aside(
     root: &FolderRoot,
     staging: &mut Staging,
-    aside: &mut Versions,
+    aside: &mut KeptVersions,
     change: &SinkChange,
     outcome: &SinkOutcome,
 ) -> io::Result<()> {
     // Without `on_saved`, nobody has had a collected file that was set aside, so it stays.
-    if root.mode == Mode::Collect && root.settings.on_saved.is_none() {
+    if root.mode == SubscriptionMode::Collect && root.settings.on_saved.is_none() {
         return Ok(());
     }
     let count = match outcome {
@@ -227,7 +227,7 @@ fn release_set_aside(
 
 /// Removes the last finished version, which was kept while the file was being rewritten.
 fn release_finished(staging: &Staging, change: &SinkChange) -> io::Result<()> {
-    match Versions::of(&staging.tree, Reason::Finished)? {
+    match KeptVersions::of(&staging.tree, KeepReason::Finished)? {
         Some(mut kept) => kept.trim(change.path(), 0),
         None => Ok(()),
     }

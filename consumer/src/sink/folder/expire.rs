@@ -3,7 +3,7 @@
 use std::io;
 
 use chrono::{DateTime, Utc};
-use towpath_disk::{Reason, Staging, Versions};
+use towpath_disk::{KeepReason, KeptVersions, Staging};
 use towpath_wire::RelPath;
 
 use super::{inspect::is_as_saved, kept_versions::set_aside, root::FolderRoot};
@@ -37,7 +37,7 @@ pub(crate) fn remove_files(
 fn remove_file(
     root: &FolderRoot,
     staging: &mut Staging,
-    aside: Option<&mut Versions>,
+    aside: Option<&mut KeptVersions>,
     record: &FileRecord,
 ) -> io::Result<()> {
     let path = &record.path;
@@ -58,15 +58,15 @@ fn remove_file(
 /// Removes only the feed's own previous versions. A kept file that was written or changed in the
 /// destination has no age limit.
 pub(crate) fn remove_kept_versions(root: &FolderRoot, horizon: DateTime<Utc>) -> io::Result<()> {
-    let Some(tree) = root.guard.existing()? else {
+    let Some(tree) = root.guard.open_existing()? else {
         return Ok(());
     };
-    let Some(mut previous) = Versions::of(&tree, Reason::Former)? else {
+    let Some(mut previous) = KeptVersions::of(&tree, KeepReason::Replaced)? else {
         return Ok(());
     };
-    previous.each(&RelPath::root(), |previous, kept| {
+    previous.for_each(&RelPath::root(), |previous, kept| {
         if kept.replaced_at < horizon {
-            previous.forget(&kept)?;
+            previous.remove(&kept)?;
         }
         Ok(true)
     })

@@ -4,7 +4,9 @@
 
 use std::{fs::File, io};
 
-use towpath_disk::{Staging, Stamp, Stat, copy, is_absent, note_writer, set_attributes};
+use towpath_disk::{
+    FileStamp, FileStat, Staging, copy_contents, is_absent, set_attributes, tag_writer,
+};
 use towpath_wire::{Hash, RelPath, cause};
 
 use super::{
@@ -22,7 +24,7 @@ pub(crate) fn separate(
     staging: &mut Staging,
     path: &RelPath,
     hash: Hash,
-) -> io::Result<Option<Stamp>> {
+) -> io::Result<Option<FileStamp>> {
     let (file, stat) = match staging.tree.open_file(path) {
         Err(error) if is_absent(&error) => return Ok(None),
         opened => opened?,
@@ -32,9 +34,9 @@ pub(crate) fn separate(
     }
     let version = stat.version(hash);
     staging.discard(WORK_FILE)?;
-    let duplicate = staging.file(WORK_FILE)?;
-    let replaced = copy(&file, &duplicate, version.size).and_then(|()| {
-        note_writer(&duplicate, path, &hash, &root.writer);
+    let duplicate = staging.open_work_file(WORK_FILE)?;
+    let replaced = copy_contents(&file, &duplicate, version.size).and_then(|()| {
+        tag_writer(&duplicate, path, &hash, &root.writer);
         set_attributes(&duplicate, &version)?;
         duplicate.sync_all()?;
         place_copy(staging, path, &file, &stat)
@@ -47,8 +49,8 @@ fn place_copy(
     staging: &mut Staging,
     path: &RelPath,
     original: &File,
-    before: &Stat,
-) -> io::Result<Option<Stamp>> {
+    before: &FileStat,
+) -> io::Result<Option<FileStamp>> {
     let _names_lock = staging.lock_names();
     staging.tree.forget_folders();
     if staging
@@ -58,7 +60,7 @@ fn place_copy(
     {
         return staging.place(WORK_FILE, path).map(Some);
     }
-    if Stat::of(original)?.stamp.unwritten_since(&before.stamp) {
+    if FileStat::of(original)?.stamp.unwritten_since(&before.stamp) {
         // The feed has replaced or removed the file in the meantime.
         return Ok(None);
     }

@@ -3,7 +3,7 @@
 
 use std::io;
 
-use towpath_disk::{Kept, Reason, Tree, Versions, is_disk_away};
+use towpath_disk::{KeepReason, KeptVersion, KeptVersions, Tree, is_disk_away};
 use towpath_wire::{Cause, RelPath, cause};
 
 use super::root::FolderRoot;
@@ -33,19 +33,19 @@ pub(crate) fn check(root: &FolderRoot) -> SinkHealth {
 
 fn report_kept_files(root: &FolderRoot) -> io::Result<SinkHealth> {
     let mut health = SinkHealth::default();
-    let Some(mut tree) = root.guard.existing()? else {
+    let Some(mut tree) = root.guard.open_existing()? else {
         return Ok(health);
     };
-    for reason in Reason::all_in(&tree)? {
+    for reason in KeepReason::all_in(&tree)? {
         // The user has asked for previous versions, so they need no mention.
-        if reason == Reason::Former {
+        if reason == KeepReason::Replaced {
             continue;
         }
         let kept = first_kept(&tree, reason.clone())?;
         let Some(summary) = summarize(&kept) else {
             continue;
         };
-        if matches!(&reason, Reason::Clash(writer) if *writer == root.writer) {
+        if matches!(&reason, KeepReason::Clash(writer) if *writer == root.writer) {
             health.problems.push(clash_problem(summary));
             health.vacant = kept
                 .into_iter()
@@ -60,10 +60,10 @@ fn report_kept_files(root: &FolderRoot) -> io::Result<SinkHealth> {
 }
 
 /// Up to [`MAX_COUNTED`] of the files that are kept for this reason.
-fn first_kept(tree: &Tree, reason: Reason) -> io::Result<Vec<Kept>> {
+fn first_kept(tree: &Tree, reason: KeepReason) -> io::Result<Vec<KeptVersion>> {
     let mut found = Vec::new();
-    if let Some(mut versions) = Versions::of(tree, reason)? {
-        versions.each(&RelPath::root(), |_, kept| {
+    if let Some(mut versions) = KeptVersions::of(tree, reason)? {
+        versions.for_each(&RelPath::root(), |_, kept| {
             found.push(kept);
             Ok(found.len() < MAX_COUNTED)
         })?;
@@ -72,7 +72,7 @@ fn first_kept(tree: &Tree, reason: Reason) -> io::Result<Vec<Kept>> {
 }
 
 /// The number of the files, and the latest as an example. `None` if there are none.
-fn summarize(kept: &[Kept]) -> Option<Cause> {
+fn summarize(kept: &[KeptVersion]) -> Option<Cause> {
     let latest = kept.iter().max_by_key(|kept| kept.replaced_at)?;
     let more = if kept.len() == MAX_COUNTED {
         cause!("or-more", " or more")
@@ -98,13 +98,13 @@ fn clash_problem(files: Cause) -> Cause {
     )
 }
 
-fn note(root: &FolderRoot, reason: &Reason, files: &Cause) -> String {
+fn note(root: &FolderRoot, reason: &KeepReason, files: &Cause) -> String {
     match reason {
-        Reason::Clash(writer) => format!(
+        KeepReason::Clash(writer) => format!(
             "files of {} that clash with a newer file in this folder, and are kept: {files}",
             writer.replacen('@', " on the node ", 1)
         ),
-        Reason::Finished => format!(
+        KeepReason::Finished => format!(
             "files that are being written anew at the source, and are not finished: {files}. \
             `towpath versions` brings back the last finished version of each"
         ),

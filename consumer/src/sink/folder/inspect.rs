@@ -2,7 +2,7 @@
 
 use std::{fs::File, io, os::unix::fs::MetadataExt};
 
-use towpath_disk::{Kind, Stamp, Stat, Tree, hash_file};
+use towpath_disk::{FileKind, FileStamp, FileStat, Tree, hash_file};
 use towpath_wire::{Hash, RelPath, Version};
 
 use super::root::FolderRoot;
@@ -36,8 +36,8 @@ pub(crate) fn hashes(root: &FolderRoot, files: &[FileToInspect]) -> Vec<Option<H
 pub(crate) fn find_committed(
     root: &FolderRoot,
     intent: Vec<FileTask>,
-) -> io::Result<Vec<(FileTask, Stamp)>> {
-    let mut tree = root.guard.existing()?;
+) -> io::Result<Vec<(FileTask, FileStamp)>> {
+    let mut tree = root.guard.open_existing()?;
     let committed = intent.into_iter().filter_map(|task| {
         let version = task.item.version()?;
         let (_, stat) = open_if_identical(tree.as_mut()?, task.path(), &version, None)?;
@@ -51,14 +51,14 @@ pub(crate) fn find_committed(
 #[derive(PartialEq)]
 pub(crate) struct DriftedFile {
     pub(crate) path: RelPath,
-    saved: Stamp,
-    found: Option<Stamp>,
+    saved: FileStamp,
+    found: Option<FileStamp>,
 }
 
 /// Compares only stamps, and reads no content. Finds nothing while a disk is not mounted, since
 /// `towpath status` reports that on its own.
 pub(crate) fn find_drifted(root: &FolderRoot, records: Vec<FileRecord>) -> Vec<DriftedFile> {
-    let Ok(mut tree) = root.guard.existing() else {
+    let Ok(mut tree) = root.guard.open_existing() else {
         return Vec::new();
     };
     records
@@ -70,7 +70,7 @@ pub(crate) fn find_drifted(root: &FolderRoot, records: Vec<FileRecord>) -> Vec<D
 
 fn drift_of(tree: Option<&mut Tree>, record: FileRecord) -> Option<DriftedFile> {
     let saved = record.saved?;
-    let is_set_aside = saved.stamp == Stamp::default();
+    let is_set_aside = saved.stamp == FileStamp::default();
     if saved.expired || record.skipped || is_set_aside {
         return None;
     }
@@ -96,7 +96,7 @@ pub(crate) fn is_as_saved(tree: &mut Tree, path: &RelPath, saved: &SavedFile) ->
     }
     let stat = tree.stat(path).ok().flatten();
     let is_untouched =
-        stat.is_some_and(|stat| stat.kind == Kind::File && stat.stamp == saved.stamp);
+        stat.is_some_and(|stat| stat.kind == FileKind::File && stat.stamp == saved.stamp);
     is_untouched || open_if_identical(tree, path, &saved.version, None).is_some()
 }
 
@@ -107,7 +107,7 @@ pub(crate) fn open_if_identical(
     path: &RelPath,
     version: &Version,
     saved: Option<SavedFile>,
-) -> Option<(File, Stat)> {
+) -> Option<(File, FileStat)> {
     let (file, stat) = tree.open_file(path).ok()?;
     let known_to_differ =
         saved.is_some_and(|saved| saved.stamp == stat.stamp && saved.version.hash != version.hash);
@@ -119,12 +119,12 @@ pub(crate) fn open_if_identical(
 }
 
 /// Whether both describe one file, and nothing was written to it in between.
-pub(crate) fn is_same_file(now: &Stat, before: &Stat) -> bool {
+pub(crate) fn is_same_file(now: &FileStat, before: &FileStat) -> bool {
     now.stamp.inode == before.stamp.inode && now.stamp.unwritten_since(&before.stamp)
 }
 
 /// Whether the file has the version's mtime. Some filesystems round an mtime to two seconds.
-pub(crate) fn has_mtime_of(stat: &Stat, version: &Version) -> bool {
+pub(crate) fn has_mtime_of(stat: &FileStat, version: &Version) -> bool {
     (stat.stamp.modified() - version.mtime).num_seconds().abs() <= 2
 }
 

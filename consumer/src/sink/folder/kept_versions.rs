@@ -5,7 +5,7 @@
 
 use std::{io, path::PathBuf};
 
-use towpath_disk::{Reason, Staging, Tree, Versions};
+use towpath_disk::{KeepReason, KeptVersions, Staging, Tree};
 use towpath_wire::RelPath;
 
 use super::root::FolderRoot;
@@ -19,39 +19,39 @@ pub(crate) fn keep_previous(
     if root.settings.keep_versions == 0 {
         return Ok(());
     }
-    let mut previous = Versions::create(&staging.tree, Reason::Former)?;
+    let mut previous = KeptVersions::create(&staging.tree, KeepReason::Replaced)?;
     previous.keep(staging, path)?;
     previous.trim(path, root.settings.keep_versions)
 }
 
 /// The feed's files that are set aside. `None` if there have never been any.
-pub(crate) fn set_aside(root: &FolderRoot, tree: &Tree) -> io::Result<Option<Versions>> {
-    Versions::of(tree, Reason::Clash(root.writer.clone()))
+pub(crate) fn set_aside(root: &FolderRoot, tree: &Tree) -> io::Result<Option<KeptVersions>> {
+    KeptVersions::of(tree, KeepReason::Clash(root.writer.clone()))
 }
 
 /// Turns what was set aside for `path` into previous versions, except for the newest `count`.
 pub(crate) fn release_set_aside(
     root: &FolderRoot,
     staging: &mut Staging,
-    aside: &mut Versions,
+    aside: &mut KeptVersions,
     path: &RelPath,
     count: usize,
 ) -> io::Result<()> {
     for kept in aside.of_file(path)?.iter().skip(count).rev() {
         if root.settings.keep_versions > 0 {
-            let mut previous = Versions::create(&staging.tree, Reason::Former)?;
+            let mut previous = KeptVersions::create(&staging.tree, KeepReason::Replaced)?;
             previous.keep_from(staging, aside, kept)?;
             staging.flush_files()?;
             previous.trim(path, root.settings.keep_versions)?;
         }
-        aside.forget(kept)?;
+        aside.remove(kept)?;
     }
     Ok(())
 }
 
 /// Where the file that the feed saved for `path` is: under that name, unless it is set aside.
 pub(crate) fn locate(root: &FolderRoot, path: &RelPath) -> io::Result<PathBuf> {
-    let aside = match root.guard.existing()? {
+    let aside = match root.guard.open_existing()? {
         Some(tree) => set_aside(root, &tree)?,
         None => None,
     };

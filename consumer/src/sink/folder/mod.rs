@@ -33,8 +33,8 @@ use std::{io, sync::Arc};
 use anyhow::Result;
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};
-use towpath_disk::Stamp;
-use towpath_store::Fault;
+use towpath_disk::FileStamp;
+use towpath_store::Failure;
 use towpath_wire::{Hash, Version};
 
 use self::{commit::StagedFolderChanges, root::FolderRoot};
@@ -74,7 +74,7 @@ impl FileSink for FolderSink {
         task: &FileTask,
         version: Version,
         source: &dyn ContentSource,
-    ) -> Result<SinkOperation, Fault> {
+    ) -> Result<SinkOperation, Failure> {
         receive::receive(&self.root, task, version, source).await
     }
 
@@ -86,7 +86,7 @@ impl FileSink for FolderSink {
         )
     }
 
-    async fn find_committed(&self, intent: Vec<FileTask>) -> Result<Vec<(FileTask, Stamp)>> {
+    async fn find_committed(&self, intent: Vec<FileTask>) -> Result<Vec<(FileTask, FileStamp)>> {
         Ok(self
             .root
             .writing(|root| inspect::find_committed(root, intent))

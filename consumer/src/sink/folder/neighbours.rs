@@ -7,7 +7,7 @@ use std::{
 };
 
 use tokio::runtime::Handle;
-use towpath_config::Mode;
+use towpath_config::SubscriptionMode;
 use towpath_node::lock;
 use towpath_wire::{Hash, RelPath, cause};
 
@@ -23,7 +23,7 @@ pub(crate) struct FolderWriter {
     pub(crate) name: String,
     /// Its folder with symlinks resolved, so that two spellings of one folder compare equal.
     pub(crate) real_folder: PathBuf,
-    pub(crate) mode: Mode,
+    pub(crate) mode: SubscriptionMode,
     pub(crate) state: Arc<FileState>,
 }
 
@@ -66,7 +66,7 @@ impl FolderNeighbours {
     /// `path`. If this feed replaced that file now, the program might take away the wrong one.
     pub(crate) fn require_no_hook_calls(&self, path: &RelPath) -> io::Result<()> {
         for (other, path) in self.at(path) {
-            let calls = other.state.hook_calls.with_keys([path.key()]);
+            let calls = other.state.hook_calls.with_keys([path.to_key()]);
             let calls = Handle::current()
                 .block_on(calls)
                 .map_err(io::Error::other)?;
@@ -97,7 +97,7 @@ impl FolderNeighbours {
             let has_it = record
                 .saved
                 .is_some_and(|saved| saved.version.hash == *hash && !saved.expired);
-            let wants_it = other.mode == Mode::Collect || record.listed == Some(*hash);
+            let wants_it = other.mode == SubscriptionMode::Collect || record.listed == Some(*hash);
             if has_it && (wants_it || !must_want_it) {
                 return Ok(Some(other));
             }

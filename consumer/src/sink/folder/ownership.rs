@@ -9,7 +9,9 @@ use std::{
     io::{self, ErrorKind},
 };
 
-use towpath_disk::{Kind, Reason, Staging, Stat, Tree, Versions, hash_file, noted_writer};
+use towpath_disk::{
+    FileKind, FileStat, KeepReason, KeptVersions, Staging, Tree, hash_file, tagged_writer,
+};
 use towpath_wire::{Hash, RelPath, Version, cause};
 
 use super::{kept_versions::keep_previous, root::FolderRoot};
@@ -17,7 +19,7 @@ use crate::state::file_records::SavedFile;
 
 /// The file or symlink that has a name now.
 pub(crate) struct ExistingFile {
-    pub(crate) stat: Stat,
+    pub(crate) stat: FileStat,
     /// `None` if it cannot be read, or is being written.
     pub(crate) hash: Option<Hash>,
     pub(crate) owner: FileOwner,
@@ -40,10 +42,13 @@ impl ExistingFile {
         path: &RelPath,
         saved: Option<SavedFile>,
     ) -> io::Result<Option<Self>> {
-        let Some(stat) = tree.stat(path)?.filter(|stat| stat.kind != Kind::Folder) else {
+        let Some(stat) = tree
+            .stat(path)?
+            .filter(|stat| stat.kind != FileKind::Folder)
+        else {
             return Ok(None);
         };
-        if stat.kind == Kind::Special {
+        if stat.kind == FileKind::Special {
             return Err(io::Error::other(cause!(
                 "special-file-in-the-way",
                 "a pipe, socket or device with that name is in the way; move it"
@@ -81,10 +86,10 @@ impl ExistingFile {
     ) -> io::Result<()> {
         let reason = match &self.owner {
             FileOwner::ThisFeed => return keep_previous(root, staging, path),
-            FileOwner::OtherSubscription(Some(writer)) => Reason::Clash(writer.clone()),
-            FileOwner::Local | FileOwner::OtherSubscription(None) => Reason::Local,
+            FileOwner::OtherSubscription(Some(writer)) => KeepReason::Clash(writer.clone()),
+            FileOwner::Local | FileOwner::OtherSubscription(None) => KeepReason::Local,
         };
-        let mut versions = Versions::create(&staging.tree, reason)?;
+        let mut versions = KeptVersions::create(&staging.tree, reason)?;
         let is_kept_already = match self.hash {
             Some(hash) => versions
                 .with_content(path, self.stat.stamp.size, &hash)?
@@ -117,7 +122,7 @@ pub(crate) fn owner_of(
     if let Some(writer) = root.neighbours.writer_of(path, hash)? {
         return Ok(FileOwner::OtherSubscription(Some(writer)));
     }
-    match noted_writer(file, path, hash) {
+    match tagged_writer(file, path, hash) {
         Ok(Some(writer)) if writer == root.writer => return Ok(FileOwner::ThisFeed),
         Ok(Some(writer)) => {
             // Only of this node's feeds can it be known that they no longer run.
@@ -129,8 +134,8 @@ pub(crate) fn owner_of(
         // This filesystem has no extended attributes. A content that was displaced before and is
         // back again must have been put back by another node.
         Err(error) if error.kind() == ErrorKind::Unsupported => {
-            let size = Stat::of(file)?.stamp.size;
-            if let Some(mut displaced) = Versions::of(tree, Reason::Local)?
+            let size = FileStat::of(file)?.stamp.size;
+            if let Some(mut displaced) = KeptVersions::of(tree, KeepReason::Local)?
                 && displaced.with_content(path, size, hash)?.is_some()
             {
                 return Ok(FileOwner::OtherSubscription(None));

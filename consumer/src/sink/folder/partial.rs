@@ -10,10 +10,10 @@ use std::{
 use bytes::Bytes;
 use futures_util::StreamExt;
 use tokio::sync::mpsc;
-use towpath_disk::{Staging, append_sparse, write_behind};
+use towpath_disk::{Staging, append_sparse, start_writeback};
 use towpath_node::{blocking, lock, waiting_for_input};
-use towpath_store::Fault;
-use towpath_wire::{Hash, Version, cause, sr3::Identity};
+use towpath_store::Failure;
+use towpath_wire::{Hash, Version, cause, sr3::Sr3Checksum};
 
 use super::{root::FolderRoot, work_files};
 use crate::{
@@ -45,7 +45,7 @@ pub(crate) struct PartialDownload {
 /// What shows that a content of the right size is the announced one.
 pub(crate) enum ContentCheck {
     Hash,
-    Sr3Identity(Identity),
+    Sr3Identity(Sr3Checksum),
     /// Nothing but the size was announced.
     SizeOnly,
 }
@@ -68,7 +68,7 @@ impl PartialDownload {
                 .is_ok_and(|copy| length < copy.len().min(version.size))
         {
             download.restart()?;
-            towpath_disk::copy(&copy, &download.file, version.size)?;
+            towpath_disk::copy_contents(&copy, &download.file, version.size)?;
         }
         download.hasher.update_reader(&download.file)?;
         if download.is_full() && !download.is_correct() {
@@ -105,7 +105,7 @@ impl PartialDownload {
         let name = work_files::download(&version.hash);
         Ok(Self {
             root: root.clone(),
-            file: staging.file(&name)?,
+            file: staging.open_work_file(&name)?,
             staging,
             name,
             version,
@@ -144,7 +144,7 @@ impl PartialDownload {
         self,
         source: &dyn ContentSource,
         bases: DeltaBases,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, Failure> {
         if self.is_full() {
             return Ok(self);
         }
@@ -153,7 +153,7 @@ impl PartialDownload {
     }
 
     /// Reads the stream on this task, and meanwhile writes it on another thread.
-    async fn append(self, stream: ContentStream) -> Result<Self, Fault> {
+    async fn append(self, stream: ContentStream) -> Result<Self, Failure> {
         let ContentStream {
             starts_at_zero,
             mut pieces,
@@ -168,7 +168,7 @@ impl PartialDownload {
                     break;
                 }
             }
-            Ok::<(), Fault>(())
+            Ok::<(), Failure>(())
         };
         let (written, read) = tokio::join!(writing, reading);
         let download = written?;
@@ -180,7 +180,7 @@ impl PartialDownload {
         mut self,
         starts_at_zero: bool,
         mut pieces: mpsc::Receiver<Bytes>,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, Failure> {
         if starts_at_zero {
             self.restart()
                 .map_err(|error| self.root.write_fault(&error))?;
@@ -190,7 +190,7 @@ impl PartialDownload {
         while let Some(piece) = waiting_for_input(|| pieces.blocking_recv()) {
             if self.length() + piece.len() as u64 > self.version.size {
                 self.discard();
-                return Err(Fault::Retry(cause!(
+                return Err(Failure::Transient(cause!(
                     "longer-than-announced",
                     "what came is longer than the announced file"
                 )));
@@ -206,7 +206,7 @@ impl PartialDownload {
             }
             self.hasher.update(&piece);
             if self.length() - written_behind >= WRITE_BEHIND_BYTES {
-                write_behind(&self.file, written_behind..self.length());
+                start_writeback(&self.file, written_behind..self.length());
                 written_behind = self.length();
             }
         }
@@ -240,7 +240,7 @@ impl PartialDownload {
         self,
         staged: String,
         is_wanted_elsewhere: bool,
-    ) -> Result<File, Fault> {
+    ) -> Result<File, Failure> {
         blocking(move || {
             if !self.is_correct() {
                 self.discard();
@@ -273,19 +273,19 @@ impl PartialDownload {
             ContentCheck::Hash => self.hash() == self.version.hash,
             ContentCheck::Sr3Identity(identity) => (&self.file)
                 .rewind()
-                .and_then(|()| identity.is_of(&self.file))
+                .and_then(|()| identity.matches(&self.file))
                 .unwrap_or(false),
             ContentCheck::SizeOnly => true,
         }
     }
 
-    fn mismatch(&self) -> Fault {
+    fn mismatch(&self) -> Failure {
         let flaw = if self.is_full() {
             cause!("hash-differs", "its hash differs")
         } else {
             cause!("content-shorter", "it is shorter")
         };
-        Fault::Retry(cause!(
+        Failure::Transient(cause!(
             "not-the-announced-file",
             "what came is not the announced file: {flaw}",
             flaw
@@ -296,7 +296,7 @@ impl PartialDownload {
     /// been a user's file, with links to it elsewhere.
     fn restart(&mut self) -> io::Result<()> {
         self.staging.discard(&self.name)?;
-        self.file = self.staging.file(&self.name)?;
+        self.file = self.staging.open_work_file(&self.name)?;
         self.hasher.reset();
         Ok(())
     }

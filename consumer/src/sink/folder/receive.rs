@@ -6,7 +6,7 @@
 use std::{fs::File, io, sync::Arc};
 
 use towpath_disk::Staging;
-use towpath_store::Fault;
+use towpath_store::Failure;
 use towpath_wire::{RelPath, Version};
 
 use super::{
@@ -40,7 +40,7 @@ pub(crate) async fn receive(
     task: &FileTask,
     version: Version,
     source: &dyn ContentSource,
-) -> Result<SinkOperation, Fault> {
+) -> Result<SinkOperation, Failure> {
     if let Some(content) = &task.sr3 {
         return receive_sr3(root, task, version, content, source).await;
     }
@@ -68,7 +68,7 @@ async fn find_local_content(
     root: &Arc<FolderRoot>,
     task: &FileTask,
     version: Version,
-) -> Result<LocalContent, Fault> {
+) -> Result<LocalContent, Failure> {
     let path = task.path().clone();
     let staged = work_files::staged(task);
     let records = &root.state.records;
@@ -159,7 +159,7 @@ async fn receive_sr3(
     announced: Version,
     content: &Sr3Content,
     source: &dyn ContentSource,
-) -> Result<SinkOperation, Fault> {
+) -> Result<SinkOperation, Failure> {
     let path = task.path().clone();
     let content = content.clone();
     let opening = root.blocking(move |root| {

@@ -7,10 +7,10 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use towpath_config::{IntoFolder, Mode, real_path};
-use towpath_disk::{Guard, Staging, is_absent, is_disk_away};
+use towpath_config::{FolderDestinationConfig, SubscriptionMode, real_path};
+use towpath_disk::{MountGuard, Staging, is_absent, is_disk_away};
 use towpath_node::{Scope, blocking};
-use towpath_store::Fault;
+use towpath_store::Failure;
 use towpath_wire::{Hash, Name, ShareId, cause};
 
 use super::{
@@ -25,9 +25,9 @@ use crate::{
 pub(crate) struct FolderRoot {
     pub(crate) path: PathBuf,
     /// The only way into the folder for code that writes. It refuses while a disk is not mounted.
-    pub(crate) guard: Guard,
-    pub(crate) settings: Arc<IntoFolder>,
-    pub(crate) mode: Mode,
+    pub(crate) guard: MountGuard,
+    pub(crate) settings: Arc<FolderDestinationConfig>,
+    pub(crate) mode: SubscriptionMode,
     /// What logs call the feed.
     pub(crate) feed_name: String,
     /// The name in the extended attribute of each saved file: `<source>.<share>@<node>`.
@@ -47,8 +47,8 @@ pub(crate) struct FolderRoot {
 
 /// The arguments of [`FolderRoot::open`].
 pub(crate) struct FolderSetup<'a> {
-    pub(crate) settings: Arc<IntoFolder>,
-    pub(crate) mode: Mode,
+    pub(crate) settings: Arc<FolderDestinationConfig>,
+    pub(crate) mode: SubscriptionMode,
     pub(crate) node: &'a Name,
     pub(crate) subscription: &'a str,
     pub(crate) share: &'a ShareId,
@@ -73,7 +73,8 @@ impl FolderRoot {
             state: setup.state.clone(),
         };
         Arc::new(Self {
-            guard: Guard::new(setup.state_dir, &path).knowing(setup.state.records.has_files()),
+            guard: MountGuard::new(setup.state_dir, &path)
+                .with_file_lookup(setup.state.records.has_files()),
             path,
             settings: setup.settings,
             mode: setup.mode,
@@ -106,12 +107,13 @@ impl FolderRoot {
         work: impl FnOnce(&Arc<Self>) -> T + Send + 'static,
     ) -> T {
         let root = self.clone();
-        self.scope.writing(move || work(&root)).await
+        self.scope.blocking_write(move || work(&root)).await
     }
 
     /// Fails while the folder's disks are not mounted.
     pub(crate) async fn check_disks(self: &Arc<Self>) -> io::Result<()> {
-        self.writing(|root| root.guard.existing().map(drop)).await
+        self.writing(|root| root.guard.open_existing().map(drop))
+            .await
     }
 
     /// Opens the folder and the feed's work folder in it, and makes them if need be.
@@ -120,9 +122,9 @@ impl FolderRoot {
     }
 
     /// Classifies an error of the folder, and adds advice.
-    pub(crate) fn write_fault(&self, error: &io::Error) -> Fault {
+    pub(crate) fn write_fault(&self, error: &io::Error) -> Failure {
         if is_disk_away(error) || error.kind() == io::ErrorKind::WouldBlock {
-            return Fault::Blocked(error.into());
+            return Failure::Blocked(error.into());
         }
         let reason = cause!(
             "cannot-write-in-because",
@@ -131,22 +133,22 @@ impl FolderRoot {
             why = error
         );
         match error.kind() {
-            io::ErrorKind::InvalidFilename => Fault::Park(cause!(
+            io::ErrorKind::InvalidFilename => Failure::Permanent(cause!(
                 "name-not-taken",
                 "{reason}; this filesystem does not take that name",
                 reason
             )),
-            io::ErrorKind::PermissionDenied => Fault::Retry(cause!(
+            io::ErrorKind::PermissionDenied => Failure::Transient(cause!(
                 "needs-write-permission",
                 "{reason}; let the node's user write there",
                 reason
             )),
-            _ if is_absent(error) => Fault::Retry(cause!(
+            _ if is_absent(error) => Failure::Transient(cause!(
                 "something-in-the-way",
                 "{reason}; move what is in the way",
                 reason
             )),
-            _ => Fault::Retry(reason),
+            _ => Failure::Transient(reason),
         }
     }
 }

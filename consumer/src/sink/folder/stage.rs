@@ -7,7 +7,9 @@ use std::{
     io::{self, Write},
 };
 
-use towpath_disk::{Reason, Staging, Stamp, Stat, Versions, note_writer, set_attributes};
+use towpath_disk::{
+    FileStamp, FileStat, KeepReason, KeptVersions, Staging, set_attributes, tag_writer,
+};
 use towpath_wire::{RelPath, Version, cause};
 
 use super::{
@@ -22,9 +24,9 @@ use crate::sink::file_sink::{LinkSource, SinkChange, SinkOperation, SinkOutcome}
 /// What is left of a change once everything that it needs is on disk.
 pub(crate) enum FinalStep {
     /// Rename the work file into place, over this file if there is one.
-    Rename(Option<Stat>),
+    Rename(Option<FileStat>),
     /// Move this file into the rename cache.
-    Withdraw(Stat),
+    Withdraw(FileStat),
     /// Remove the name. The file is expected to live on under this other name.
     Unlink(RelPath),
     /// The work file has been set aside, and gets no name.
@@ -110,7 +112,7 @@ impl PutStager<'_> {
             SinkOperation::Write => self.write_inline_content()?,
             SinkOperation::Place(file) | SinkOperation::PlaceHashed(_, file) => file,
             SinkOperation::Link(source) => {
-                note_writer(
+                tag_writer(
                     &self.link(&source)?,
                     path,
                     &self.version.hash,
@@ -120,7 +122,7 @@ impl PutStager<'_> {
             }
             SinkOperation::Adopt(file) => return self.adopt(file).map(FinalStep::Done),
             SinkOperation::Recover(stamp) => {
-                self.staging.changed(path.folder());
+                self.staging.mark_changed(path.parent());
                 return Ok(FinalStep::Done(SinkOutcome::Saved(stamp)));
             }
             SinkOperation::SetAttributes | SinkOperation::Remove => {
@@ -128,7 +130,7 @@ impl PutStager<'_> {
                 return Ok(FinalStep::Done(SinkOutcome::AttributesSet(stamp)));
             }
         };
-        note_writer(&file, path, &self.version.hash, &self.root.writer);
+        tag_writer(&file, path, &self.version.hash, &self.root.writer);
         set_attributes(&file, &self.version)?;
         self.staging.flush_later(file)?;
         self.resolve_name()
@@ -146,7 +148,7 @@ impl PutStager<'_> {
             .put()
             .and_then(|put| put.content.as_deref());
         let name = self.work_file();
-        let mut file = self.staging.empty_file(&name)?;
+        let mut file = self.staging.create_work_file(&name)?;
         file.write_all(content.unwrap_or_default())?;
         Ok(file)
     }
@@ -200,8 +202,8 @@ impl PutStager<'_> {
     /// Sets the new file aside, unless an earlier change has set this very version aside.
     fn set_aside(&mut self) -> io::Result<()> {
         let path = self.change.path();
-        let reason = Reason::Clash(self.root.writer.clone());
-        let mut aside = Versions::create(&self.staging.tree, reason)?;
+        let reason = KeepReason::Clash(self.root.writer.clone());
+        let mut aside = KeptVersions::create(&self.staging.tree, reason)?;
         let is_there = self.change.is_repeat(&self.version)
             && aside
                 .with_content(path, self.version.size, &self.version.hash)?
@@ -226,7 +228,8 @@ impl PutStager<'_> {
         // A rewrite may never be finished, so its first part must not destroy the only whole copy.
         let begins_rewrite = is_own && !was_growing && !is_appended && task.is_growing();
         if begins_rewrite && self.root.settings.keep_versions == 0 {
-            Versions::create(&self.staging.tree, Reason::Finished)?.keep(self.staging, path)?;
+            KeptVersions::create(&self.staging.tree, KeepReason::Finished)?
+                .keep(self.staging, path)?;
         }
         Ok(())
     }
@@ -235,7 +238,7 @@ impl PutStager<'_> {
     fn adopt(&mut self, file: File) -> io::Result<SinkOutcome> {
         let path = self.change.path();
         let hash = self.version.hash;
-        let stat = Stat::of(&file)?;
+        let stat = FileStat::of(&file)?;
         // At the end of growth the mtime is set even if it is right. That shows a relay's share
         // that the file is finished.
         let outcome = if stat.version(hash) == self.version && !self.change.ends_growth() {
@@ -246,16 +249,16 @@ impl PutStager<'_> {
             self.shared_with_other(stat.stamp)
         } else {
             set_attributes(&file, &self.version)?;
-            SinkOutcome::Saved(Stat::of(&file)?.stamp)
+            SinkOutcome::Saved(FileStat::of(&file)?.stamp)
         };
-        self.staging.changed(path.folder());
+        self.staging.mark_changed(path.parent());
         self.staging.flush_later(file)?;
         Ok(outcome)
     }
 
     /// The outcome when another subscription's file has the same content. That file is left as it
     /// is, or each of the two would go on giving it its own mtime for ever.
-    fn shared_with_other(&self, stamp: Stamp) -> SinkOutcome {
+    fn shared_with_other(&self, stamp: FileStamp) -> SinkOutcome {
         if self.change.is_repeat(&self.version) {
             SinkOutcome::AlreadyPresent(stamp)
         } else {
@@ -264,7 +267,7 @@ impl PutStager<'_> {
     }
 
     /// Returns the file's new stamp, or `None` if the file was changed or taken away here.
-    fn set_attributes_if_intact(&mut self) -> io::Result<Option<Stamp>> {
+    fn set_attributes_if_intact(&mut self) -> io::Result<Option<FileStamp>> {
         let path = self.change.path();
         let tree = &mut self.staging.tree;
         if !self
@@ -278,6 +281,6 @@ impl PutStager<'_> {
             return Ok(None);
         };
         set_attributes(&file, &self.version)?;
-        Ok(Some(Stat::of(&file)?.stamp))
+        Ok(Some(FileStat::of(&file)?.stamp))
     }
 }

@@ -4,7 +4,7 @@
 
 use std::{io, sync::Arc};
 
-use towpath_disk::{Found, Kind, Tree, Walk, hash_file, may_be_written_by, noted_writer};
+use towpath_disk::{FileKind, Tree, Walk, WalkEntry, hash_file, may_be_written_by, tagged_writer};
 use towpath_store::now;
 use towpath_wire::RelPath;
 
@@ -25,7 +25,7 @@ pub(crate) struct FolderWalk {
 impl FolderWalk {
     /// `None` if the folder does not exist yet. Fails while one of its disks is not mounted.
     pub(crate) async fn start(root: &Arc<FolderRoot>) -> io::Result<Option<Self>> {
-        let tree = root.blocking(|root| root.guard.existing()).await?;
+        let tree = root.blocking(|root| root.guard.open_existing()).await?;
         Ok(tree.map(|tree| Self {
             root: root.clone(),
             tree,
@@ -40,7 +40,9 @@ impl FolderWalk {
     pub(crate) fn next_files(mut self) -> (Self, Vec<RelPath>) {
         let selector = &self.root.settings.selector;
         let selected_file = |found| match found {
-            Found::Entry(path, stat) if stat.kind == Kind::File && selector.selects(&path) => {
+            WalkEntry::Entry(path, stat)
+                if stat.kind == FileKind::File && selector.selects(&path) =>
+            {
                 Some(path)
             }
             _ => None,
@@ -76,7 +78,7 @@ impl FolderWalk {
             return Ok(None);
         };
         if self.root.neighbours.still_want(path, &hash)?
-            || noted_writer(&file, path, &hash)?.is_none()
+            || tagged_writer(&file, path, &hash)?.is_none()
         {
             return Ok(None);
         }

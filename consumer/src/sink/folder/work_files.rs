@@ -4,7 +4,7 @@
 
 use std::{io, sync::Arc};
 
-use towpath_disk::{Staging, Stat};
+use towpath_disk::{FileStat, Staging};
 use towpath_store::now;
 use towpath_wire::{Hash, RelPath};
 
@@ -60,7 +60,7 @@ pub(crate) async fn clean_up(root: &Arc<FolderRoot>, activity: FeedActivity) -> 
     // The rename cache serves the jobs that were queued before an entry was made, or just after.
     let rename_cache_since = activity.oldest_untried.unwrap_or_else(now) - RENAME_CACHE_MS;
     let delta_bases_since = now() - DELTA_BASE_MS;
-    let is_needed = move |name: &str, stat: &Stat| {
+    let is_needed = move |name: &str, stat: &FileStat| {
         let changed_at_ms = stat.stamp.ctime / 1_000_000;
         match name.split('-').next() {
             Some("spare") => changed_at_ms > rename_cache_since,
@@ -70,7 +70,7 @@ pub(crate) async fn clean_up(root: &Arc<FolderRoot>, activity: FeedActivity) -> 
         }
     };
     let cleaning =
-        root.writing(move |root| Staging::tidy(&root.path, &root.label, is_idle, is_needed));
+        root.writing(move |root| Staging::clean_up(&root.path, &root.label, is_idle, is_needed));
     cleaning.await.unwrap_or(true)
 }
 

@@ -11,11 +11,11 @@ use std::{
 
 use anyhow::{Context, Result};
 use tokio::{sync::oneshot, time::sleep};
-use towpath_config::Mode;
+use towpath_config::SubscriptionMode;
 use towpath_store::now;
 use towpath_wire::{
-    Buckets, Hash, Item, List, Position, RelPath,
-    command::{Difference, DifferenceKind, Subject},
+    DigestBuckets, Hash, Item, JournalOffset, ListRequest, RelPath,
+    command::{Difference, DifferenceKind, DifferenceSubject},
 };
 
 use super::source::SourceReader;
@@ -122,7 +122,7 @@ impl FileComparison<'_> {
             let buckets = BTreeSet::from_iter(buckets.iter().copied());
             let listed = self.compare_listed(&offset, &buckets, &mut tally).await?;
             if let Some(listed) = listed
-                && self.settings.mode() == Mode::Mirror
+                && self.settings.mode() == SubscriptionMode::Mirror
             {
                 self.find_extra(&offset, &buckets, &listed, &mut tally)
                     .await?;
@@ -147,9 +147,9 @@ impl FileComparison<'_> {
         }
     }
 
-    async fn sum_buckets(self) -> Result<Buckets> {
+    async fn sum_buckets(self) -> Result<DigestBuckets> {
         let total = self.state.records.count().await?;
-        let mut buckets = Buckets::default();
+        let mut buckets = DigestBuckets::default();
         let mut done = 0;
         let mut after = None;
         loop {
@@ -184,7 +184,7 @@ impl FileComparison<'_> {
                 continue;
             }
             let Some(saved) = record.saved else { continue };
-            if self.settings.mode() == Mode::Collect || saved.expired {
+            if self.settings.mode() == SubscriptionMode::Collect || saved.expired {
                 // Such a file may rightly be gone from the destination. Having saved it is enough.
                 hashes[index] = record.listed.and(Some(saved.version.hash));
             } else {
@@ -206,33 +206,33 @@ impl FileComparison<'_> {
     /// paths, or `None` if the producer says that its listing is not complete.
     async fn compare_listed(
         self,
-        offset: &Position,
+        offset: &JournalOffset,
         buckets: &BTreeSet<u8>,
         tally: &mut FileTally,
     ) -> Result<Option<ListedPaths>> {
         let FileFeedSettings { share, into, .. } = self.settings;
-        let mut list = List {
-            after: Some(Position {
+        let mut list = ListRequest {
+            after: Some(JournalOffset {
                 seq: 0,
-                began: offset.seq,
+                listing_start_seq: offset.seq,
                 ..offset.clone()
             }),
             buckets: Some(buckets.clone()),
             growing: Some(into.growing),
-            ..List::new(share.share.clone(), into.selector.filter().clone())
+            ..ListRequest::new(share.share.clone(), into.selector.filter().clone())
         };
         let mut listed = ListedPaths::default();
         loop {
             let page = self.source.page(&list, &offset.epoch).await?;
-            for item in &page.items.good {
+            for item in &page.items.valid {
                 listed.insert(&item.path);
             }
-            let differences = self.compare_items(offset, page.items.good).await?;
+            let differences = self.compare_items(offset, page.items.valid).await?;
             self.count_and_repair(offset, differences, tally).await?;
             self.source
                 .show_progress("comparing", page.next.seq, page.head);
-            if !page.more {
-                return Ok(page.whole.then_some(listed));
+            if !page.has_more {
+                return Ok(page.scan_complete.then_some(listed));
             }
             list.after = Some(page.next);
         }
@@ -240,7 +240,7 @@ impl FileComparison<'_> {
 
     async fn compare_items(
         self,
-        offset: &Position,
+        offset: &JournalOffset,
         mut items: Vec<Item>,
     ) -> Result<Vec<FileDifference>> {
         items.retain(|item| item.seq <= offset.seq);
@@ -282,7 +282,7 @@ impl FileComparison<'_> {
     /// listed.
     async fn find_extra(
         self,
-        offset: &Position,
+        offset: &JournalOffset,
         buckets: &BTreeSet<u8>,
         listed: &ListedPaths,
         tally: &mut FileTally,
@@ -293,7 +293,7 @@ impl FileComparison<'_> {
         };
         let is_extra = |record: &&FileRecord| {
             record.saved.is_some_and(|saved| !saved.expired)
-                && buckets.contains(&Buckets::of(&record.path))
+                && buckets.contains(&DigestBuckets::bucket_of(&record.path))
                 && !listed.contains(&record.path)
                 && self.settings.into.selector.selects(&record.path)
                 && !has_changed_after(record, offset)
@@ -340,7 +340,7 @@ impl FileComparison<'_> {
             return Ok(differences);
         }
         // The jobs are read before the records, so a job that ends in between shows in its record.
-        let keys = Vec::from_iter(differences.iter().map(|(item, _)| item.path.key()));
+        let keys = Vec::from_iter(differences.iter().map(|(item, _)| item.path.to_key()));
         let jobs = self.state.downloads.with_keys(keys).await?;
         let being_saved: HashSet<_> = jobs
             .iter()
@@ -365,7 +365,7 @@ impl FileComparison<'_> {
     /// A repair is the run loop's work. This waits until the loop has accepted it.
     async fn count_and_repair(
         self,
-        offset: &Position,
+        offset: &JournalOffset,
         differences: Vec<FileDifference>,
         tally: &mut FileTally,
     ) -> Result<()> {
@@ -373,7 +373,7 @@ impl FileComparison<'_> {
         tally
             .differences
             .add(differences.iter().map(|(item, kind)| Difference {
-                subject: Subject::File(item.path.clone()),
+                subject: DifferenceSubject::File(item.path.clone()),
                 kind: *kind,
             }));
         if !self.repair || differences.is_empty() {
@@ -390,6 +390,6 @@ impl FileComparison<'_> {
     }
 }
 
-fn has_changed_after(record: &FileRecord, offset: &Position) -> bool {
+fn has_changed_after(record: &FileRecord, offset: &JournalOffset) -> bool {
     record.epoch == offset.epoch && record.seq > offset.seq
 }

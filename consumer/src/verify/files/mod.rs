@@ -16,11 +16,11 @@ use anyhow::Result;
 use chrono::{SubsecRound, Utc};
 use futures_util::StreamExt;
 use tokio::{sync::Mutex, time::sleep};
-use towpath_config::Mode;
-use towpath_node::commands::Replies;
+use towpath_config::SubscriptionMode;
+use towpath_node::commands::ReplySender;
 use towpath_wire::{
-    Cause, Inspection, Kind, RelPath, cause,
-    command::{Checked, Difference, DifferenceKind, Subject, Verification},
+    Cause, InspectionResult, RelPath, ShareKind, cause,
+    command::{Difference, DifferenceKind, DifferenceSubject, Verification, VerificationScope},
 };
 
 use self::{
@@ -51,7 +51,7 @@ pub(crate) struct FileVerifier {
 /// What the steps of one verification have found.
 #[derive(Default)]
 struct FileFindings {
-    at_source: Inspection,
+    at_source: InspectionResult,
     unrecorded: Option<UnrecordedFiles>,
     tally: FileTally,
 }
@@ -61,7 +61,7 @@ impl FileVerifier {
     pub(crate) async fn verify_on_request(
         &self,
         repair: bool,
-        replies: &Replies,
+        replies: &ReplySender,
     ) -> Result<Verification> {
         let no_suspects = HashSet::new();
         let comparison = FileComparison {
@@ -108,7 +108,7 @@ impl FileVerifier {
             .filter(|last| last.remaining > 0);
         let mut suspects = HashSet::new();
         for difference in last.iter().flat_map(|last| &last.differences) {
-            if let Subject::File(path) = &difference.subject {
+            if let DifferenceSubject::File(path) = &difference.subject {
                 suspects.insert(path.clone());
             }
         }
@@ -125,7 +125,7 @@ impl FileVerifier {
     fn comparison<'a>(
         &'a self,
         suspects: &'a HashSet<RelPath>,
-        replies: Option<&'a Replies>,
+        replies: Option<&'a ReplySender>,
     ) -> FileComparison<'a> {
         FileComparison {
             settings: &self.settings,
@@ -176,7 +176,7 @@ impl FileVerifier {
         let mut findings = FileFindings::default();
         if comparison.is_on_request() {
             findings.at_source = comparison.source.inspect().await?;
-            if self.settings.mode() == Mode::Mirror {
+            if self.settings.mode() == SubscriptionMode::Mirror {
                 findings.unrecorded =
                     unrecorded::record_own_files(&self.folder, &self.state, &self.view).await?;
             }
@@ -187,22 +187,22 @@ impl FileVerifier {
 
     fn summarize(&self, tally: FileTally, error: Option<Cause>) -> Verification {
         let checked = match self.settings.mode() {
-            _ if self.settings.is_in_group() => Checked::Group,
-            Mode::Collect => Checked::Deliveries,
-            Mode::Mirror => Checked::Contents,
+            _ if self.settings.is_in_group() => VerificationScope::Group,
+            SubscriptionMode::Collect => VerificationScope::Deliveries,
+            SubscriptionMode::Mirror => VerificationScope::Contents,
         };
         Verification {
             subscription: self.settings.subscription.id(),
             share: self.settings.share.clone(),
             at: Utc::now().trunc_subsecs(3),
-            of: Kind::Files,
+            kind: ShareKind::Files,
             compared: tally.files,
             found: tally.found,
             remaining: tally.remaining,
             uncaptured: 0,
             extra: Some(tally.differences.extra),
             differences: tally.differences.named,
-            checked,
+            scope: checked,
             notes: Vec::new(),
             error,
         }
@@ -212,13 +212,13 @@ impl FileVerifier {
     async fn add_unannounced(
         &self,
         verification: &mut Verification,
-        inspection: Inspection,
+        inspection: InspectionResult,
     ) -> Result<()> {
-        let Inspection {
+        let InspectionResult {
             unannounced,
             mut paths,
             mut notes,
-            further_notes,
+            omitted_notes: further_notes,
             ..
         } = inspection;
         let room = MAX_NAMED - verification.differences.len();
@@ -236,7 +236,7 @@ impl FileVerifier {
                 DifferenceKind::Missing
             };
             verification.differences.push(Difference {
-                subject: Subject::File(path),
+                subject: DifferenceSubject::File(path),
                 kind,
             });
         }

@@ -7,9 +7,10 @@ use tokio::{
     sync::oneshot,
     time::{Instant, sleep, timeout},
 };
-use towpath_node::commands::Replies;
+use towpath_node::commands::ReplySender;
 use towpath_wire::{
-    Body, Digest, Digests, Epoch, Inspect, Inspection, List, Page, Position, cause,
+    Body, DigestRequest, DigestResponse, Epoch, InspectionRequest, InspectionResult, JournalOffset,
+    JournalPage, ListRequest, cause,
 };
 
 use crate::{
@@ -32,13 +33,13 @@ pub(crate) struct SourceReader<'a> {
     pub(crate) session: &'a ProducerSession,
     pub(crate) inbox: &'a FileInbox,
     /// Set if a user has requested the verification.
-    pub(crate) replies: Option<&'a Replies>,
+    pub(crate) replies: Option<&'a ReplySender>,
 }
 
 impl SourceReader<'_> {
     /// Has the feed accept all that the producer has, and returns the offset that it has reached.
     /// Fails as soon as one request gets no answer.
-    pub(crate) async fn catch_up(self) -> Result<Position> {
+    pub(crate) async fn catch_up(self) -> Result<JournalOffset> {
         if let Some(problem) = self.session.broker_problem() {
             bail!(problem);
         }
@@ -56,10 +57,10 @@ impl SourceReader<'_> {
     }
 
     /// Has the producer read its folder and announce what it had missed. Polls until that is done.
-    pub(crate) async fn inspect(self) -> Result<Inspection> {
+    pub(crate) async fn inspect(self) -> Result<InspectionResult> {
         // If the producer is away, this fails sooner than the request below would.
         self.catch_up().await?;
-        let request = Inspect {
+        let request = InspectionRequest {
             ticket: Epoch::random().to_string(),
             growing: self.settings.into.growing,
         };
@@ -70,33 +71,40 @@ impl SourceReader<'_> {
                     "only-journal-compared",
                     "only the journal was compared, as that release cannot read its disk for this"
                 );
-                return Ok(Inspection {
+                return Ok(InspectionResult {
                     notes: vec![note],
-                    ..Inspection::default()
+                    ..InspectionResult::default()
                 });
             };
             if inspection.done {
                 return Ok(inspection);
             }
-            self.show_progress("reading at the source", inspection.read, inspection.read);
+            self.show_progress(
+                "reading at the source",
+                inspection.files_read,
+                inspection.files_read,
+            );
             sleep((began.elapsed() / 4).clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL)).await;
         }
     }
 
     /// Requests the sums of the buckets of the producer's journal.
-    pub(crate) async fn digests(self, inspect: Option<Inspect>) -> Result<Digests> {
+    pub(crate) async fn digests(
+        self,
+        inspect: Option<InspectionRequest>,
+    ) -> Result<DigestResponse> {
         let share = &self.settings.share;
-        let digest = Digest {
+        let digest = DigestRequest {
             share: share.share.clone(),
             filter: self.settings.into.selector.filter().clone(),
             inspect,
         };
         match self
             .session
-            .request(Body::Digest(digest), REQUEST_TIMEOUT)
+            .request(Body::DigestRequest(digest), REQUEST_TIMEOUT)
             .await?
         {
-            Body::Digests(digests) => Ok(digests),
+            Body::DigestResponse(digests) => Ok(digests),
             _ => bail!(cause!(
                 "answer-not-digests",
                 "{node} answers with something other than digests",
@@ -106,7 +114,7 @@ impl SourceReader<'_> {
     }
 
     /// Requests a page of a listing. Fails if the producer is no longer in `epoch`.
-    pub(crate) async fn page(self, list: &List, epoch: &Epoch) -> Result<Page> {
+    pub(crate) async fn page(self, list: &ListRequest, epoch: &Epoch) -> Result<JournalPage> {
         let page = request_page(self.session, list, REQUEST_TIMEOUT).await?;
         if page.next.epoch != *epoch {
             bail!(cause!(

@@ -13,9 +13,9 @@ use tokio::{
     sync::{MappedMutexGuard, MutexGuard},
     time::sleep,
 };
-use towpath_config::Mode;
-use towpath_node::{commands::Replies, lock};
-use towpath_sql::target::{Altered, Doubted, Mapped, Touched};
+use towpath_config::SubscriptionMode;
+use towpath_node::{commands::ReplySender, lock};
+use towpath_sql::target::{ConcurrentWrites, MappedTable, PendingComparison, TableAltered};
 use towpath_wire::{Cause, cause};
 
 use super::cooldown::ComparisonCooldowns;
@@ -67,15 +67,17 @@ pub(crate) struct RowComparison<'a> {
     pub(crate) context: &'a ComparisonContext,
     pub(crate) trigger: ComparisonTrigger,
     pub(crate) repair: bool,
-    pub(crate) replies: Option<&'a Replies>,
+    pub(crate) replies: Option<&'a ReplySender>,
     /// The rows that the stream has changed since the current pass began.
-    pub(crate) touched: &'a Arc<Mutex<Touched>>,
+    pub(crate) touched: &'a Arc<Mutex<ConcurrentWrites>>,
 }
 
 impl<'a> RowComparison<'a> {
     /// Waits until the tables are ready and loaded, and has the writer note the touched rows from
     /// now on. Returns all tables, and those that are unconfirmed.
-    pub(crate) async fn begin_pass(self) -> Result<(Vec<Arc<Mapped>>, Vec<Doubted>)> {
+    pub(crate) async fn begin_pass(
+        self,
+    ) -> Result<(Vec<Arc<MappedTable>>, Vec<PendingComparison>)> {
         let session = &self.context.session;
         loop {
             let view = self.context.view.lock().clone();
@@ -96,16 +98,21 @@ impl<'a> RowComparison<'a> {
                 && !writer.is_outdated
             {
                 match self.catch_up(&mut writer).await {
-                    Err(error) if error.is::<Altered>() => {
+                    Err(error) if error.is::<TableAltered>() => {
                         tracing::info!("{}: {error}", session.feed_name);
                         writer.mark_outdated();
                     }
                     Err(error) => return Err(error),
-                    Ok(()) if writer.target.loading().is_some() || writer.target.is_unrolled() => {}
+                    Ok(())
+                        if writer.target.next_load().is_some()
+                            || writer.target.has_pending_rollups() => {}
                     Ok(()) => {
-                        *lock(self.touched) = Touched::default();
+                        *lock(self.touched) = ConcurrentWrites::default();
                         writer.touched = Arc::downgrade(self.touched);
-                        return Ok((writer.target.tables().to_vec(), writer.target.doubted()));
+                        return Ok((
+                            writer.target.tables().to_vec(),
+                            writer.target.pending_comparisons(),
+                        ));
                     }
                 }
             }
@@ -141,7 +148,7 @@ impl<'a> RowComparison<'a> {
     }
 
     pub(crate) fn is_mirror(self) -> bool {
-        self.context.session.subscription.mode == Mode::Mirror
+        self.context.session.subscription.mode == SubscriptionMode::Mirror
     }
 
     pub(crate) fn show_progress(self, doing: &str, done: u64, total: u64) {

@@ -20,9 +20,9 @@ use chrono::{SubsecRound, Utc};
 use futures_util::StreamExt;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
-use towpath_node::{commands::Replies, lock};
-use towpath_sql::target::Touched;
-use towpath_wire::{Kind, command::Verification, jitter};
+use towpath_node::{commands::ReplySender, lock};
+use towpath_sql::target::ConcurrentWrites;
+use towpath_wire::{ShareKind, command::Verification, jitter};
 
 use self::{
     comparison::{ComparisonContext, ComparisonTrigger, RowComparison},
@@ -66,7 +66,7 @@ impl RowVerifier {
     pub(crate) async fn verify_on_request(
         &self,
         repair: bool,
-        replies: &Replies,
+        replies: &ReplySender,
     ) -> Result<Verification> {
         let verifying = self.verify(ComparisonTrigger::Request, repair, Some(replies));
         let finished = self.stopped.run_until_cancelled(verifying).await;
@@ -187,7 +187,7 @@ impl RowVerifier {
         &self,
         trigger: ComparisonTrigger,
         repair: bool,
-        replies: Option<&Replies>,
+        replies: Option<&ReplySender>,
     ) -> Result<Verification> {
         let _running = self.running.lock().await;
         let session = &self.context.session;
@@ -208,14 +208,14 @@ impl RowVerifier {
             subscription: session.subscription.id(),
             share: session.share.clone(),
             at: Utc::now().trunc_subsecs(3),
-            of: Kind::Rows,
+            kind: ShareKind::Rows,
             compared: tally.rows,
             found: tally.found,
             remaining: tally.remaining,
             uncaptured: tally.uncaptured,
             extra: Some(tally.differences.extra),
             differences: tally.differences.named.clone(),
-            checked: Default::default(),
+            scope: Default::default(),
             notes: Vec::new(),
             error,
         };
@@ -278,7 +278,7 @@ impl RowVerifier {
     async fn mark_compared(
         &self,
         results: &[TableResult],
-        touched: &Arc<Mutex<Touched>>,
+        touched: &Arc<Mutex<ConcurrentWrites>>,
     ) -> Result<()> {
         let ComparisonContext {
             view,
@@ -294,7 +294,7 @@ impl RowVerifier {
         for result in results {
             writer
                 .target
-                .compared(
+                .finish_comparison(
                     &mut connection.db,
                     &result.table,
                     result.cleared_requests,

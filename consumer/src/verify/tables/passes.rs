@@ -8,10 +8,10 @@ use std::collections::HashSet;
 use anyhow::{Context, Result};
 use tokio::time::Instant;
 use towpath_node::lock;
-use towpath_sql::target::{Altered, Doubted, Mapped, Review, RowId};
+use towpath_sql::target::{MappedTable, PendingComparison, RollupReview, RowId, TableAltered};
 use towpath_wire::{
     cause,
-    command::{Difference, DifferenceKind, Subject},
+    command::{Difference, DifferenceKind, DifferenceSubject},
 };
 
 use super::{
@@ -28,7 +28,10 @@ const MAX_FURTHER_PASSES: usize = 3;
 
 pub(crate) async fn run(comparison: RowComparison<'_>) -> Result<RowTally> {
     let outcome = run_passes(comparison).await;
-    if outcome.as_ref().is_err_and(|error| error.is::<Altered>()) {
+    if outcome
+        .as_ref()
+        .is_err_and(|error| error.is::<TableAltered>())
+    {
         comparison.writer().await?.mark_outdated();
     }
     outcome
@@ -61,9 +64,10 @@ async fn run_passes(comparison: RowComparison<'_>) -> Result<RowTally> {
 async fn pass(comparison: RowComparison<'_>, only: Option<&[String]>) -> Result<RowTally> {
     let context = comparison.context;
     let (all, unconfirmed) = comparison.begin_pass().await?;
-    let unconfirmed = |table: &Mapped| unconfirmed.iter().find(|entry| entry.table == table.name());
+    let unconfirmed =
+        |table: &MappedTable| unconfirmed.iter().find(|entry| entry.table == table.name());
     let now = Instant::now();
-    let is_included = |table: &Mapped| match (only, comparison.trigger) {
+    let is_included = |table: &MappedTable| match (only, comparison.trigger) {
         (Some(only), _) => only.iter().any(|name| name == table.name()),
         (_, ComparisonTrigger::Request | ComparisonTrigger::Schedule) => true,
         (_, ComparisonTrigger::Uncaptured) => table.is_uncaptured(),
@@ -99,7 +103,7 @@ async fn pass(comparison: RowComparison<'_>, only: Option<&[String]>) -> Result<
 async fn finish_table(
     comparison: RowComparison<'_>,
     pending: PendingRemovals<'_>,
-    unconfirmed: Option<&Doubted>,
+    unconfirmed: Option<&PendingComparison>,
     tally: &mut RowTally,
 ) -> Result<TableResult> {
     let table = TableComparison {
@@ -121,7 +125,7 @@ async fn finish_table(
         _ => None,
     };
     let cleared_requests = match unconfirmed {
-        Some(entry) if comparison.repair => entry.doubts,
+        Some(entry) if comparison.repair => entry.requests,
         _ => 0,
     };
     Ok(TableResult {
@@ -185,7 +189,7 @@ async fn repair_together(comparison: RowComparison<'_>, tally: &RowTally) -> Res
         edits.append(
             writer
                 .target
-                .removing(table, extra, &lock(comparison.touched))?,
+                .removal_edits(table, extra, &lock(comparison.touched))?,
         );
     }
     Ok(writer.write_refused(&edits).await?.written > 0)
@@ -211,10 +215,10 @@ async fn other_refused(
         .context
         .refused
         .jobs
-        .latest(MAX_OTHER_REFUSED)
+        .latest_payloads(MAX_OTHER_REFUSED)
         .await?;
     rows.retain(|row| {
-        writer.target.can_ask_for(row)
+        writer.target.can_request(row)
             && !is_shared_again(row)
             && !known.contains(&row.fingerprint())
     });
@@ -248,7 +252,7 @@ async fn confirm_miscounts(comparison: RowComparison<'_>, tally: &mut RowTally) 
 fn miscount_difference(table: &str, RowCounts { theirs, ours }: RowCounts) -> Difference {
     let key = format!("rows that no key finds: the source counts {theirs}, and this table {ours}");
     Difference {
-        subject: Subject::Row {
+        subject: DifferenceSubject::Row {
             table: table.to_owned(),
             key,
         },
@@ -266,7 +270,7 @@ async fn review_rollups(comparison: RowComparison<'_>, tally: &mut RowTally) -> 
     let keeps_history = !comparison.is_mirror();
     for table in &tables {
         for rollup in 0..table.rollup_count() {
-            let mut review = Review::new(comparison.repair, keeps_history);
+            let mut review = RollupReview::new(comparison.repair, keeps_history);
             while !review.is_over() {
                 let writer = comparison.writer().await?;
                 let mut connection = comparison.context.connector.connect().await?;

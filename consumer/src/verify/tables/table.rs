@@ -8,10 +8,10 @@ use tokio::{
     time::{Instant, sleep},
 };
 use towpath_node::{blocking, lock};
-use towpath_sql::target::{Comparison, Edits, Extra, Mapped, Reached};
+use towpath_sql::target::{BucketComparison, EditsOrigin, ExtraRow, MappedTable, RowEdits};
 use towpath_wire::{
-    Want,
-    command::{Difference, DifferenceKind, Subject},
+    RowQuery,
+    command::{Difference, DifferenceKind, DifferenceSubject},
 };
 
 use super::{
@@ -31,13 +31,13 @@ const MAX_REFUSED: usize = 100_000;
 #[derive(Clone, Copy)]
 pub(crate) struct TableComparison<'a> {
     pub(crate) comparison: RowComparison<'a>,
-    pub(crate) table: &'a Mapped,
+    pub(crate) table: &'a MappedTable,
 }
 
 /// A table whose rows are repaired, except for those that only this side has.
 pub(crate) struct PendingRemovals<'a> {
-    pub(crate) table: &'a Mapped,
-    pub(crate) extra: Box<dyn Iterator<Item = Result<Vec<Extra>>> + Send>,
+    pub(crate) table: &'a MappedTable,
+    pub(crate) extra: Box<dyn Iterator<Item = Result<Vec<ExtraRow>>> + Send>,
     /// The source has fewer than half of the rows that this side has.
     pub(crate) has_shrunk: bool,
     /// How many rows the source counts without using their keys.
@@ -61,9 +61,9 @@ impl<'a> TableComparison<'a> {
                 Instant::now(),
             );
         }
-        let has_shrunk = sums.our_rows > 100 && sums.their_rows < sums.our_rows / 2;
-        let their_count = sums.their_count;
-        tally.rows += sums.their_rows;
+        let has_shrunk = sums.target_rows > 100 && sums.source_rows < sums.target_rows / 2;
+        let their_count = sums.source_count;
+        tally.rows += sums.source_rows;
         let suspects = blocking(|| sums.suspects()).await?;
         let (repeated, first_repeated) = suspects.repeated;
         let example = first_repeated.map(|key| repeated_key_difference(table, &key));
@@ -82,7 +82,7 @@ impl<'a> TableComparison<'a> {
                 if table.is_shared_again() {
                     let mut connection = comparison.context.connector.connect().await?;
                     table
-                        .spare_changed(&mut connection.db, &mut edits, &chunk)
+                        .skip_changed(&mut connection.db, &mut edits, &chunk)
                         .await?;
                     connection.release();
                 }
@@ -104,7 +104,7 @@ impl<'a> TableComparison<'a> {
     /// removed only on an operator's request.
     pub(crate) async fn remove_extra(
         self,
-        extra: impl Iterator<Item = Result<Vec<Extra>>>,
+        extra: impl Iterator<Item = Result<Vec<ExtraRow>>>,
         is_plausible: bool,
         tally: &mut RowTally,
     ) -> Result<()> {
@@ -125,10 +125,11 @@ impl<'a> TableComparison<'a> {
                 }
             };
             decision = Some(may_remove);
-            let edits =
-                writer
-                    .target
-                    .removing(table.name(), rows.clone(), &lock(comparison.touched))?;
+            let edits = writer.target.removal_edits(
+                table.name(),
+                rows.clone(),
+                &lock(comparison.touched),
+            )?;
             let remaining_before = tally.remaining;
             self.count_and_repair(&mut writer, &edits, may_remove, tally)
                 .await?;
@@ -147,7 +148,7 @@ impl<'a> TableComparison<'a> {
         let is_safe = is_plausible
             && !writer
                 .target
-                .is_spared(&mut connection.db, table.name())
+                .withholds_deletes(&mut connection.db, table.name())
                 .await?;
         connection.release();
         Ok(comparison.repair && (is_safe || comparison.trigger == ComparisonTrigger::Request))
@@ -172,32 +173,32 @@ impl<'a> TableComparison<'a> {
         writer.catch_up_with_source(table.name()).await?;
         let explained = writer
             .target
-            .leeway(table.name(), &lock(comparison.touched))?;
+            .count_tolerance(table.name(), &lock(comparison.touched))?;
         Ok((gap > explained).then_some(RowCounts { theirs, ours }))
     }
 
     /// Sums both tables at once: first by bucket, and then by row within the buckets that differ.
-    async fn compare_sums(self) -> Result<Comparison> {
+    async fn compare_sums(self) -> Result<BucketComparison> {
         let Self { comparison, table } = self;
         let context = comparison.context;
-        let projection = table.lens()?;
-        let sums = Mutex::new(Comparison::new(&context.session.node.state_dir));
+        let projection = table.projection_json()?;
+        let sums = Mutex::new(BucketComparison::new(&context.session.node.state_dir));
         loop {
             let buckets = sums.lock().await.buckets();
-            let total = sums.lock().await.their_rows;
+            let total = sums.lock().await.source_rows;
             let theirs = async {
                 let doing = format!("comparing {}", table.name());
                 let mut from = None;
                 let mut done = 0;
                 loop {
-                    let query = Want::Sums {
+                    let query = RowQuery::Digests {
                         table: table.name().to_owned(),
                         from,
-                        lens: projection.clone(),
+                        projection: projection.clone(),
                         buckets: buckets.clone(),
                     };
                     let (answer, page) = context.queries.query(query, SUMS_TIMEOUT).await?;
-                    done += sums.lock().await.add_theirs(&page)?;
+                    done += sums.lock().await.add_source_page(&page)?;
                     comparison.show_progress(&doing, done, total.max(done));
                     from = answer.next;
                     if from.is_none() {
@@ -206,20 +207,20 @@ impl<'a> TableComparison<'a> {
                 }
             };
             tokio::try_join!(theirs, self.sum_ours(&sums))?;
-            if buckets.is_some() || !sums.lock().await.narrow() {
+            if buckets.is_some() || !sums.lock().await.end_first_pass() {
                 return Ok(sums.into_inner());
             }
         }
     }
 
-    async fn sum_ours(self, sums: &Mutex<Comparison>) -> Result<()> {
+    async fn sum_ours(self, sums: &Mutex<BucketComparison>) -> Result<()> {
         let mut from = None;
         loop {
             let mut connection = self.comparison.context.connector.connect().await?;
             from = sums
                 .lock()
                 .await
-                .add_ours(&mut connection.db, self.table, from.as_deref())
+                .add_target_page(&mut connection.db, self.table, from.as_deref())
                 .await?;
             connection.release();
             if from.is_none() {
@@ -233,7 +234,7 @@ impl<'a> TableComparison<'a> {
     async fn count_and_repair(
         self,
         writer: &mut RowWriter,
-        edits: &Edits,
+        edits: &RowEdits,
         repair: bool,
         tally: &mut RowTally,
     ) -> Result<()> {
@@ -245,9 +246,9 @@ impl<'a> TableComparison<'a> {
             let is_delivery =
                 table.is_uncaptured() || comparison.trigger == ComparisonTrigger::Unconfirmed;
             let reached = if is_delivery {
-                Reached::Compared(table.name())
+                EditsOrigin::Comparison(table.name())
             } else {
-                Reached::Nothing
+                EditsOrigin::Repair
             };
             let refusals = writer.write(edits, reached).await?.refused;
             let refused = refusals
@@ -267,7 +268,11 @@ impl<'a> TableComparison<'a> {
         Ok(())
     }
 
-    async fn differences(self, writer: &mut RowWriter, edits: &Edits) -> Result<Vec<Difference>> {
+    async fn differences(
+        self,
+        writer: &mut RowWriter,
+        edits: &RowEdits,
+    ) -> Result<Vec<Difference>> {
         let mut connection = self.comparison.context.connector.connect().await?;
         let found = writer
             .target
@@ -278,10 +283,10 @@ impl<'a> TableComparison<'a> {
     }
 }
 
-fn repeated_key_difference(table: &Mapped, key: &str) -> Difference {
+fn repeated_key_difference(table: &MappedTable, key: &str) -> Difference {
     let key = format!("{key:.200}, one of several rows of the source that have the same key here");
     Difference {
-        subject: Subject::Row {
+        subject: DifferenceSubject::Row {
             table: table.name().into(),
             key,
         },

@@ -1,6 +1,6 @@
 //! What a comparison of tables has found so far.
 
-use towpath_sql::target::{Extra, RowId};
+use towpath_sql::target::{ExtraRow, RowId};
 use towpath_wire::command::Difference;
 
 use crate::verify::differences::DifferenceSample;
@@ -20,7 +20,7 @@ pub(crate) struct RowTally {
     /// The rows that the database has refused to take.
     pub(crate) refused_writes: Vec<RowId>,
     /// Extra rows with their tables. Among them are those that the database has refused to remove.
-    pub(crate) refused_removals: Vec<(String, Extra)>,
+    pub(crate) refused_removals: Vec<(String, ExtraRow)>,
 }
 
 /// What a comparison has found in one table.

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use towpath_store::Batch;
-use towpath_wire::mail::Stage;
+use towpath_wire::mail::LetterStage;
 
 use super::manifest::ManifestEntry;
 use crate::{
@@ -52,9 +52,9 @@ impl ArchiveItem {
 
     /// The failed deliveries that no file in ERR tells of yet.
     pub(super) fn unreported_failures(&self) -> impl Iterator<Item = &MailDelivery> {
-        self.deliveries
-            .iter()
-            .filter(|delivery| delivery.stage == Stage::Failed && !delivery.is_failure_reported)
+        self.deliveries.iter().filter(|delivery| {
+            delivery.stage == LetterStage::Failed && !delivery.is_failure_reported
+        })
     }
 
     pub(super) fn manifest_entry(&self, placement: FilePlacement) -> ManifestEntry {
@@ -82,7 +82,7 @@ impl ArchiveItem {
         }
         let mut others = Vec::new();
         for delivery in &self.deliveries {
-            if delivery.stage == Stage::Failed {
+            if delivery.stage == LetterStage::Failed {
                 let why = delivery.reason.as_deref().unwrap_or("");
                 lines.push(format!("For {}: {why}.", delivery.recipient));
             } else {

@@ -14,7 +14,7 @@ use std::{
 use anyhow::Result;
 use bytesize::ByteSize;
 use tokio::{sync::Notify, time::sleep};
-use towpath_disk::{Stamp, Stat, Tree};
+use towpath_disk::{FileStamp, FileStat, Tree};
 use towpath_node::{blocking, lock};
 use towpath_wire::{Cause, RelPath, cause};
 
@@ -39,7 +39,7 @@ pub(crate) struct LateWrites {
 struct WatchedBakFile {
     placement: FilePlacement,
     /// The file's stamp when it left OUT.
-    stamp: Stamp,
+    stamp: FileStamp,
     watched_since: Instant,
 }
 
@@ -68,7 +68,7 @@ impl LateWrites {
         }
     }
 
-    pub(super) fn watch(&self, placement: FilePlacement, stamp: Stamp) {
+    pub(super) fn watch(&self, placement: FilePlacement, stamp: FileStamp) {
         let mut watched = lock(&self.watched);
         if watched.len() == MAX_WATCHED_FILES {
             watched.pop_front();
@@ -113,7 +113,7 @@ fn find_grown(bak: &mut Tree, files: Vec<WatchedBakFile>) -> Vec<(WatchedBakFile
     let mut grown = Vec::new();
     for file in files {
         let has_grown_at = |path: &RelPath| match bak.stat(path) {
-            Ok(Some(Stat { stamp, .. })) => {
+            Ok(Some(FileStat { stamp, .. })) => {
                 stamp.inode == file.stamp.inode && stamp.size > file.stamp.size
             }
             _ => false,

@@ -29,7 +29,7 @@ pub(super) struct RecoveryManifest {
 impl RecoveryManifest {
     pub(super) fn create(staged: &StagedBatch) -> io::Result<Self> {
         let name = format!("{MANIFEST_PREFIX}{}", uuid::Uuid::new_v4().simple());
-        let file = staged.staging.plain_file(&name)?;
+        let file = staged.staging.open_public_work_file(&name)?;
         Ok(Self { file })
     }
 

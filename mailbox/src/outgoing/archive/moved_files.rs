@@ -6,7 +6,7 @@
 use std::io;
 
 use anyhow::Result;
-use towpath_disk::{Stamp, Tree, hash_file};
+use towpath_disk::{FileStamp, Tree, hash_file};
 
 use crate::outgoing::{
     sender::MailSender,
@@ -34,7 +34,7 @@ pub(super) async fn recognise_moved_files(sender: &MailSender) -> Result<()> {
         let out = mailbox.out_folder.clone();
         let checking = mailbox
             .scope
-            .writing(move || io::Result::Ok(update_moved(&mut out.open()?, letters)));
+            .blocking_write(move || io::Result::Ok(update_moved(&mut out.open()?, letters)));
         let moved = checking.await?;
         if !moved.is_empty() {
             mailbox
@@ -63,7 +63,7 @@ fn update_moved(out: &mut Tree, letters: Vec<OutgoingLetterRow>) -> Vec<Outgoing
 }
 
 /// The stamp of the file at the letter's path, if that has another inode and the same bytes.
-fn stamp_of_copy(out: &mut Tree, letter: &OutgoingLetter) -> Option<Stamp> {
+fn stamp_of_copy(out: &mut Tree, letter: &OutgoingLetter) -> Option<FileStamp> {
     let out_file = letter.out_file.as_ref()?;
     let (file, stat) = out.open_file(&out_file.path).ok()?;
     if stat.stamp.inode == out_file.inode || stat.stamp.size != letter.size {

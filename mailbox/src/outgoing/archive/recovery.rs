@@ -157,7 +157,7 @@ fn rebuild_draft(
     {
         // The file that was taken from OUT is not this letter, so it goes back.
         let mut out = mailbox.out_folder.open()?;
-        let paths = placement.candidate_paths_in(out_file.path.folder());
+        let paths = placement.candidate_paths_in(out_file.path.parent());
         staging.give_back(&work_name, &mut out, paths)?;
     } else if let Some(recipient) = recipients.first() {
         tracing::warn!(

@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::anyhow;
 use chrono::Utc;
-use towpath_disk::{Openness, Staging, Stat, Tree, hash_file, is_absent};
+use towpath_disk::{FileStat, OpenState, Staging, Tree, hash_file, is_absent};
 use towpath_wire::{Cause, RelPath, cause, mail::FileName};
 
 use super::{
@@ -152,7 +152,7 @@ fn stage_file(
     if !stored.is_archived
         && let Some(openness) = take_from_out(staged, out, &stored.letter, &work_name)?
     {
-        if openness == Openness::Unknown {
+        if openness == OpenState::Unknown {
             let stamp = staged.staging.stat(&work_name)?.stamp;
             sender.late_writes.watch(placement.clone(), stamp);
         }
@@ -162,7 +162,7 @@ fn stage_file(
         Some(bytes) => file.write_all(bytes),
         None => {
             let spool_file = File::open(sender.mailbox.service.spool.path(stored.seq))?;
-            towpath_disk::copy(&spool_file, file, stored.letter.size)
+            towpath_disk::copy_contents(&spool_file, file, stored.letter.size)
         }
     };
     match staged.add_with(placement, write_copy) {
@@ -180,14 +180,14 @@ fn take_from_out(
     out: &mut Tree,
     letter: &OutgoingLetter,
     work_name: &str,
-) -> io::Result<Option<Openness>> {
+) -> io::Result<Option<OpenState>> {
     let Some(out_file) = &letter.out_file else {
         return Ok(None);
     };
     // The work file exists already if a crash came after the rename.
     if staged.staging.stat(work_name).is_err() {
         let seems_same =
-            |stat: Stat| stat.stamp.inode == out_file.inode && stat.stamp.size == letter.size;
+            |stat: FileStat| stat.stamp.inode == out_file.inode && stat.stamp.size == letter.size;
         if !out.stat(&out_file.path)?.is_some_and(seems_same) {
             return Ok(None);
         }
@@ -201,7 +201,7 @@ fn take_from_out(
     let openness = verify_work_file(&mut staged.staging, letter, out_file, work_name)?;
     if openness.is_none() {
         let placement = staged.new_placement(FileName::new(out_file.path.name()));
-        let paths = placement.candidate_paths_in(out_file.path.folder());
+        let paths = placement.candidate_paths_in(out_file.path.parent());
         staged.staging.give_back(work_name, out, paths)?;
     }
     Ok(openness)
@@ -214,15 +214,15 @@ fn verify_work_file(
     letter: &OutgoingLetter,
     out_file: &OutFile,
     work_name: &str,
-) -> io::Result<Option<Openness>> {
+) -> io::Result<Option<OpenState>> {
     let stamp = staging.stat(work_name)?.stamp;
     let has_same_stamp = stamp.size == letter.size && stamp.mtime == out_file.mtime;
     let opened = staging.read(work_name);
     let openness = match &opened {
-        Ok((file, stat)) => Openness::of(file, work_name.as_bytes(), stat),
-        Err(_) => Openness::Unknown,
+        Ok((file, stat)) => OpenState::of(file, work_name.as_bytes(), stat),
+        Err(_) => OpenState::Unknown,
     };
-    if openness == Openness::Open {
+    if openness == OpenState::Open {
         return Ok(None);
     }
     // Two quick writes can leave the same mtime, so a small file is always hashed.

@@ -1,9 +1,9 @@
 //! A letter that is being put together, and is not yet recorded in the state.
 
-use towpath_config::Mailbox as MailboxConfig;
+use towpath_config::MailboxConfig;
 use towpath_wire::{
     Address, Cause, cause,
-    command::Wishes,
+    command::SendOptions,
     mail::{FileName, LetterId},
 };
 
@@ -30,13 +30,13 @@ impl LetterDraft {
         config: &MailboxConfig,
         id: LetterId,
         name: FileName,
-        options: &Wishes,
+        options: &SendOptions,
         now: i64,
     ) -> Self {
         let time_allowed = options
             .deadline
             .unwrap_or(config.deadline)
-            .min(MailboxConfig::LONGEST_DEADLINE);
+            .min(MailboxConfig::MAX_DEADLINE);
         Self::from(OutgoingLetter {
             id,
             name,

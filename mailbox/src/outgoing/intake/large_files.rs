@@ -6,7 +6,7 @@ use std::{
 };
 
 use tokio::task::{JoinError, JoinSet};
-use towpath_disk::Stat;
+use towpath_disk::FileStat;
 use towpath_wire::RelPath;
 
 use super::out_round::{FinishedFile, read_file};
@@ -17,7 +17,7 @@ const MAX_CONCURRENT_READS: usize = 2;
 #[derive(Default)]
 pub(super) struct LargeFileReader {
     /// Every file that is waiting or being read, as it was last seen.
-    pending: HashMap<RelPath, Stat>,
+    pending: HashMap<RelPath, FileStat>,
     waiting: VecDeque<RelPath>,
     reads: JoinSet<FinishedFile>,
 }

@@ -9,9 +9,9 @@ use std::{
 
 use anyhow::Result;
 use tokio::time::sleep;
-use towpath_cargo::{LARGEST, Routes};
+use towpath_cargo::{MAX_CARGO_BYTES, RouteTable};
 use towpath_node::lock;
-use towpath_wire::grouped;
+use towpath_wire::split_by_weight;
 
 use super::{
     large_files::LargeFileReader,
@@ -63,7 +63,7 @@ pub(crate) async fn run(sender: Arc<MailSender>) -> Result<()> {
 /// changed goes back to `watcher`, and a large one that is not yet read goes to `large_files`.
 async fn make_letters(
     sender: &MailSender,
-    routes: &Arc<Routes>,
+    routes: &Arc<RouteTable>,
     files: Vec<FinishedFile>,
     watcher: &mut OutWatcher,
     large_files: &mut LargeFileReader,
@@ -71,9 +71,10 @@ async fn make_letters(
     let _intake = sender.lock_intake().await;
     // Giving each file a minimum weight also limits the number of files in a round.
     let min_weight = MAX_BYTES_PER_ROUND / MAX_FILES_PER_ROUND;
-    let weight = |file: &FinishedFile| (file.stat.stamp.size as usize).clamp(min_weight, LARGEST);
+    let weight =
+        |file: &FinishedFile| (file.stat.stamp.size as usize).clamp(min_weight, MAX_CARGO_BYTES);
     let mut uncommitted = IntakeChanges::default();
-    for files in grouped(files, MAX_BYTES_PER_ROUND, weight) {
+    for files in split_by_weight(files, MAX_BYTES_PER_ROUND, weight) {
         // Each round is read while the one before it is committed.
         let (round, ()) = tokio::try_join!(
             IntakeRound::read(sender, routes, files),

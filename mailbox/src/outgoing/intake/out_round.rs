@@ -6,12 +6,12 @@
 use std::{io, sync::Arc};
 
 use anyhow::Result;
-use towpath_cargo::{LARGEST, Routes};
-use towpath_disk::{Kind, Stat, Tree, is_absent};
+use towpath_cargo::{MAX_CARGO_BYTES, RouteTable};
+use towpath_disk::{FileKind, FileStat, Tree, is_absent};
 use towpath_store::{Batch, now};
 use towpath_wire::{
-    Address, Cause, Hash, Invalid, RelPath, cause,
-    command::Wishes,
+    Address, Cause, Hash, InvalidValue, RelPath, cause,
+    command::SendOptions,
     mail::{FileName, LetterId},
 };
 
@@ -33,7 +33,7 @@ use crate::{
 /// A file in OUT that its writer has finished.
 pub(super) struct FinishedFile {
     pub(super) path: RelPath,
-    pub(super) stat: Stat,
+    pub(super) stat: FileStat,
     /// Present for a large file that has been read in the background.
     pub(super) read_result: Option<OutReadResult>,
 }
@@ -44,7 +44,7 @@ pub(super) type OutReadResult = io::Result<Option<LetterContent>>;
 /// One round of files, and what has been found out about them.
 pub(super) struct IntakeRound {
     mailbox: Arc<MailboxContext>,
-    routes: Arc<Routes>,
+    routes: Arc<RouteTable>,
     /// The recorded letters whose files in OUT have the same inodes as the round's files.
     letters_in_out: Vec<OutgoingLetterRow>,
     /// The failed letters whose files in ERR had the same mtimes as the round's files.
@@ -60,7 +60,7 @@ impl IntakeRound {
     /// Reads the files. Nothing is committed.
     pub(super) async fn read(
         sender: &MailSender,
-        routes: &Arc<Routes>,
+        routes: &Arc<RouteTable>,
         files: Vec<FinishedFile>,
     ) -> Result<Self> {
         let stamps = || files.iter().map(|file| file.stat.stamp);
@@ -81,7 +81,7 @@ impl IntakeRound {
             large_files: Vec::new(),
             changed_files: Vec::new(),
         };
-        let reading = sender.mailbox.scope.writing(move || {
+        let reading = sender.mailbox.scope.blocking_write(move || {
             let mut out = round.mailbox.out_folder.open()?;
             for file in files {
                 round.add_file(&mut out, file);
@@ -109,12 +109,12 @@ impl IntakeRound {
             // The file's letter may have been archived while the file was read for a second time.
             Some(_) if !is_still_there(out, &file) => Ok(None),
             Some(result) => result.map_err(unreadable),
-            None if file.stat.kind != Kind::File => Err(cause!(
+            None if file.stat.kind != FileKind::File => Err(cause!(
                 "letter-not-a-file",
                 "it is a link or a special file; put the file itself in OUT"
             )),
             None if stamp.size > config.max_size => Err(too_large(config)),
-            None if stamp.size > LARGEST as u64 => {
+            None if stamp.size > MAX_CARGO_BYTES as u64 => {
                 self.large_files.push(file);
                 return;
             }
@@ -155,7 +155,7 @@ impl IntakeRound {
             };
             earlier.inode == file.inode
                 && known.letter.hash == hash
-                && earlier.path.folder() == file.path.folder()
+                && earlier.path.parent() == file.path.parent()
                 // If the earlier name still exists, this file is a hard link and a second letter.
                 && (earlier.path == file.path || matches!(out.stat(&earlier.path), Ok(None)))
         })?;
@@ -197,11 +197,11 @@ impl IntakeRound {
     fn draft(
         &mut self,
         file: OutFile,
-        stat: &Stat,
+        stat: &FileStat,
         content: Result<LetterContent, Cause>,
     ) -> LetterDraft {
         let folder_address = folder_address(&file.path);
-        let mut options = Wishes::default();
+        let mut options = SendOptions::default();
         if let Some(Ok(address)) = &folder_address {
             options.to.push(address.clone());
         }
@@ -264,7 +264,7 @@ pub(super) fn read_file(
     mailbox: &MailboxContext,
     out: &mut Tree,
     path: &RelPath,
-    stat: &Stat,
+    stat: &FileStat,
 ) -> OutReadResult {
     let (file, opened) = match out.open_file(path) {
         Err(error) if is_absent(&error) => return Ok(None),
@@ -272,7 +272,7 @@ pub(super) fn read_file(
     };
     let content = mailbox.service.spool.copy_file(&file, stat.stamp.size)?;
     let is_unchanged = opened.stamp.inode == stat.stamp.inode
-        && Stat::of(&file)?.stamp.unwritten_since(&stat.stamp)
+        && FileStat::of(&file)?.stamp.unwritten_since(&stat.stamp)
         && content.size == stat.stamp.size;
     Ok(is_unchanged.then_some(content))
 }
@@ -282,8 +282,8 @@ fn is_still_there(out: &mut Tree, file: &FinishedFile) -> bool {
 }
 
 /// The recipient that a path `OUT/<address>/…` names. `None` for a file directly in OUT.
-fn folder_address(path: &RelPath) -> Option<Result<Address, Invalid>> {
-    if path.folder().is_root() {
+fn folder_address(path: &RelPath) -> Option<Result<Address, InvalidValue>> {
+    if path.parent().is_root() {
         return None;
     }
     let top_folder = path.names().next()?;
@@ -292,16 +292,16 @@ fn folder_address(path: &RelPath) -> Option<Result<Address, Invalid>> {
 
 /// Derives a letter's id from its file. So a sender that has lost its state makes the same id
 /// again, and the recipient recognises the duplicate.
-fn file_letter_id(from: &Address, path: &RelPath, stat: &Stat, hash: Hash) -> LetterId {
+fn file_letter_id(from: &Address, path: &RelPath, stat: &FileStat, hash: Hash) -> LetterId {
     let from = from.to_string();
     let stamp = stat.stamp.to_string();
     let id = LetterId::of(&[from.as_bytes(), path.as_bytes(), stamp.as_bytes(), &hash.0]);
-    id.dated(stat.stamp.ctime / 1_000_000)
+    id.with_time_prefix(stat.stamp.ctime / 1_000_000)
 }
 
 /// Gives a retry the options of the failed attempt. The user can change the recipient by moving
 /// the file into an address's folder.
-fn inherit_options(options: &mut Wishes, failed: &OutgoingLetter, is_in_address_folder: bool) {
+fn inherit_options(options: &mut SendOptions, failed: &OutgoingLetter, is_in_address_folder: bool) {
     if !is_in_address_folder {
         options.to = failed.named_recipients.clone();
     }
@@ -316,7 +316,7 @@ fn inherit_options(options: &mut Wishes, failed: &OutgoingLetter, is_in_address_
 
 /// A file in a folder whose name is not an address fails. It goes only to the recipients of fixed
 /// rules, and to nobody if it holds several messages.
-fn fail_for_unknown_folder(draft: &mut LetterDraft, why: Invalid) {
+fn fail_for_unknown_folder(draft: &mut LetterDraft, why: InvalidValue) {
     if !draft.messages.is_empty() {
         draft.clear_routing();
     }

@@ -12,12 +12,12 @@ use std::{
 
 use anyhow::{Context, Result};
 use tokio::time::sleep_until;
-use towpath_config::{Mailbox as MailboxConfig, Watch};
+use towpath_config::{MailboxConfig, WatchMode};
 use towpath_disk::{
-    Found, Hint, Kind, Openness, Pending, Settler, Settling, Sighting, Stat, Tree, Verdict, Walk,
-    is_temporary,
+    FileKind, FileStat, Hint, Observation, OpenState, PendingFile, SettleQueue, SettleRules,
+    SettleVerdict, Tree, Walk, WalkEntry, is_temporary,
 };
-use towpath_node::{Hints, blocking};
+use towpath_node::{HintSource, blocking};
 use towpath_wire::{Cause, RelPath, cause};
 
 use super::unsent_files::{UnsentFiles, describe_overdue, is_housekeeping};
@@ -36,9 +36,9 @@ const SCAN_COOLDOWN_FACTOR: u32 = 20;
 
 pub(super) struct OutWatcher {
     out: GuardedFolder,
-    watch_mode: Watch,
-    hints: Hints,
-    settler: Settler,
+    watch_mode: WatchMode,
+    hints: HintSource,
+    settler: SettleQueue,
     scans: Vec<OutScan>,
     next_scan: Instant,
     finished: HashMap<RelPath, SettledOutFile>,
@@ -51,7 +51,7 @@ pub(super) struct OutWatcher {
 }
 
 struct SettledOutFile {
-    stat: Stat,
+    stat: FileStat,
     /// Rises with each file that an event announced. It is 0 for a file that only a scan has found.
     event_order: u64,
 }
@@ -88,7 +88,7 @@ impl OrderingHold {
             self.folder = folder.clone();
         }
         while !folder.is_within(&self.folder) {
-            self.folder = self.folder.folder();
+            self.folder = self.folder.parent();
         }
         self.until = self.until.max(until);
     }
@@ -104,19 +104,19 @@ enum OutPathState {
     Folder,
     /// The file must be looked at again after this long.
     Unsettled(Duration),
-    Finished(Stat),
+    Finished(FileStat),
 }
 
 impl OutWatcher {
     pub(super) async fn start(config: &MailboxConfig, out: GuardedFolder) -> Result<Self> {
         let now = Instant::now();
         let hints = start_hints(out.clone(), config.watch).await?;
-        let rules = Settling {
-            settle: config.settle.unwrap_or(Settling::DEFAULT_SETTLE),
-            unseen_settle: config.settle.unwrap_or(Settling::DEFAULT_UNSEEN_SETTLE),
+        let rules = SettleRules {
+            settle: config.settle.unwrap_or(SettleRules::DEFAULT_SETTLE),
+            blind_settle: config.settle.unwrap_or(SettleRules::DEFAULT_BLIND_SETTLE),
             after_close: true,
             after_rename: false,
-            is_polled: hints.polling().is_some(),
+            is_polled: hints.polling_reason().is_some(),
             is_remote: hints.is_remote(),
             follows_busy_files: false,
         };
@@ -124,7 +124,7 @@ impl OutWatcher {
             out,
             watch_mode: config.watch,
             hints,
-            settler: Settler::new(rules),
+            settler: SettleQueue::new(rules),
             scans: vec![OutScan::new(RelPath::root(), true)],
             next_scan: now + SCAN_INTERVAL_WITHOUT_EVENTS,
             finished: HashMap::new(),
@@ -140,7 +140,7 @@ impl OutWatcher {
 
     /// Does the scans and inspections that are due. Returns the files that may be taken now, oldest
     /// first.
-    pub(super) async fn take_finished(&mut self) -> Result<Vec<(RelPath, Stat)>> {
+    pub(super) async fn take_finished(&mut self) -> Result<Vec<(RelPath, FileStat)>> {
         self.schedule_scan().await?;
         loop {
             self.drain_hints();
@@ -206,7 +206,7 @@ impl OutWatcher {
         self.pending_count() < MAX_PENDING_FILES
     }
 
-    fn take_unheld(&mut self, now: Instant) -> Vec<(RelPath, Stat)> {
+    fn take_unheld(&mut self, now: Instant) -> Vec<(RelPath, FileStat)> {
         let unheld = self
             .finished
             .extract_if(|path, _| !self.hold.covers(path, now));
@@ -266,7 +266,7 @@ impl OutWatcher {
                 // inode tells, when the file is inspected.
                 self.maybe_replaced
                     .insert(path.clone(), file.stat.stamp.inode);
-            } else if self.settler.get(path).is_some_and(Pending::is_renamed) {
+            } else if self.settler.get(path).is_some_and(PendingFile::is_renamed) {
                 self.unsent.report_replaced(path);
             }
         }
@@ -275,13 +275,13 @@ impl OutWatcher {
     /// Starts a scan of all of OUT if one is due, or if events have been lost.
     async fn schedule_scan(&mut self) -> Result<()> {
         let now = Instant::now();
-        let is_polled = self.hints.polling().is_some();
+        let is_polled = self.hints.polling_reason().is_some();
         if !self.scans.is_empty() || self.hold.until > now {
             return Ok(());
         }
         if self.hints.has_lost_hints() {
             self.hints = start_hints(self.out.clone(), self.watch_mode).await?;
-            self.settler.doubt_open_files();
+            self.settler.distrust_open_events();
             self.scans.push(OutScan::new(RelPath::root(), true));
         } else if self.next_scan <= now {
             self.scans.push(OutScan::new(RelPath::root(), is_polled));
@@ -322,23 +322,25 @@ impl OutWatcher {
         self.drain_hints();
 
         let now = Instant::now();
-        let interval = match self.hints.polling() {
+        let interval = match self.hints.polling_reason() {
             Some(_) => SCAN_INTERVAL_WITHOUT_EVENTS,
             None => SCAN_INTERVAL_WITH_EVENTS,
         };
         self.next_scan = self.next_scan.max(now + interval) + (now - began) * SCAN_COOLDOWN_FACTOR;
         for entry in entries {
             match entry {
-                Found::Entry(path, _) if looks_temporary(&path) => self.unsent.add_skipped(path),
-                Found::Entry(path, _) if self.is_pending(&path) => {}
-                Found::Entry(path, stat) => {
+                WalkEntry::Entry(path, _) if looks_temporary(&path) => {
+                    self.unsent.add_skipped(path)
+                }
+                WalkEntry::Entry(path, _) if self.is_pending(&path) => {}
+                WalkEntry::Entry(path, stat) => {
                     if expects_new_files && let Some(remaining) = self.time_to_settle(&stat) {
                         self.hold
                             .extend(&folder, now + remaining + Duration::from_millis(20));
                     }
                     self.settler.hint(path, Hint::Touched, now);
                 }
-                Found::Unreadable(path, error) => {
+                WalkEntry::Unreadable(path, error) => {
                     let full_path = self.out.path.join(path.as_path());
                     tracing::warn!("cannot read {}: {error}", full_path.display());
                     self.unsent.add_unreadable(path, error.into());
@@ -353,9 +355,9 @@ impl OutWatcher {
     }
 
     /// How much longer a file must stay unchanged. `None` if it is old enough already.
-    fn time_to_settle(&self, stat: &Stat) -> Option<Duration> {
+    fn time_to_settle(&self, stat: &FileStat) -> Option<Duration> {
         let rules = &self.settler.rules;
-        let age = Sighting::new(stat.stamp, Openness::Unknown, rules).age;
+        let age = Observation::new(stat.stamp, OpenState::Unknown, rules).age;
         rules.settle.checked_sub(age.unwrap_or_default())
     }
 
@@ -384,7 +386,7 @@ impl OutWatcher {
                         if let Some(folder) = self.folder_to_hold(&pending, now, inspected_at) {
                             self.hold.extend(&folder, inspected_at + wait);
                         }
-                        self.settler.again(path, pending, inspected_at + wait);
+                        self.settler.requeue(path, pending, inspected_at + wait);
                     }
                     OutPathState::Finished(stat) => self.add_finished(path, stat, &pending),
                 }
@@ -396,7 +398,7 @@ impl OutWatcher {
     /// settle. The file then keeps its place among them.
     fn folder_to_hold(
         &self,
-        pending: &Pending,
+        pending: &PendingFile,
         began: Instant,
         inspected_at: Instant,
     ) -> Option<RelPath> {
@@ -413,7 +415,7 @@ impl OutWatcher {
         is_about_to_settle.then(|| self.hold.folder.clone())
     }
 
-    fn add_finished(&mut self, path: RelPath, stat: Stat, pending: &Pending) {
+    fn add_finished(&mut self, path: RelPath, stat: FileStat, pending: &PendingFile) {
         let earlier_inode = self.maybe_replaced.remove(&path);
         if earlier_inode.is_some_and(|inode| inode != stat.stamp.inode) {
             self.unsent.report_replaced(&path);
@@ -455,7 +457,7 @@ fn looks_temporary(path: &RelPath) -> bool {
     is_temporary(path) || path.names().any(is_suspect)
 }
 
-async fn start_hints(out: GuardedFolder, mode: Watch) -> Result<Hints> {
+async fn start_hints(out: GuardedFolder, mode: WatchMode) -> Result<HintSource> {
     blocking(move || {
         let tree = out.open().with_context(|| {
             cause!(
@@ -464,7 +466,7 @@ async fn start_hints(out: GuardedFolder, mode: Watch) -> Result<Hints> {
                 path = out.path.display()
             )
         })?;
-        Hints::start(&out.path, tree.remote_filesystem(), mode, true)
+        HintSource::start(&out.path, tree.remote_filesystem(), mode, true)
     })
     .await
 }
@@ -472,25 +474,25 @@ async fn start_hints(out: GuardedFolder, mode: Watch) -> Result<Hints> {
 fn inspect(
     out: &mut Tree,
     path: &RelPath,
-    pending: &mut Pending,
-    rules: &Settling,
+    pending: &mut PendingFile,
+    rules: &SettleRules,
 ) -> OutPathState {
     let Ok(Some(stat)) = out.stat(path) else {
         return OutPathState::Absent;
     };
-    if stat.kind == Kind::Folder {
+    if stat.kind == FileKind::Folder {
         return OutPathState::Folder;
     }
     // If the file cannot be opened, the reason is reported when it is read as a letter.
     let opened = out.open_file(path).ok();
     let (stat, openness) = match &opened {
-        Some((file, stat)) => (*stat, Openness::of(file, path.name(), stat)),
-        None => (stat, Openness::Unknown),
+        Some((file, stat)) => (*stat, OpenState::of(file, path.name(), stat)),
+        None => (stat, OpenState::Unknown),
     };
-    let sighting = Sighting::new(stat.stamp, openness, rules);
+    let sighting = Observation::new(stat.stamp, openness, rules);
     match pending.judge(sighting, rules, Instant::now()) {
-        Verdict::Finished => OutPathState::Finished(stat),
-        Verdict::Wait(wait) => OutPathState::Unsettled(wait),
-        Verdict::Growing { .. } => OutPathState::Unsettled(POLL_INTERVAL),
+        SettleVerdict::Finished => OutPathState::Finished(stat),
+        SettleVerdict::Wait(wait) => OutPathState::Unsettled(wait),
+        SettleVerdict::Growing { .. } => OutPathState::Unsettled(POLL_INTERVAL),
     }
 }

@@ -159,7 +159,9 @@ async fn persist_spool_files(
         return Ok(());
     }
     let service = mailbox.service.clone();
-    let persisting = mailbox.scope.writing(move || service.spool.persist(files));
+    let persisting = mailbox
+        .scope
+        .blocking_write(move || service.spool.persist(files));
     persisting
         .await
         .with_context(|| cause!("cannot-write-in-state", "cannot write in the state folder"))?;

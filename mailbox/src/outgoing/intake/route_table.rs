@@ -13,8 +13,8 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use chrono::Utc;
 use tokio::time::sleep;
-use towpath_cargo::Routes;
-use towpath_disk::{Openness, Stamp, Stat};
+use towpath_cargo::RouteTable;
+use towpath_disk::{FileStamp, FileStat, OpenState};
 use towpath_node::{blocking, lock};
 use towpath_wire::{Cause, Name, cause, trust::Directory};
 
@@ -35,20 +35,23 @@ pub(crate) struct RouteTableLoader {
 #[derive(Default)]
 struct FileRouteTable {
     /// The file's stamp when it was last read, whether or not it was valid.
-    stamp: Option<Stamp>,
-    last_good: Option<Arc<Routes>>,
+    stamp: Option<FileStamp>,
+    last_good: Option<Arc<RouteTable>>,
 }
 
 struct CentralRouteTable {
     directory_version: i64,
     /// `None` if that version of the directory has no valid table of the configured name.
-    routes: Option<Arc<Routes>>,
+    routes: Option<Arc<RouteTable>>,
 }
 
 impl RouteTableLoader {
     /// The table to route by, which is empty if none is configured. Returns `None` if there has
     /// never been a good one. No letter may leave then, since it might miss a fixed rule.
-    pub(crate) async fn current(&self, mailbox: &MailboxContext) -> Result<Option<Arc<Routes>>> {
+    pub(crate) async fn current(
+        &self,
+        mailbox: &MailboxContext,
+    ) -> Result<Option<Arc<RouteTable>>> {
         if let Some(name) = &mailbox.config.central_routes {
             Ok(self.load_from_directory(name, &mailbox.node().trust.view().directory))
         } else if let Some(file) = &mailbox.config.routes {
@@ -62,7 +65,7 @@ impl RouteTableLoader {
         lock(&self.problem).clone()
     }
 
-    fn load_from_directory(&self, name: &Name, directory: &Directory) -> Option<Arc<Routes>> {
+    fn load_from_directory(&self, name: &Name, directory: &Directory) -> Option<Arc<RouteTable>> {
         let mut cache = lock(&self.from_monitor);
         if let Some(cached) = &*cache
             && cached.directory_version == directory.version
@@ -70,7 +73,9 @@ impl RouteTableLoader {
             return cached.routes.clone();
         }
         let csv = directory.routes.get(name);
-        let routes = csv.and_then(|csv| Routes::parse(csv).ok()).map(Arc::new);
+        let routes = csv
+            .and_then(|csv| RouteTable::parse(csv).ok())
+            .map(Arc::new);
         *lock(&self.problem) = match routes {
             Some(_) => None,
             None => Some(cause!(
@@ -90,7 +95,7 @@ impl RouteTableLoader {
         &self,
         mailbox: &MailboxContext,
         file: &Path,
-    ) -> Result<Option<Arc<Routes>>> {
+    ) -> Result<Option<Arc<RouteTable>>> {
         let mut cache = self.from_file.lock().await;
         let Some(stamp) = settled_new_stamp(file, cache.stamp).await else {
             return Ok(cache.last_good.clone());
@@ -132,20 +137,20 @@ impl RouteTableLoader {
 
 /// Reads a route table from a CSV file, and also returns its text. An error names the file, and
 /// each bad row by its line.
-pub fn read_routes(file: &Path) -> Result<(Routes, String)> {
-    let bytes = towpath_config::read_whole(file)
+pub fn read_routes(file: &Path) -> Result<(RouteTable, String)> {
+    let bytes = towpath_config::read_limited(file)
         .with_context(|| cause!("cannot-read", "cannot read {path}", path = file.display()))?;
-    let text = Routes::decode(&bytes);
-    let routes = Routes::parse(&text).with_context(|| file.display().to_string())?;
+    let text = RouteTable::decode(&bytes);
+    let routes = RouteTable::parse(&text).with_context(|| file.display().to_string())?;
     Ok((routes, text))
 }
 
 /// Waits until the file has stopped changing, and returns its stamp. Returns `None` at once if the
 /// stamp is `known`. A file that cannot be opened has the default stamp.
-async fn settled_new_stamp(file: &Path, known: Option<Stamp>) -> Option<Stamp> {
+async fn settled_new_stamp(file: &Path, known: Option<FileStamp>) -> Option<FileStamp> {
     loop {
         let path = file.to_owned();
-        let stat = blocking(move || Stat::of(&File::open(path)?)).await;
+        let stat = blocking(move || FileStat::of(&File::open(path)?)).await;
         let stamp = stat.map(|stat| stat.stamp).unwrap_or_default();
         if known == Some(stamp) {
             return None;
@@ -159,7 +164,7 @@ async fn settled_new_stamp(file: &Path, known: Option<Stamp>) -> Option<Stamp> {
 
 /// Reads the file only if it is closed and has this stamp, both before and after the read. Half a
 /// table could send letters to the wrong company.
-fn read_if_finished(file: &Path, stamp: Stamp) -> Option<Result<(Routes, String)>> {
+fn read_if_finished(file: &Path, stamp: FileStamp) -> Option<Result<(RouteTable, String)>> {
     if is_being_written(file, stamp) {
         return None;
     }
@@ -168,15 +173,15 @@ fn read_if_finished(file: &Path, stamp: Stamp) -> Option<Result<(Routes, String)
 }
 
 /// A file that cannot be opened does not count as being written, so that the read reports why.
-fn is_being_written(path: &Path, stamp: Stamp) -> bool {
+fn is_being_written(path: &Path, stamp: FileStamp) -> bool {
     let Ok(file) = File::open(path) else {
         return false;
     };
-    let Ok(stat) = Stat::of(&file) else {
+    let Ok(stat) = FileStat::of(&file) else {
         return false;
     };
     let name = path.file_name().unwrap_or_default().as_encoded_bytes();
-    stat.stamp != stamp || Openness::of(&file, name, &stat) == Openness::Open
+    stat.stamp != stamp || OpenState::of(&file, name, &stat) == OpenState::Open
 }
 
 async fn save_last_good(mailbox: &MailboxContext, csv: String) -> Result<()> {
@@ -187,11 +192,13 @@ async fn save_last_good(mailbox: &MailboxContext, csv: String) -> Result<()> {
     Ok(())
 }
 
-async fn load_last_good(mailbox: &MailboxContext) -> Result<Option<Arc<Routes>>> {
+async fn load_last_good(mailbox: &MailboxContext) -> Result<Option<Arc<RouteTable>>> {
     let query = sqlx::query_scalar("SELECT csv FROM mail_routes WHERE mailbox = ?")
         .bind(mailbox.address().to_string());
     let csv: Option<String> = query.fetch_optional(mailbox.store().reader()).await?;
-    Ok(csv.and_then(|csv| Routes::parse(&csv).ok()).map(Arc::new))
+    Ok(csv
+        .and_then(|csv| RouteTable::parse(&csv).ok())
+        .map(Arc::new))
 }
 
 fn describe_broken_table(why: anyhow::Error, has_earlier_table: bool) -> Cause {

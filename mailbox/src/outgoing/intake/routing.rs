@@ -1,8 +1,8 @@
 //! Chooses the recipients of one message, and explains it when there are none.
 
-use towpath_cargo::{By, Facts, Message, Routes};
-use towpath_config::Mailbox as MailboxConfig;
-use towpath_wire::{Cause, cause, command::Wishes};
+use towpath_cargo::{CargoMessage, ChosenBy, RouteTable, RoutingFacts};
+use towpath_config::MailboxConfig;
+use towpath_wire::{Cause, cause, command::SendOptions};
 
 use super::draft::LetterDraft;
 use crate::{outgoing::state::letter::OutgoingLetter, spool::LetterContent};
@@ -17,11 +17,11 @@ pub(super) fn route_as_one_message(
     draft: &mut LetterDraft,
     content: LetterContent,
     config: &MailboxConfig,
-    routes: &Routes,
-    options: &Wishes,
+    routes: &RouteTable,
+    options: &SendOptions,
 ) {
     let bytes = content.bytes.as_deref().unwrap_or_default();
-    let (message, parse_problem) = Message::read_what_can_be(bytes);
+    let (message, parse_problem) = CargoMessage::read_partial(bytes);
     let facts = message.facts();
     let letter = &mut draft.letter;
     letter.size = content.size;
@@ -31,7 +31,7 @@ pub(super) fn route_as_one_message(
     let choice = routes.choose(&message, &config.addresses(), &letter.named_recipients);
     let is_addressed = choice
         .as_ref()
-        .is_some_and(|choice| choice.by != By::System);
+        .is_some_and(|choice| choice.by != ChosenBy::System);
     if let Some(choice) = choice {
         draft.recipients = choice.to;
         draft.fixed_recipients = choice.fixed;
@@ -71,9 +71,9 @@ pub(super) fn route_as_one_message(
 /// wins over the envelope's.
 fn copy_message_details(
     letter: &mut OutgoingLetter,
-    message: &Message,
-    facts: &Facts,
-    options: &Wishes,
+    message: &CargoMessage,
+    facts: &RoutingFacts,
+    options: &SendOptions,
 ) {
     if let Some(envelope) = message.envelope.clone() {
         let envelope_priority = envelope.priority.and_then(|code| code.parse().ok());
@@ -89,10 +89,10 @@ fn copy_message_details(
         .map(|awb| truncated(awb))
         .collect();
     letter.kind = facts.family().map(truncated);
-    letter.flight = facts.plain_flight();
+    letter.flight = facts.normalized_flight();
 }
 
-fn misspelt_address(message: &Message) -> Option<Cause> {
+fn misspelt_address(message: &CargoMessage) -> Option<Cause> {
     let word = message.envelope.as_ref()?.misspelt.first()?;
     Some(cause!(
         "envelope-misspelt",
@@ -101,7 +101,7 @@ fn misspelt_address(message: &Message) -> Option<Cause> {
     ))
 }
 
-fn no_route(facts: &Facts, is_cargo: bool, config: &MailboxConfig) -> Cause {
+fn no_route(facts: &RoutingFacts, is_cargo: bool, config: &MailboxConfig) -> Cause {
     let why = match route_table_name(config) {
         _ if !is_cargo => cause!(
             "not-cargo",
@@ -139,7 +139,7 @@ fn route_table_name(config: &MailboxConfig) -> Option<Cause> {
 }
 
 /// Lists the facts that a rule could match, under the names of the route table's columns.
-fn describe_facts(facts: &Facts) -> String {
+fn describe_facts(facts: &RoutingFacts) -> String {
     let columns = [
         ("type", &facts.kind),
         ("origin", &facts.origin),

@@ -12,13 +12,13 @@ use anyhow::{Context, Result, bail};
 use axum::http::StatusCode;
 use tokio::time::sleep;
 use towpath_node::{
-    api::{Answer, Refusal},
+    api::{ApiError, ApiResult},
     blocking,
-    commands::Replies,
+    commands::ReplySender,
 };
 use towpath_wire::{
-    command::{Reply, Wishes},
-    mail::{FileName, LetterId, Stage},
+    command::{CommandReply, SendOptions},
+    mail::{FileName, LetterId, LetterStage},
 };
 
 use super::submit::{check_size, submit};
@@ -35,19 +35,23 @@ const MAX_POLL_INTERVAL: Duration = Duration::from_secs(1);
 pub(crate) async fn run(
     sender: &Arc<MailSender>,
     file: &Path,
-    options: &Wishes,
-    replies: &Replies,
+    options: &SendOptions,
+    replies: &ReplySender,
 ) -> Result<()> {
     match submit_file(sender, file, options).await {
         Ok(id) => report_progress(sender, &id, replies).await,
         Err(refusal) if refusal.status == StatusCode::BAD_REQUEST => {
-            replies.send(Reply::Mistaken(refusal.why)).await
+            replies.send(CommandReply::UsageError(refusal.cause)).await
         }
-        Err(refusal) => bail!("{} was not sent: {}", file.display(), refusal.why),
+        Err(refusal) => bail!("{} was not sent: {}", file.display(), refusal.cause),
     }
 }
 
-async fn submit_file(sender: &Arc<MailSender>, file: &Path, options: &Wishes) -> Answer<LetterId> {
+async fn submit_file(
+    sender: &Arc<MailSender>,
+    file: &Path,
+    options: &SendOptions,
+) -> ApiResult<LetterId> {
     let mailbox = sender.mailbox.clone();
     let path = file.to_owned();
     let reading = blocking(move || read_file(&mailbox, &path));
@@ -58,13 +62,13 @@ async fn submit_file(sender: &Arc<MailSender>, file: &Path, options: &Wishes) ->
 }
 
 /// Copies the file to the spool. The node reads it as its own user, and not as the command's.
-fn read_file(mailbox: &MailboxContext, path: &Path) -> Answer<LetterContent> {
+fn read_file(mailbox: &MailboxContext, path: &Path) -> ApiResult<LetterContent> {
     let unreadable = || format!("the node cannot read {}", path.display());
     let size = match path.metadata() {
         Ok(metadata) if metadata.is_file() => metadata.len(),
         _ => {
             let why = format!("{}; name a file that its user can read", unreadable());
-            return Err(Refusal::mistaken(why));
+            return Err(ApiError::bad_request(why));
         }
     };
     check_size(&mailbox.config, size)?;
@@ -73,17 +77,17 @@ fn read_file(mailbox: &MailboxContext, path: &Path) -> Answer<LetterContent> {
 }
 
 /// Replies with the letter's trail whenever that changes, until no delivery is open.
-async fn report_progress(sender: &MailSender, id: &LetterId, replies: &Replies) -> Result<()> {
+async fn report_progress(sender: &MailSender, id: &LetterId, replies: &ReplySender) -> Result<()> {
     let began = Instant::now();
     let mut last_reported = None;
     while let Some(trail) = current_trail(sender, id).await? {
         let is_open = trail
             .steps
             .iter()
-            .any(|step| matches!(step.stage, Stage::Waiting | Stage::Posted));
+            .any(|step| matches!(step.stage, LetterStage::Waiting | LetterStage::Published));
         if last_reported.as_ref() != Some(&trail) {
             last_reported = Some(trail.clone());
-            replies.send(Reply::Letter(trail)).await?;
+            replies.send(CommandReply::Letter(trail)).await?;
         }
         if !is_open {
             break;

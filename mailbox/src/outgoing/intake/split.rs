@@ -8,9 +8,9 @@
 use std::{borrow::Cow, collections::BTreeSet, os::unix::fs::FileExt};
 
 use anyhow::{Result, ensure};
-use towpath_cargo::{Message, Routes, split};
-use towpath_config::Mailbox as MailboxConfig;
-use towpath_wire::{Cause, cause, command::Wishes};
+use towpath_cargo::{CargoMessage, RouteTable, split};
+use towpath_config::MailboxConfig;
+use towpath_wire::{Cause, cause, command::SendOptions};
 
 use super::{draft::LetterDraft, routing::route_as_one_message};
 use crate::{context::MailboxContext, spool::LetterContent};
@@ -26,8 +26,8 @@ pub(super) fn fill_draft(
     draft: &mut LetterDraft,
     content: LetterContent,
     mailbox: &MailboxContext,
-    routes: &Routes,
-    options: &Wishes,
+    routes: &RouteTable,
+    options: &SendOptions,
 ) {
     let bytes = content.bytes.clone();
     let is_too_large_to_split = bytes.is_none() && starts_with_message(&content);
@@ -40,7 +40,7 @@ pub(super) fn fill_draft(
             Ok(messages) => {
                 route_each_message(draft, &messages, mailbox, routes, options).map_err(Cause::from)
             }
-            Err(problem) => Err(Cause::shown(&problem)),
+            Err(problem) => Err(Cause::from_display(&problem)),
         }
     };
     if let Err(why) = result {
@@ -52,15 +52,15 @@ fn route_each_message(
     draft: &mut LetterDraft,
     messages: &[Cow<[u8]>],
     mailbox: &MailboxContext,
-    routes: &Routes,
-    options: &Wishes,
+    routes: &RouteTable,
+    options: &SendOptions,
 ) -> Result<()> {
     let file = &draft.letter;
     let mut message_drafts = Vec::new();
     let mut delivery_count = 0;
     for (number, bytes) in (1usize..).zip(messages) {
         let id = format!("{}-{number}", file.id).parse()?;
-        let name = file.name.tagged(&number.to_string());
+        let name = file.name.with_tag(&number.to_string());
         let mut message = LetterDraft::new(&mailbox.config, id, name, options, file.taken_at);
         message.letter.part_of = Some(file.id.clone());
         let content = mailbox.service.spool.copy_bytes(bytes)?;
@@ -97,7 +97,7 @@ fn restrict_unsplittable(
     draft: &mut LetterDraft,
     why: &Cause,
     config: &MailboxConfig,
-    routes: &Routes,
+    routes: &RouteTable,
 ) {
     let is_addressed = !draft.letter.named_recipients.is_empty();
     if is_addressed && !routes.has_fixed_rule_by_type(&config.addresses()) {
@@ -130,6 +130,6 @@ fn starts_with_message(content: &LetterContent) -> bool {
     if file.as_file().read_exact_at(&mut head, 0).is_err() {
         return false;
     }
-    let (message, _) = Message::read_what_can_be(&head);
+    let (message, _) = CargoMessage::read_partial(&head);
     message.envelope.is_some() || message.format().is_some()
 }

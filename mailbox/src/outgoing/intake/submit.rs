@@ -7,15 +7,15 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use axum::http::StatusCode;
 use tokio::{sync::oneshot, time::timeout};
-use towpath_config::Mailbox as MailboxConfig;
+use towpath_config::MailboxConfig;
 use towpath_node::{
-    api::{Answer, Refusal},
+    api::{ApiError, ApiResult},
     blocking,
 };
 use towpath_store::{Batch, now};
 use towpath_wire::{
     Address, Hash,
-    command::Wishes,
+    command::SendOptions,
     mail::{FileName, LetterId},
 };
 
@@ -36,15 +36,15 @@ pub(crate) async fn submit(
     sender: &Arc<MailSender>,
     name: FileName,
     content: LetterContent,
-    options: Wishes,
+    options: SendOptions,
     idempotency_key: Option<String>,
-) -> Answer<SubmittedLetter> {
-    let allowed_deadlines = Duration::from_secs(1)..=MailboxConfig::LONGEST_DEADLINE;
+) -> ApiResult<SubmittedLetter> {
+    let allowed_deadlines = Duration::from_secs(1)..=MailboxConfig::MAX_DEADLINE;
     if options
         .deadline
         .is_some_and(|deadline| !allowed_deadlines.contains(&deadline))
     {
-        return Err(Refusal::mistaken("a deadline is from 1s to 366d"));
+        return Err(ApiError::bad_request("a deadline is from 1s to 366d"));
     }
     if timeout(START_TIMEOUT, sender.wait_until_recovered())
         .await
@@ -52,11 +52,11 @@ pub(crate) async fn submit(
     {
         let why = "the mailbox has not started yet, as when its disk is away; \
             see `towpath status`, and try again";
-        return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, why));
+        return Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, why));
     }
     let Some(routes) = sender.route_table.current(&sender.mailbox).await? else {
         let why = sender.route_table.problem().unwrap_or_default();
-        return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, why));
+        return Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, why));
     };
 
     let mailbox = sender.mailbox.clone();
@@ -72,9 +72,9 @@ pub(crate) async fn submit(
 }
 
 /// Refuses a letter that is over the mailbox's `max_size`.
-pub(crate) fn check_size(config: &MailboxConfig, size: u64) -> Answer<()> {
+pub(crate) fn check_size(config: &MailboxConfig, size: u64) -> ApiResult<()> {
     if size > config.max_size {
-        return Err(Refusal::new(
+        return Err(ApiError::new(
             StatusCode::PAYLOAD_TOO_LARGE,
             too_large(config),
         ));
@@ -100,7 +100,7 @@ fn letter_id(from: &Address, key: Option<&str>, to: &[Address], hash: Hash) -> L
 async fn record_in_own_task(
     sender: &Arc<MailSender>,
     draft: LetterDraft,
-) -> Answer<SubmittedLetter> {
+) -> ApiResult<SubmittedLetter> {
     let (reply, result) = oneshot::channel();
     let task_sender = sender.clone();
     sender.mailbox.scope.spawn(async move {
@@ -108,14 +108,14 @@ async fn record_in_own_task(
     });
     match result.await {
         Ok(result) => result,
-        Err(_) => Err(Refusal::new(
+        Err(_) => Err(ApiError::new(
             StatusCode::SERVICE_UNAVAILABLE,
             "the mailbox is being reloaded; try again",
         )),
     }
 }
 
-async fn record_once(sender: &MailSender, draft: LetterDraft) -> Answer<SubmittedLetter> {
+async fn record_once(sender: &MailSender, draft: LetterDraft) -> ApiResult<SubmittedLetter> {
     let _intake = sender.lock_intake().await;
     let id = draft.letter.id.clone();
     if let Some(key) = &draft.idempotency_key
@@ -123,12 +123,12 @@ async fn record_once(sender: &MailSender, draft: LetterDraft) -> Answer<Submitte
     {
         if earlier.letter.id != id {
             let why = "that Idempotency-Key was used for another letter; give each letter its own";
-            return Err(Refusal::new(StatusCode::CONFLICT, why));
+            return Err(ApiError::new(StatusCode::CONFLICT, why));
         }
         return Ok(SubmittedLetter { id, is_new: false });
     }
     if let Some(why) = draft.first_fault() {
-        return Err(Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, why));
+        return Err(ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, why));
     }
     record_letters(sender, vec![draft], Batch::default()).await?;
     Ok(SubmittedLetter { id, is_new: true })

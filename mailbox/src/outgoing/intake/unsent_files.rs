@@ -6,7 +6,7 @@ use std::{
 };
 
 use chrono::Utc;
-use towpath_disk::{Kind, Pending, Settler, Tree, Walk};
+use towpath_disk::{FileKind, PendingFile, SettleQueue, Tree, Walk};
 use towpath_wire::{Cause, RelPath, cause};
 
 /// A file is reported once it has been skipped, or waited for, this long.
@@ -96,7 +96,7 @@ impl UnsentFiles {
 
     fn review_unreadable(&mut self, out: &mut Tree, problems: &mut Vec<Cause>) {
         self.unreadable.retain(|path, _| match out.stat(path) {
-            Ok(Some(stat)) if stat.kind == Kind::Folder => out.is_listable(path).is_err(),
+            Ok(Some(stat)) if stat.kind == FileKind::Folder => out.check_listable(path).is_err(),
             found => found.is_err(),
         });
         for (path, why) in &self.unreadable {
@@ -141,8 +141,8 @@ pub(super) fn is_housekeeping(name: &[u8]) -> bool {
 }
 
 /// Describes the files that have still not settled a minute after they should have.
-pub(super) fn describe_overdue(settler: &Settler, now: Instant) -> Vec<Cause> {
-    let describe = |(path, pending): (&RelPath, &Pending)| {
+pub(super) fn describe_overdue(settler: &SettleQueue, now: Instant) -> Vec<Cause> {
+    let describe = |(path, pending): (&RelPath, &PendingFile)| {
         let waited = now.saturating_duration_since(pending.since());
         if waited < REPORT_DELAY + settler.rules.settle {
             return None;
@@ -178,8 +178,8 @@ fn describe_replaced(path: &RelPath) -> Cause {
     )
 }
 
-fn is_empty_folder(out: &mut Tree, path: &RelPath, kind: Kind) -> bool {
-    if kind != Kind::Folder {
+fn is_empty_folder(out: &mut Tree, path: &RelPath, kind: FileKind) -> bool {
+    if kind != FileKind::Folder {
         return false;
     }
     let entries = Walk::below(path.clone()).advance(out, 100, |_| true);
@@ -188,15 +188,15 @@ fn is_empty_folder(out: &mut Tree, path: &RelPath, kind: Kind) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use towpath_disk::{Hint, Settling};
+    use towpath_disk::{Hint, SettleRules};
 
     use super::*;
 
     #[test]
     fn a_file_is_named_once_it_has_been_waited_for_a_minute() {
-        let mut settler = Settler::new(Settling {
+        let mut settler = SettleQueue::new(SettleRules {
             settle: Duration::from_secs(2),
-            unseen_settle: Settling::DEFAULT_UNSEEN_SETTLE,
+            blind_settle: SettleRules::DEFAULT_BLIND_SETTLE,
             after_close: true,
             after_rename: false,
             is_polled: false,

@@ -15,10 +15,10 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 use sqlx::Row;
-use towpath_store::{Batch, Query, Store, json_rows};
+use towpath_store::{Batch, Store, StoreQuery, json_rows};
 use towpath_wire::{
     Address,
-    mail::{LetterId, MOST_PREDECESSORS},
+    mail::{LetterId, MAX_PREDECESSORS},
 };
 
 use crate::outgoing::state::{delivery::MailDelivery, letter::OutgoingLetter};
@@ -52,7 +52,7 @@ impl GroupMemberships {
 /// Gives every delivery that must come before these a sort key that is no higher, and the urgent
 /// queue if these have it. A predecessor that is already in the normal queue is published again in
 /// the urgent one. That is harmless, since the recipient ignores a duplicate.
-pub(crate) fn promote_predecessors(deliveries: &[MailDelivery]) -> Query {
+pub(crate) fn promote_predecessors(deliveries: &[MailDelivery]) -> StoreQuery {
     let sql = "WITH RECURSIVE owed (seq, turn, urgent) AS (
             SELECT seq, turn, urgent FROM mail_copies WHERE seq IN (SELECT value FROM jsonb_each(?))
             UNION SELECT earlier.seq, owed.turn, owed.urgent FROM owed
@@ -84,7 +84,7 @@ pub(crate) async fn predecessors(
         let id = row.try_get::<&str, _>("id")?.parse()?;
         let ids = predecessors.entry(row.try_get("copy")?).or_default();
         // A message has room for only so many. The queue's own order covers the older ones.
-        if ids.len() < MOST_PREDECESSORS {
+        if ids.len() < MAX_PREDECESSORS {
             ids.push(id);
         }
     }
@@ -95,7 +95,7 @@ pub(crate) async fn predecessors(
 mod tests {
     use towpath_wire::{
         Priority::{self, *},
-        mail::Stage,
+        mail::LetterStage,
     };
 
     use super::*;
@@ -156,9 +156,9 @@ mod tests {
         }
         state.publish("second", START).await;
         assert_eq!(state.predecessors("third").await, ["second"]);
-        state.close("second", Stage::Failed).await;
+        state.close("second", LetterStage::Failed).await;
         assert_eq!(state.predecessors("third").await, ["first"]);
-        state.close("first", Stage::Delivered).await;
+        state.close("first", LetterStage::Delivered).await;
         assert_eq!(state.predecessors("third").await, NONE);
     }
 

@@ -5,7 +5,7 @@
 //! letter of low priority cannot starve, because new letters get ever later keys.
 
 use chrono::TimeDelta;
-use towpath_config::{Claim, Mailbox as MailboxConfig};
+use towpath_config::{MailboxConfig, PriorityFactors};
 use towpath_wire::Address;
 
 use crate::outgoing::state::letter::OutgoingLetter;
@@ -26,7 +26,7 @@ pub(crate) fn rank(letter: &OutgoingLetter, config: &MailboxConfig, now: i64) ->
         .into_iter()
         .chain(&config.aliases)
         .chain(&letter.originator);
-    let claim = Claim {
+    let claim = PriorityFactors {
         stated: letter.priority,
         kind: letter.kind.as_deref(),
         senders: &Vec::from_iter(senders.map(Address::as_str)),

@@ -1,17 +1,18 @@
 //! Loads the deliveries of one round, and packs their letters into messages.
 //!
-//! Many small letters share one message, and a large letter is cut into many pieces.
+//! Many small letters share one message, and a large letter is cut into many parts.
 
 use std::{collections::HashMap, fs::File, io, os::unix::fs::FileExt};
 
 use anyhow::Result;
 use bytes::Bytes;
-use towpath_cargo::LARGEST;
+use towpath_cargo::MAX_CARGO_BYTES;
 use towpath_node::Node;
-use towpath_store::{now, time};
+use towpath_store::{datetime_from_millis, now};
 use towpath_wire::{
-    Body, Cause, Frame, MAX_PACKET, Message, cause, grouped,
-    mail::{Heading, LetterId, Letters, Line, Piece, Stage},
+    Body, Cause, Frame, MAX_PACKET_BYTES, Message, cause,
+    mail::{LetterBatch, LetterHeader, LetterId, LetterPart, LetterStage, MailRoute},
+    split_by_weight,
 };
 
 use crate::{
@@ -54,17 +55,17 @@ pub(super) struct PublishRound {
 /// A message that is ready for the broker, and which bytes of which deliveries it has.
 pub(super) struct PackedFrame {
     pub(super) frame: Frame,
-    spans: Vec<PieceSpan>,
+    spans: Vec<PartSpan>,
 }
 
-struct PieceSpan {
+struct PartSpan {
     delivery_index: usize,
     start: u64,
     end: u64,
 }
 
 impl PublishRound {
-    pub(super) async fn load(sender: &MailSender, route: &Line) -> Result<Self> {
+    pub(super) async fn load(sender: &MailSender, route: &MailRoute) -> Result<Self> {
         let deliveries = sender
             .deliveries
             .waiting(route, MAX_DELIVERIES_PER_ROUND)
@@ -95,50 +96,52 @@ impl PublishRound {
     pub(super) fn pack(
         &mut self,
         mailbox: &MailboxContext,
-        route: &Line,
+        route: &MailRoute,
         max_frames: usize,
     ) -> Result<Vec<PackedFrame>> {
-        let mut pieces = Vec::new();
+        let mut parts = Vec::new();
         for (index, delivery) in self.deliveries[..self.fitting].iter().enumerate() {
-            match self.read_pieces(mailbox, delivery) {
-                Ok(read) => pieces.extend(read.into_iter().map(|piece| (index, piece))),
+            match self.read_parts(mailbox, delivery) {
+                Ok(read) => parts.extend(read.into_iter().map(|part| (index, part))),
                 Err(error) => {
                     let why = cause!(
                         "own-copy-unreadable",
                         "the node's own copy of it cannot be read: {why}; check its state folder",
                         why = error
                     );
-                    let failed = delivery.clone().with_stage(Stage::Failed, Some(why), now());
+                    let failed = delivery
+                        .clone()
+                        .with_stage(LetterStage::Failed, Some(why), now());
                     self.changed.insert(index, failed);
                 }
             }
         }
         let node = mailbox.node();
-        let packets = grouped(pieces, node.packet_size as usize, |(_, piece)| {
-            piece.weight()
+        let packets = split_by_weight(parts, node.packet_size as usize, |(_, part)| {
+            part.max_encoded_size()
         });
         packets
             .into_iter()
             .take(max_frames)
-            .map(|pieces| pack_frame(node, route, pieces))
+            .map(|parts| pack_frame(node, route, parts))
             .collect()
     }
 
-    /// Reads the pieces of a delivery that go in this round.
-    fn read_pieces(
+    /// Reads the parts of a delivery that go in this round.
+    fn read_parts(
         &self,
         mailbox: &MailboxContext,
         delivery: &MailDelivery,
-    ) -> io::Result<Vec<Piece>> {
+    ) -> io::Result<Vec<LetterPart>> {
         let letter = &self.letters[&delivery.letter_seq].letter;
-        let empty_piece = Piece {
-            heading: self.heading(delivery, letter),
+        let empty_part = LetterPart {
+            header: self.header(delivery, letter),
             offset: 0,
             bytes: Bytes::new(),
         };
-        let room_after_heading = MAX_PACKET as usize - empty_piece.weight();
+        let room_after_heading = MAX_PACKET_BYTES as usize - empty_part.max_encoded_size();
         let max_length = room_after_heading.min(mailbox.node().packet_size as usize);
-        let max_pieces = if is_huge(letter) {
+        let max_parts = if is_huge(letter) {
             (MAX_BYTES_PER_ROUND as usize).div_ceil(max_length)
         } else {
             usize::MAX
@@ -152,8 +155,8 @@ impl PublishRound {
             .unsent
             .clone()
             .unwrap_or(ByteRanges::all(letter.size));
-        let mut pieces = Vec::new();
-        for (offset, length) in unsent.pieces(max_length).take(max_pieces) {
+        let mut parts = Vec::new();
+        for (offset, length) in unsent.parts(max_length).take(max_parts) {
             let bytes = if let Some(file) = &spool_file {
                 let mut bytes = vec![0; length];
                 file.read_exact_at(&mut bytes, offset)?;
@@ -163,31 +166,31 @@ impl PublishRound {
             } else {
                 return Err(io::ErrorKind::NotFound.into());
             };
-            pieces.push(Piece {
+            parts.push(LetterPart {
                 offset,
                 bytes,
-                ..empty_piece.clone()
+                ..empty_part.clone()
             });
         }
-        Ok(pieces)
+        Ok(parts)
     }
 
-    fn heading(&self, delivery: &MailDelivery, letter: &OutgoingLetter) -> Heading {
+    fn header(&self, delivery: &MailDelivery, letter: &OutgoingLetter) -> LetterHeader {
         // A delivery has its own id when it goes to a gateway on behalf of one recipient. The
         // gateway learns who that is from the file's name.
         let name = if delivery.id == letter.id {
             letter.name.clone()
         } else {
-            letter.name.tagged(&format!("for-{}", delivery.recipient))
+            letter.name.with_tag(&format!("for-{}", delivery.recipient))
         };
         let predecessors = self.predecessors.get(&delivery.seq);
-        Heading {
+        LetterHeader {
             id: delivery.id.clone(),
             name,
             size: letter.size,
             hash: letter.hash.unwrap_or_default(),
-            deadline: Some(time(delivery.deadline)),
-            after: predecessors.cloned().unwrap_or_default(),
+            deadline: Some(datetime_from_millis(delivery.deadline)),
+            predecessors: predecessors.cloned().unwrap_or_default(),
         }
     }
 
@@ -215,7 +218,7 @@ impl PublishRound {
             Some(
                 delivery
                     .clone()
-                    .with_stage(Stage::Failed, Some(why.into()), now()),
+                    .with_stage(LetterStage::Failed, Some(why.into()), now()),
             )
         });
         self.fitting = 0;
@@ -244,7 +247,7 @@ impl PublishRound {
 }
 
 fn is_huge(letter: &OutgoingLetter) -> bool {
-    letter.size > LARGEST as u64
+    letter.size > MAX_CARGO_BYTES as u64
 }
 
 /// How many of the first deliveries fit into one round.
@@ -266,17 +269,21 @@ fn count_fitting(deliveries: &[MailDelivery], letters: &HashMap<i64, OutgoingLet
     deliveries.len()
 }
 
-/// Encodes one message. Each piece comes with the index of its delivery.
-fn pack_frame(node: &Node, route: &Line, pieces: Vec<(usize, Piece)>) -> Result<PackedFrame> {
-    let spans = Vec::from_iter(pieces.iter().map(|(index, piece)| PieceSpan {
+/// Encodes one message. Each part comes with the index of its delivery.
+fn pack_frame(
+    node: &Node,
+    route: &MailRoute,
+    parts: Vec<(usize, LetterPart)>,
+) -> Result<PackedFrame> {
+    let spans = Vec::from_iter(parts.iter().map(|(index, part)| PartSpan {
         delivery_index: *index,
-        start: piece.offset,
-        end: piece.offset + piece.bytes.len() as u64,
+        start: part.offset,
+        end: part.offset + part.bytes.len() as u64,
     }));
-    let pieces = pieces.into_iter().map(|(_, piece)| piece).collect();
-    let body = Body::Letters(Letters::new(route.clone(), pieces));
+    let parts = parts.into_iter().map(|(_, part)| part).collect();
+    let body = Body::Letters(LetterBatch::new(route.clone(), parts));
     let frame = node
-        .post
+        .messenger
         .frame(&Message::new(node.name.clone(), None, body))?;
     Ok(PackedFrame { frame, spans })
 }

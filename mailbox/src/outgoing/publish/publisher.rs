@@ -14,7 +14,7 @@ use futures_util::future::join_all;
 use tokio::time::timeout_at;
 use towpath_node::lock;
 use towpath_store::now;
-use towpath_wire::mail::Line;
+use towpath_wire::mail::MailRoute;
 
 use super::route_round::{self, RouteProgress};
 use crate::outgoing::{
@@ -50,7 +50,7 @@ pub(crate) async fn run(sender: Arc<MailSender>) -> Result<()> {
 struct MailPublisher<'a> {
     sender: &'a MailSender,
     /// The routes on which the broker refused the last round.
-    blocked: HashMap<Line, RouteBackoff>,
+    blocked: HashMap<MailRoute, RouteBackoff>,
     /// The offset of the latest round. It follows the clock, so it also rises across a restart.
     publish_offset: i64,
 }
@@ -105,7 +105,7 @@ impl MailPublisher<'_> {
                 }
                 Err(error) => {
                     let node = self.sender.mailbox.node();
-                    node.post.unless_disconnected(error).await?;
+                    node.messenger.unless_disconnected(error).await?;
                 }
             }
         }

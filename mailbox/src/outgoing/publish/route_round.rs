@@ -1,12 +1,12 @@
 //! Publishes one round of deliveries on one route, and records what the broker did with them.
 
 use anyhow::Result;
-use towpath_bus::Fate;
-use towpath_node::{View, blocking, crash, lock};
+use towpath_bus::PublishOutcome;
+use towpath_node::{DirectoryView, blocking, crash, lock};
 use towpath_store::{Batch, now};
 use towpath_wire::{
     Address, Cause, cause,
-    mail::{Line, Stage},
+    mail::{LetterStage, MailRoute},
 };
 
 use super::{packing::PublishRound, unknown_address};
@@ -53,18 +53,21 @@ pub(super) async fn publish(
     };
     let (mut round, packed) = packing.await?;
     let frames = Vec::from_iter(packed.iter().map(|packed| packed.frame.clone()));
-    let outcomes = mailbox.node().post.bus().hand_over(&frames).await?;
+    let outcomes = mailbox.node().messenger.bus().publish_each(&frames).await?;
     crash::point("letters-posted");
 
     // Whatever follows a refused message is published again, so that the order holds.
     let accepted = outcomes
         .iter()
-        .take_while(|outcome| **outcome == Fate::Taken)
+        .take_while(|outcome| **outcome == PublishOutcome::Accepted)
         .count();
     for frame in &packed[..accepted] {
         round.mark_published(frame, publish_offset);
     }
-    let outcome = outcomes.get(accepted).copied().unwrap_or(Fate::Taken);
+    let outcome = outcomes
+        .get(accepted)
+        .copied()
+        .unwrap_or(PublishOutcome::Accepted);
     let mut batch = Batch::default();
     if accepted > 0 {
         batch.push(sender.deliveries.mark_queue_seen(&route.address, now()));
@@ -77,7 +80,7 @@ pub(super) async fn publish(
         || waiting.queue_seen_at > now() - SENDER_RETENTION
         || mailbox.service.is_local(&route.address);
     update_route_problem(sender, route, outcome, is_known_address);
-    if outcome == Fate::Unrouted && !is_known_address {
+    if outcome == PublishOutcome::Unrouted && !is_known_address {
         let config = &mailbox.config;
         round.change_each(|delivery, letter| {
             unknown_address::redirect_or_fail(delivery, letter, config, now())
@@ -86,7 +89,7 @@ pub(super) async fn publish(
     }
 
     let has_left_route = commit_changes(sender, route, round, batch).await?;
-    Ok(if has_left_route || outcome == Fate::Taken {
+    Ok(if has_left_route || outcome == PublishOutcome::Accepted {
         RouteProgress::Flowing
     } else {
         RouteProgress::Blocked
@@ -97,7 +100,7 @@ pub(super) async fn publish(
 /// them has left the route, by failing or by going to a gateway.
 async fn commit_changes(
     sender: &MailSender,
-    route: &Line,
+    route: &MailRoute,
     mut round: PublishRound,
     mut batch: Batch,
 ) -> Result<bool> {
@@ -106,23 +109,26 @@ async fn commit_changes(
         return Ok(false);
     }
     let mailbox = &sender.mailbox;
-    batch.push(DeliveryTable::update_if_in_stage(Stage::Waiting, &changed));
+    batch.push(DeliveryTable::update_if_in_stage(
+        LetterStage::Waiting,
+        &changed,
+    ));
     let in_new_stage = changed
         .iter()
-        .filter(|delivery| delivery.stage != Stage::Waiting);
+        .filter(|delivery| delivery.stage != LetterStage::Waiting);
     trails::report(&mut batch, mailbox.address(), round.letters(), in_new_stage);
     mailbox.store().commit(batch).await?;
     sender.wake_archiver.notify_one();
     sender.wake_prober.notify_one();
     Ok(changed
         .iter()
-        .any(|delivery| delivery.stage == Stage::Failed || delivery.address != route.address))
+        .any(|delivery| delivery.stage == LetterStage::Failed || delivery.address != route.address))
 }
 
 /// Explains why nothing may be sent to the address, if its node is no longer an active member.
-fn disabled_recipient(view: &View, address: &Address) -> Option<Cause> {
+fn disabled_recipient(view: &DirectoryView, address: &Address) -> Option<Cause> {
     let owner = view.owner(address)?;
-    if view.directory.active(owner).is_some() {
+    if view.directory.active_member(owner).is_some() {
         return None;
     }
     Some(cause!(
@@ -134,12 +140,19 @@ fn disabled_recipient(view: &View, address: &Address) -> Option<Cause> {
 }
 
 /// Sets or clears the line in the status that says why the route's letters wait.
-fn update_route_problem(sender: &MailSender, route: &Line, outcome: Fate, is_known_address: bool) {
+fn update_route_problem(
+    sender: &MailSender,
+    route: &MailRoute,
+    outcome: PublishOutcome,
+    is_known_address: bool,
+) {
     let key = (route.address.clone(), route.urgent);
     let what = match outcome {
-        Fate::Refused => cause!("queue-is-full", "is full"),
-        Fate::Unrouted if is_known_address => cause!("queue-is-gone", "is gone from the broker"),
-        Fate::Unrouted | Fate::Taken => {
+        PublishOutcome::Refused => cause!("queue-is-full", "is full"),
+        PublishOutcome::Unrouted if is_known_address => {
+            cause!("queue-is-gone", "is gone from the broker")
+        }
+        PublishOutcome::Unrouted | PublishOutcome::Accepted => {
             lock(&sender.blocked_routes).remove(&key);
             return;
         }

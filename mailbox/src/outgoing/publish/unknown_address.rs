@@ -2,8 +2,8 @@
 //!
 //! A Type B or AFTN address goes to the mailbox's `gateway`, if it has one. Any other fails.
 
-use towpath_config::Mailbox as MailboxConfig;
-use towpath_wire::{Cause, cause, mail::Stage};
+use towpath_config::MailboxConfig;
+use towpath_wire::{Cause, cause, mail::LetterStage};
 
 use crate::outgoing::state::{delivery::MailDelivery, letter::OutgoingLetter};
 
@@ -50,5 +50,9 @@ pub(super) fn redirect_or_fail(
         address = delivery.address,
         advice
     );
-    Some(delivery.clone().with_stage(Stage::Failed, Some(why), now))
+    Some(
+        delivery
+            .clone()
+            .with_stage(LetterStage::Failed, Some(why), now),
+    )
 }

@@ -4,8 +4,8 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::Result;
 use chrono::SecondsFormat;
-use towpath_store::{Batch, now, time};
-use towpath_wire::{cause, mail::Stage};
+use towpath_store::{Batch, datetime_from_millis, now};
+use towpath_wire::{cause, mail::LetterStage};
 
 use crate::outgoing::{
     sender::MailSender,
@@ -64,9 +64,10 @@ fn expired(delivery: MailDelivery) -> MailDelivery {
     let why = cause!(
         "letter-expired",
         "its deadline passed at {deadline}, and {what}; check that the broker and {address} are running, or raise `deadline`",
-        deadline = time(delivery.deadline).to_rfc3339_opts(SecondsFormat::Secs, true),
+        deadline =
+            datetime_from_millis(delivery.deadline).to_rfc3339_opts(SecondsFormat::Secs, true),
         what,
         address = &delivery.address
     );
-    delivery.with_stage(Stage::Failed, Some(why), now())
+    delivery.with_stage(LetterStage::Failed, Some(why), now())
 }

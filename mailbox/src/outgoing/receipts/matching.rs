@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use towpath_store::time;
+use towpath_store::datetime_from_millis;
 use towpath_wire::{
     Name,
-    mail::{LetterReceipt, LetterReceipts, Recipient, Stage, Verdict},
+    mail::{LetterOutcome, LetterReceipt, LetterReceipts, LetterStage, ReceiptOrigin},
 };
 
 use crate::outgoing::state::delivery::MailDelivery;
@@ -22,7 +22,7 @@ pub(super) struct ReceiptMessage {
 /// A delivery in its final stage, and the receipt that has put it there.
 pub(super) struct ClosedDelivery {
     pub(super) delivery: MailDelivery,
-    pub(super) receipt_from: Recipient,
+    pub(super) receipt_from: ReceiptOrigin,
     pub(super) receipt: LetterReceipt,
 }
 
@@ -44,7 +44,7 @@ pub(super) fn match_receipts(
     let mut closed = Vec::new();
     for message in messages {
         for receipt in &message.body.items {
-            let published_as = (receipt.id.clone(), message.body.line.address.clone());
+            let published_as = (receipt.id.clone(), message.body.route.address.clone());
             let Some(by_recipient) = latest.get_mut(&published_as) else {
                 continue;
             };
@@ -55,11 +55,11 @@ pub(super) fn match_receipts(
                 let reason = receipt
                     .reason
                     .as_ref()
-                    .map(|why| why.shortened(MAX_REASON_LENGTH));
+                    .map(|why| why.truncated(MAX_REASON_LENGTH));
                 *delivery = delivery.clone().with_stage(stage, reason, now);
                 closed.push(ClosedDelivery {
                     delivery: delivery.clone(),
-                    receipt_from: Recipient {
+                    receipt_from: ReceiptOrigin {
                         node: message.node.clone(),
                         mailbox: message.body.mailbox.clone(),
                     },
@@ -73,11 +73,15 @@ pub(super) fn match_receipts(
 
 /// The stage to which a receipt moves a delivery, if any. A success counts even after a failure. A
 /// refusal counts only for the attempt with the same deadline, so an old one cannot end a retry.
-fn stage_after(delivery: &MailDelivery, receipt: &LetterReceipt) -> Option<Stage> {
-    let is_same_attempt = receipt.deadline == Some(time(delivery.deadline));
+fn stage_after(delivery: &MailDelivery, receipt: &LetterReceipt) -> Option<LetterStage> {
+    let is_same_attempt = receipt.deadline == Some(datetime_from_millis(delivery.deadline));
     match receipt.outcome {
-        Verdict::Delivered if delivery.stage != Stage::Delivered => Some(Stage::Delivered),
-        Verdict::Refused if delivery.is_open() && is_same_attempt => Some(Stage::Failed),
+        LetterOutcome::Delivered if delivery.stage != LetterStage::Delivered => {
+            Some(LetterStage::Delivered)
+        }
+        LetterOutcome::Refused if delivery.is_open() && is_same_attempt => {
+            Some(LetterStage::Failed)
+        }
         _ => None,
     }
 }
@@ -93,7 +97,7 @@ mod tests {
     };
 
     /// An attempt to deliver the letter "a".
-    fn attempt(seq: i64, taken_at: i64, stage: Stage) -> MailDelivery {
+    fn attempt(seq: i64, taken_at: i64, stage: LetterStage) -> MailDelivery {
         let stored = OutgoingLetterRow {
             seq,
             letter: letter("a", Priority::Normal, taken_at),
@@ -104,31 +108,35 @@ mod tests {
         MailDelivery::new(seq, &stored, &route(false).address, rank).with_stage(stage, None, START)
     }
 
-    fn receipt_for(delivery: &MailDelivery, outcome: Verdict) -> ReceiptMessage {
+    fn receipt_for(delivery: &MailDelivery, outcome: LetterOutcome) -> ReceiptMessage {
         let receipt = LetterReceipt {
             id: delivery.id.clone(),
             name: FileName::new(b"a"),
             size: 1000,
             outcome,
-            at: time(START),
+            at: datetime_from_millis(START),
             reason: None,
             converted: None,
             lost: Vec::new(),
-            deadline: (outcome == Verdict::Refused).then_some(time(delivery.deadline)),
+            deadline: (outcome == LetterOutcome::Refused)
+                .then_some(datetime_from_millis(delivery.deadline)),
         };
         ReceiptMessage {
             node: "terminal".parse().unwrap(),
             body: LetterReceipts {
-                line: route(false),
+                route: route(false),
                 mailbox: route(false).address,
                 items: vec![receipt],
-                mark: None,
-                lacking: Vec::new(),
+                probe_id: None,
+                missing: Vec::new(),
             },
         }
     }
 
-    fn changes(deliveries: &[&MailDelivery], messages: &[ReceiptMessage]) -> Vec<(i64, Stage)> {
+    fn changes(
+        deliveries: &[&MailDelivery],
+        messages: &[ReceiptMessage],
+    ) -> Vec<(i64, LetterStage)> {
         let deliveries = deliveries.iter().copied().cloned().collect();
         let closed = match_receipts(deliveries, messages, START);
         closed
@@ -139,28 +147,31 @@ mod tests {
 
     #[test]
     fn the_receipts_for_a_letter_that_was_sent_twice_count_once() {
-        let delivery = attempt(1, START, Stage::Posted);
-        let twice = [(); 2].map(|()| receipt_for(&delivery, Verdict::Delivered));
-        assert_eq!(changes(&[&delivery], &twice), [(1, Stage::Delivered)]);
+        let delivery = attempt(1, START, LetterStage::Published);
+        let twice = [(); 2].map(|()| receipt_for(&delivery, LetterOutcome::Delivered));
+        assert_eq!(changes(&[&delivery], &twice), [(1, LetterStage::Delivered)]);
     }
 
     #[test]
     fn a_late_receipt_turns_a_failure_into_a_success() {
-        let expired = attempt(1, START, Stage::Failed);
-        let receipts = [receipt_for(&expired, Verdict::Delivered)];
-        assert_eq!(changes(&[&expired], &receipts), [(1, Stage::Delivered)]);
+        let expired = attempt(1, START, LetterStage::Failed);
+        let receipts = [receipt_for(&expired, LetterOutcome::Delivered)];
+        assert_eq!(
+            changes(&[&expired], &receipts),
+            [(1, LetterStage::Delivered)]
+        );
     }
 
     #[test]
     fn the_refusal_of_an_earlier_attempt_does_not_end_a_retry() {
-        let first = attempt(1, START, Stage::Failed);
-        let retry = attempt(2, START + HOUR, Stage::Posted);
-        let old_refusal = [receipt_for(&first, Verdict::Refused)];
+        let first = attempt(1, START, LetterStage::Failed);
+        let retry = attempt(2, START + HOUR, LetterStage::Published);
+        let old_refusal = [receipt_for(&first, LetterOutcome::Refused)];
         assert_eq!(changes(&[&first, &retry], &old_refusal), []);
-        let new_refusal = [receipt_for(&retry, Verdict::Refused)];
+        let new_refusal = [receipt_for(&retry, LetterOutcome::Refused)];
         assert_eq!(
             changes(&[&first, &retry], &new_refusal),
-            [(2, Stage::Failed)]
+            [(2, LetterStage::Failed)]
         );
     }
 }

@@ -13,7 +13,7 @@ use towpath_node::{Incoming, crash, lock};
 use towpath_store::{Batch, now};
 use towpath_wire::{
     Address, Body, Message, Queue,
-    mail::{LetterReceipt, Stage},
+    mail::{LetterReceipt, LetterStage},
 };
 
 use super::{
@@ -45,7 +45,7 @@ pub(crate) async fn run(sender: Arc<MailSender>) -> Result<()> {
     let queue = Queue::letter_receipts(&node.name, mailbox.address());
     loop {
         sender.reading_receipts.send_replace(false);
-        while timeout(OFFLINE_EXPIRY_INTERVAL, node.post.bus().connected())
+        while timeout(OFFLINE_EXPIRY_INTERVAL, node.messenger.bus().connected())
             .await
             .is_err()
         {
@@ -53,7 +53,7 @@ pub(crate) async fn run(sender: Arc<MailSender>) -> Result<()> {
         }
         mailbox.wait_until_registered().await?;
         let mut rounds = node
-            .post
+            .messenger
             .listen(&queue)
             .await?
             .ready_chunks(MAX_MESSAGES_PER_ROUND);
@@ -101,8 +101,8 @@ async fn handle_round(sender: &MailSender, round: Vec<Incoming>) -> Result<()> {
         }
     }
     for ReceiptMessage { body, .. } in &messages {
-        if let Some(publish_offset) = body.mark {
-            requeue_lost(sender, &body.line, publish_offset, &body.lacking).await?;
+        if let Some(publish_offset) = body.probe_id {
+            requeue_lost(sender, &body.route, publish_offset, &body.missing).await?;
         }
     }
     for incoming in round {
@@ -118,7 +118,7 @@ fn decode(address: &Address, incoming: &Incoming) -> Option<ReceiptMessage> {
             source,
             body: Body::LetterReceipts(body),
             ..
-        }) if body.line.from == *address => Some(ReceiptMessage { node: source, body }),
+        }) if body.route.from == *address => Some(ReceiptMessage { node: source, body }),
         Ok(_) => None,
         Err(why) => {
             tracing::warn!("mailbox {address}: a receipt was ignored: {why}");
@@ -179,7 +179,7 @@ async fn commit_closed(sender: &MailSender, closed: Vec<ClosedDelivery>) -> Resu
 
     let delivered = deliveries
         .iter()
-        .filter(|delivery| delivery.stage == Stage::Delivered)
+        .filter(|delivery| delivery.stage == LetterStage::Delivered)
         .count();
     sender.delivered_count.fetch_add(delivered as u64, Relaxed);
     sender.wake_archiver.notify_one();
@@ -205,7 +205,7 @@ impl ReceiptFile<'_> {
             id: letter.id.clone(),
             name: letter
                 .name
-                .followed_by(&format!(".{}{RECEIPT_SUFFIX}", self.to)),
+                .with_suffix(&format!(".{}{RECEIPT_SUFFIX}", self.to)),
             content: ArrivalContent::Bytes(json.into()),
             receipt: None,
             // A receipt file needs no record against duplicates, since a delivery ends only once.

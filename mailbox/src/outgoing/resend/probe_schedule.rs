@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use towpath_wire::mail::{Line, Roll};
+use towpath_wire::mail::{DeliveryProbe, MailRoute};
 
 use crate::outgoing::{route_backoff::RouteBackoff, state::delivery_table::UnreceiptedRoute};
 
@@ -18,7 +18,7 @@ const MAX_PROBE_INTERVAL: Duration = Duration::from_secs(300);
 /// Remembers the routes whose probes have had no reply.
 #[derive(Default)]
 pub(crate) struct ProbeSchedule {
-    unanswered: HashMap<Line, RouteBackoff>,
+    unanswered: HashMap<MailRoute, RouteBackoff>,
 }
 
 impl ProbeSchedule {
@@ -29,7 +29,7 @@ impl ProbeSchedule {
         routes: Vec<UnreceiptedRoute>,
         now: i64,
         instant: Instant,
-    ) -> Vec<Roll> {
+    ) -> Vec<DeliveryProbe> {
         self.unanswered
             .retain(|probed, _| routes.iter().any(|open| open.route == *probed));
         let mut probes = Vec::new();
@@ -44,9 +44,9 @@ impl ProbeSchedule {
             if waited > RECEIPT_TIMEOUT && has_backed_off {
                 let backoff = RouteBackoff::after_attempt(earlier, instant);
                 self.unanswered.insert(open.route.clone(), backoff);
-                probes.push(Roll {
-                    line: open.route,
-                    mark: open.highest_offset,
+                probes.push(DeliveryProbe {
+                    route: open.route,
+                    probe_id: open.highest_offset,
                 });
             }
         }
@@ -54,7 +54,7 @@ impl ProbeSchedule {
     }
 
     /// Ends a route's backoff, because its probe has had a result.
-    pub(crate) fn reset(&mut self, route: &Line) {
+    pub(crate) fn reset(&mut self, route: &MailRoute) {
         self.unanswered.remove(route);
     }
 
@@ -84,7 +84,7 @@ mod tests {
         }
 
         /// The probes that are due so many milliseconds after the start.
-        fn due(&mut self, routes: Vec<UnreceiptedRoute>, elapsed: i64) -> Vec<Roll> {
+        fn due(&mut self, routes: Vec<UnreceiptedRoute>, elapsed: i64) -> Vec<DeliveryProbe> {
             let instant = self.start + Duration::from_millis(elapsed as u64);
             self.schedule.take_due(routes, START + elapsed, instant)
         }
@@ -129,9 +129,9 @@ mod tests {
         let probes = TestProbeClock::new().due(vec![overdue, fresh], 3 * SECOND);
         assert_eq!(
             probes,
-            [Roll {
-                line: route(false),
-                mark: newest
+            [DeliveryProbe {
+                route: route(false),
+                probe_id: newest
             }]
         );
     }

@@ -7,10 +7,10 @@ use std::{
 
 use anyhow::Result;
 use tokio::time::sleep;
-use towpath_bus::Fate;
+use towpath_bus::PublishOutcome;
 use towpath_node::lock;
 use towpath_store::now;
-use towpath_wire::{Body, Message, mail::Roll};
+use towpath_wire::{Body, Message, mail::DeliveryProbe};
 
 use super::requeue::requeue_lost;
 use crate::outgoing::sender::MailSender;
@@ -33,21 +33,21 @@ pub(crate) async fn run(sender: Arc<MailSender>) -> Result<()> {
 }
 
 /// Publishes probes. Their replies arrive with the receipts.
-async fn send_probes(sender: &MailSender, probes: &[Roll]) -> Result<()> {
+async fn send_probes(sender: &MailSender, probes: &[DeliveryProbe]) -> Result<()> {
     let node = sender.mailbox.node();
     let mut frames = Vec::new();
     for probe in probes {
-        let message = Message::new(node.name.clone(), None, Body::Roll(probe.clone()));
-        frames.push(node.post.frame(&message)?);
+        let message = Message::new(node.name.clone(), None, Body::DeliveryProbe(probe.clone()));
+        frames.push(node.messenger.frame(&message)?);
     }
-    let outcomes = match node.post.bus().hand_over(&frames).await {
+    let outcomes = match node.messenger.bus().publish_each(&frames).await {
         Ok(outcomes) => outcomes,
-        Err(error) => return node.post.unless_disconnected(error.into()).await,
+        Err(error) => return node.messenger.unless_disconnected(error.into()).await,
     };
     for (probe, outcome) in probes.iter().zip(outcomes) {
         // An unrouted probe shows that the queue is gone, with all that it held.
-        if outcome == Fate::Unrouted {
-            requeue_lost(sender, &probe.line, probe.mark, &[]).await?;
+        if outcome == PublishOutcome::Unrouted {
+            requeue_lost(sender, &probe.route, probe.probe_id, &[]).await?;
         }
     }
     Ok(())

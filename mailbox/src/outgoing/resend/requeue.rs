@@ -1,12 +1,12 @@
 //! Puts the deliveries that a probe has shown to be lost back among the waiting ones.
 
 use anyhow::Result;
-use towpath_config::Mailbox as MailboxConfig;
+use towpath_config::MailboxConfig;
 use towpath_node::lock;
 use towpath_store::{Batch, now};
 use towpath_wire::{
     cause,
-    mail::{Lacking, Line, Stage},
+    mail::{LetterStage, MailRoute, MissingRanges},
 };
 
 use crate::{
@@ -29,9 +29,9 @@ const MAX_DELIVERIES_PER_COMMIT: u32 = 2000;
 /// `partial` lists the letters of which the recipient needs only some bytes.
 pub(crate) async fn requeue_lost(
     sender: &MailSender,
-    route: &Line,
+    route: &MailRoute,
     publish_offset: i64,
-    partial: &[Lacking],
+    partial: &[MissingRanges],
 ) -> Result<()> {
     let mailbox = &sender.mailbox;
     lock(&sender.probes).reset(route);
@@ -62,7 +62,7 @@ pub(crate) async fn requeue_lost(
 fn requeue_batch(
     lost: Vec<MailDelivery>,
     stored: &[OutgoingLetterRow],
-    partial: &[Lacking],
+    partial: &[MissingRanges],
     config: &MailboxConfig,
     now: i64,
 ) -> (Batch, Vec<MailDelivery>) {
@@ -72,7 +72,7 @@ fn requeue_batch(
         requeued(delivery, letter, partial, config, now)
     }));
     let batch = Batch::from([
-        DeliveryTable::update_if_in_stage(Stage::Posted, &waiting),
+        DeliveryTable::update_if_in_stage(LetterStage::Published, &waiting),
         promote_predecessors(&waiting),
     ]);
     (batch, waiting)
@@ -82,7 +82,7 @@ fn requeue_batch(
 fn requeued(
     delivery: MailDelivery,
     letter: &OutgoingLetter,
-    partial: &[Lacking],
+    partial: &[MissingRanges],
     config: &MailboxConfig,
     now: i64,
 ) -> MailDelivery {
@@ -96,7 +96,7 @@ fn requeued(
     MailDelivery {
         unsent,
         sort_key: rank(letter, config, now).sort_key,
-        ..delivery.with_stage(Stage::Waiting, Some(why), now)
+        ..delivery.with_stage(LetterStage::Waiting, Some(why), now)
     }
 }
 
@@ -111,7 +111,7 @@ mod tests {
     async fn apply_reply(
         state: &TestOutgoingState,
         publish_offset: i64,
-        partial: &[Lacking],
+        partial: &[MissingRanges],
         now: i64,
     ) {
         let route = route(false);
@@ -139,7 +139,7 @@ mod tests {
             state.add(letter(id, Normal, START)).await;
             state.publish(id, START + seconds * SECOND).await;
         }
-        state.close("receipted", Stage::Delivered).await;
+        state.close("receipted", LetterStage::Delivered).await;
         let routes = state.deliveries.unreceipted_routes().await.unwrap();
         assert_eq!(routes.len(), 1);
         assert_eq!(routes[0].lowest_offset, START + SECOND);
@@ -147,7 +147,10 @@ mod tests {
 
         apply_reply(&state, START + 2 * SECOND, &[], START + HOUR).await;
         assert_eq!(state.waiting_ids(false).await, ["lost", "also-lost"]);
-        assert_eq!(state.delivery("after-probe").await.stage, Stage::Posted);
+        assert_eq!(
+            state.delivery("after-probe").await.stage,
+            LetterStage::Published
+        );
     }
 
     #[tokio::test]
@@ -158,7 +161,7 @@ mod tests {
         apply_reply(&state, START, &[], START + HOUR).await;
         state.publish("lost", START + HOUR).await;
         apply_reply(&state, START, &[], START + HOUR).await;
-        assert_eq!(state.delivery("lost").await.stage, Stage::Posted);
+        assert_eq!(state.delivery("lost").await.stage, LetterStage::Published);
     }
 
     #[tokio::test]
@@ -168,7 +171,7 @@ mod tests {
             state.add(letter(id, Normal, START)).await;
             state.publish(id, START).await;
         }
-        let missing = Lacking {
+        let missing = MissingRanges {
             id: "partial".parse().unwrap(),
             ranges: vec![(100, 200)],
         };

@@ -4,7 +4,7 @@ use serde::Serialize;
 use towpath_wire::{
     Address, Cause,
     cause::beside,
-    mail::{LetterId, Stage},
+    mail::{LetterId, LetterStage},
 };
 
 use super::letter::OutgoingLetterRow;
@@ -29,7 +29,7 @@ pub(crate) struct MailDelivery {
     pub(crate) sort_key: i64,
     pub(crate) taken_at: i64,
     pub(crate) deadline: i64,
-    pub(crate) stage: Stage,
+    pub(crate) stage: LetterStage,
     #[serde(rename = "at")]
     pub(crate) stage_since: i64,
     /// The bytes that are still to be published. `None` means the whole letter.
@@ -65,7 +65,7 @@ impl MailDelivery {
             sort_key: rank.sort_key,
             taken_at: letter.taken_at,
             deadline: letter.deadline,
-            stage: Stage::Waiting,
+            stage: LetterStage::Waiting,
             stage_since: letter.taken_at,
             unsent: None,
             publish_offset: None,
@@ -76,10 +76,10 @@ impl MailDelivery {
 
     /// Whether the delivery has neither succeeded nor failed yet.
     pub(crate) fn is_open(&self) -> bool {
-        matches!(self.stage, Stage::Waiting | Stage::Posted)
+        matches!(self.stage, LetterStage::Waiting | LetterStage::Published)
     }
 
-    pub(crate) fn with_stage(self, stage: Stage, reason: Option<Cause>, now: i64) -> Self {
+    pub(crate) fn with_stage(self, stage: LetterStage, reason: Option<Cause>, now: i64) -> Self {
         Self {
             stage,
             reason,
@@ -93,7 +93,7 @@ impl MailDelivery {
         Self {
             unsent: None,
             publish_offset: Some(publish_offset),
-            ..self.with_stage(Stage::Posted, None, now)
+            ..self.with_stage(LetterStage::Published, None, now)
         }
     }
 }

@@ -6,10 +6,10 @@
 
 use anyhow::Result;
 use sqlx::{Row, sqlite::SqliteRow};
-use towpath_store::{Batch, Query, Store, json_rows};
+use towpath_store::{Batch, Store, StoreQuery, json_rows};
 use towpath_wire::{
     Address, Cause,
-    mail::{LetterId, Line, Stage},
+    mail::{LetterId, LetterStage, MailRoute},
 };
 
 use super::delivery::MailDelivery;
@@ -30,14 +30,14 @@ pub(crate) struct OpenDeliveries {
 
 /// A route on which deliveries wait to be published.
 pub(crate) struct WaitingRoute {
-    pub(crate) route: Line,
+    pub(crate) route: MailRoute,
     /// When the broker last had a queue for the route's address. It is 0 if it never had one.
     pub(crate) queue_seen_at: i64,
 }
 
 /// A route with published deliveries that have no receipt, and the range of their publish offsets.
 pub(crate) struct UnreceiptedRoute {
-    pub(crate) route: Line,
+    pub(crate) route: MailRoute,
     pub(crate) lowest_offset: i64,
     pub(crate) highest_offset: i64,
 }
@@ -51,11 +51,11 @@ impl DeliveryTable {
     }
 
     /// Starts a query whose first parameter is the mailbox.
-    fn query(&self, sql: &'static str) -> Query {
+    fn query(&self, sql: &'static str) -> StoreQuery {
         sqlx::query(sql).bind(self.mailbox.to_string())
     }
 
-    async fn fetch(&self, query: Query) -> Result<Vec<MailDelivery>> {
+    async fn fetch(&self, query: StoreQuery) -> Result<Vec<MailDelivery>> {
         let rows = query.fetch_all(self.store.reader()).await?;
         rows.iter().map(read_row).collect()
     }
@@ -94,7 +94,7 @@ impl DeliveryTable {
     }
 
     /// The first deliveries that wait on a route, in the order in which they are to be published.
-    pub(crate) async fn waiting(&self, route: &Line, limit: u32) -> Result<Vec<MailDelivery>> {
+    pub(crate) async fn waiting(&self, route: &MailRoute, limit: u32) -> Result<Vec<MailDelivery>> {
         let sql = "SELECT * FROM mail_copies INDEXED BY mail_copies_waiting
             WHERE stage = 'waiting' AND mailbox = ? AND address = ? AND urgent = ?
             ORDER BY turn, seq LIMIT ?";
@@ -104,7 +104,7 @@ impl DeliveryTable {
     /// The deliveries without a receipt that were published on a route at or before an offset.
     pub(crate) async fn published_up_to(
         &self,
-        route: &Line,
+        route: &MailRoute,
         publish_offset: i64,
         limit: u32,
     ) -> Result<Vec<MailDelivery>> {
@@ -185,8 +185,8 @@ impl DeliveryTable {
         rows.iter().map(read).collect()
     }
 
-    fn read_route(&self, row: &SqliteRow) -> Result<Line> {
-        Ok(Line {
+    fn read_route(&self, row: &SqliteRow) -> Result<MailRoute> {
+        Ok(MailRoute {
             from: self.mailbox.clone(),
             address: row.try_get::<&str, _>("address")?.parse()?,
             urgent: row.try_get("urgent")?,
@@ -218,7 +218,10 @@ impl DeliveryTable {
 
     /// Saves deliveries that were read in the stage `expected`. A row is left alone if another task
     /// has since changed its stage or moved it to the urgent queue. A sort key never rises.
-    pub(crate) fn update_if_in_stage(expected: Stage, deliveries: &[MailDelivery]) -> Query {
+    pub(crate) fn update_if_in_stage(
+        expected: LetterStage,
+        deliveries: &[MailDelivery],
+    ) -> StoreQuery {
         let sql = "UPDATE mail_copies SET stage = value->>'stage', at = value->>'at',
                 address = value->>'address', id = value->>'id', turn = min(turn, value->>'turn'),
                 unsent = value->>'unsent', mark = value->>'mark', reason = value->>'reason',
@@ -231,7 +234,7 @@ impl DeliveryTable {
     }
 
     /// Saves deliveries as delivered or failed. Success wins over failure, whichever comes first.
-    pub(crate) fn close(deliveries: &[MailDelivery]) -> Query {
+    pub(crate) fn close(deliveries: &[MailDelivery]) -> StoreQuery {
         let sql = "UPDATE mail_copies
             SET stage = value->>1, at = value->>2, reason = value->>3, reason_coded = value->>4
             FROM jsonb_each(?) WHERE seq = value->>0 AND +stage NOT IN ('delivered', value->>1)";
@@ -248,21 +251,24 @@ impl DeliveryTable {
         sqlx::query(sql).bind(json_rows(rows))
     }
 
-    pub(crate) fn mark_failures_reported(seqs: impl Iterator<Item = i64>) -> Query {
+    pub(crate) fn mark_failures_reported(seqs: impl Iterator<Item = i64>) -> StoreQuery {
         let sql = "UPDATE mail_copies SET reported = 1
             WHERE seq IN (SELECT value FROM jsonb_each(?))";
         sqlx::query(sql).bind(json_rows(seqs))
     }
 
     /// Registers addresses. A delivery is found only if its address is registered.
-    pub(crate) fn add_addresses<'a>(&self, addresses: impl Iterator<Item = &'a Address>) -> Query {
+    pub(crate) fn add_addresses<'a>(
+        &self,
+        addresses: impl Iterator<Item = &'a Address>,
+    ) -> StoreQuery {
         let sql = "INSERT OR IGNORE INTO mail_addresses (mailbox, address)
             SELECT DISTINCT ?, value FROM jsonb_each(?)";
         self.query(sql).bind(json_rows(addresses))
     }
 
     /// Records that the broker has a queue for the address.
-    pub(crate) fn mark_queue_seen(&self, address: &Address, now: i64) -> Query {
+    pub(crate) fn mark_queue_seen(&self, address: &Address, now: i64) -> StoreQuery {
         let sql = "UPDATE mail_addresses SET seen_at = ?3 WHERE mailbox = ?1 AND address = ?2";
         self.query(sql).bind(address.to_string()).bind(now)
     }
@@ -279,7 +285,7 @@ impl DeliveryTable {
 }
 
 /// Starts a query whose first three parameters are a route's mailbox, address and urgency.
-fn route_query(sql: &'static str, route: &Line) -> Query {
+fn route_query(sql: &'static str, route: &MailRoute) -> StoreQuery {
     sqlx::query(sql)
         .bind(route.from.to_string())
         .bind(route.address.to_string())
@@ -303,7 +309,7 @@ fn read_row(row: &SqliteRow) -> Result<MailDelivery> {
         stage_since: row.try_get("at")?,
         unsent: unsent.map(serde_json::from_str).transpose()?,
         publish_offset: row.try_get("mark")?,
-        reason: Cause::restored_if_any(row.try_get("reason")?, row.try_get("reason_coded")?),
+        reason: Cause::from_optional_stored(row.try_get("reason")?, row.try_get("reason_coded")?),
         is_failure_reported: row.try_get("reported")?,
     })
 }

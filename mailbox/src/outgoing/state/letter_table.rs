@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use anyhow::Result;
 use bytes::Bytes;
 use sqlx::{Row, sqlite::SqliteRow};
-use towpath_store::{Batch, Query, Store, json_rows, now};
+use towpath_store::{Batch, Store, StoreQuery, json_rows, now};
 use towpath_wire::{Address, mail::LetterId};
 
 use super::letter::{OutgoingLetterRow, mtime_seconds};
@@ -46,7 +46,7 @@ impl LetterTable {
     }
 
     /// Runs a query whose last parameter is the mailbox, which this method binds.
-    async fn fetch(&self, query: Query) -> Result<Vec<OutgoingLetterRow>> {
+    async fn fetch(&self, query: StoreQuery) -> Result<Vec<OutgoingLetterRow>> {
         let query = query.bind(&self.mailbox);
         let rows = query.fetch_all(self.store.reader()).await?;
         rows.iter().map(read_row).collect()
@@ -186,7 +186,7 @@ impl LetterTable {
     pub(crate) fn insert<'a>(
         &self,
         letters: impl Iterator<Item = (&'a OutgoingLetterRow, Option<&'a str>)>,
-    ) -> Query {
+    ) -> StoreQuery {
         let sql = "INSERT INTO mail_letters (mailbox, seq, id, key, letter, inode, news, filed)
             SELECT ?, value->>0, value->>1, value->>2, value->3, value->>4, value->>5, value->>6
             FROM jsonb_each(?)";
@@ -208,7 +208,7 @@ impl LetterTable {
 
     /// Inserts the bytes of small letters, by `seq`. JSON cannot hold bytes, so they are joined
     /// into one parameter, and SQLite cuts that apart again.
-    pub(crate) fn insert_contents(contents: &[(i64, Bytes)]) -> Query {
+    pub(crate) fn insert_contents(contents: &[(i64, Bytes)]) -> StoreQuery {
         let sql = "INSERT INTO mail_contents
             SELECT value->>0, coalesce(substr(?, value->>1, value->>2), x'') FROM jsonb_each(?)";
         let mut joined = Vec::new();
@@ -223,7 +223,7 @@ impl LetterTable {
 
     /// Saves these letters, and subtracts their `pending_changes` from the stored counters. Any
     /// caller but the archiver must set `pending_changes` to 0 first.
-    pub(crate) fn update<'a>(letters: impl Iterator<Item = &'a OutgoingLetterRow>) -> Query {
+    pub(crate) fn update<'a>(letters: impl Iterator<Item = &'a OutgoingLetterRow>) -> StoreQuery {
         let sql = "UPDATE mail_letters SET letter = value->1, inode = value->>2, filed = value->>3,
             news = news - (value->>4), in_err = value->>5 FROM jsonb_each(?) WHERE seq = value->>0";
         let rows = letters.map(|stored| {
@@ -242,7 +242,10 @@ impl LetterTable {
     }
 
     /// Makes the archiver look at the letters with these ids, unless they are archived.
-    pub(crate) fn add_pending_change<'a>(&self, ids: impl Iterator<Item = &'a LetterId>) -> Query {
+    pub(crate) fn add_pending_change<'a>(
+        &self,
+        ids: impl Iterator<Item = &'a LetterId>,
+    ) -> StoreQuery {
         let sql = "UPDATE mail_letters SET news = news + 1
             WHERE id IN (SELECT value FROM jsonb_each(?)) AND +mailbox = ? AND NOT filed";
         sqlx::query(sql)
@@ -253,7 +256,7 @@ impl LetterTable {
     /// Subtracts the `pending_changes` of these letters from the stored counters.
     pub(crate) fn mark_changes_seen<'a>(
         letters: impl Iterator<Item = &'a OutgoingLetterRow>,
-    ) -> Query {
+    ) -> StoreQuery {
         let sql = "UPDATE mail_letters SET news = news - (value->>1)
             FROM jsonb_each(?) WHERE seq = value->>0";
         let rows = letters.map(|stored| (stored.seq, stored.pending_changes));

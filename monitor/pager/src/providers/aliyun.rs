@@ -7,7 +7,7 @@ use aws_lc_rs::{digest, hmac};
 use chrono::{DateTime, Utc};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Method;
-use towpath_config::{Secret, Template};
+use towpath_config::{PageTemplate, SecretText};
 use url::{Position, Url};
 
 use super::{
@@ -27,9 +27,9 @@ pub(super) async fn send(
     call: &ProviderCall<'_>,
     api: &Url,
     key_id: &str,
-    secret: &Secret,
+    secret: &SecretText,
     sign_name: &str,
-    template: &Template,
+    template: &PageTemplate,
 ) -> SendResult {
     let fields = call.page_text.fields(template).map(|(name, value)| {
         (

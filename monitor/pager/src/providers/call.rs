@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use reqwest::{Method, RequestBuilder, StatusCode};
 use serde_json::Value;
-use towpath_config::{Channel, Provider, Quota};
-use towpath_node::Clients;
+use towpath_config::{ChannelConfig, PageQuota, ProviderConfig};
+use towpath_node::HttpClients;
 use towpath_wire::{Cause, cause};
 use url::Url;
 
@@ -19,8 +19,8 @@ const MAX_RESPONSE_BYTES: usize = 64 << 10;
 
 /// One attempt to send one page to one recipient.
 pub(super) struct ProviderCall<'a> {
-    pub(super) clients: &'a Clients,
-    pub(super) channel: &'a Channel,
+    pub(super) clients: &'a HttpClients,
+    pub(super) channel: &'a ChannelConfig,
     /// The recipient's address. It is empty if the channel posts to a fixed place.
     pub(super) to: &'a str,
     pub(super) page_text: &'a PageText,
@@ -82,23 +82,23 @@ impl ProviderCall<'_> {
     /// Masks the channel's secrets, since a provider may quote the request in its error.
     pub(super) fn without_secrets(&self, why: &Cause) -> Cause {
         let secrets = match &self.channel.provider {
-            Provider::WecomRobot { url } => url
+            ProviderConfig::WecomRobot { url } => url
                 .reveal()
                 .split(['=', '&'])
                 .filter(|part| part.len() > 8)
                 .collect(),
-            Provider::WecomApp { secret, .. }
-            | Provider::WechatOfficial { secret, .. }
-            | Provider::AliyunSms { secret, .. }
-            | Provider::TwilioSms { secret, .. } => vec![secret.reveal()],
-            Provider::Gammu { .. } | Provider::Webhook { .. } => Vec::new(),
+            ProviderConfig::WecomApp { secret, .. }
+            | ProviderConfig::WechatOfficial { secret, .. }
+            | ProviderConfig::AliyunSms { secret, .. }
+            | ProviderConfig::TwilioSms { secret, .. } => vec![secret.reveal()],
+            ProviderConfig::Gammu { .. } | ProviderConfig::Webhook { .. } => Vec::new(),
         };
         let masked = |text: &str| {
             secrets
                 .iter()
                 .fold(text.to_owned(), |text, secret| text.replace(secret, "***"))
         };
-        why.map_texts(masked).shortened(500)
+        why.map_texts(masked).truncated(500)
     }
 }
 
@@ -135,17 +135,17 @@ impl ProviderResponse {
 }
 
 /// How many pages one recipient may get: the channel's `rate`, or else the provider's own limit.
-pub(crate) fn quota(channel: &Channel) -> Option<Quota> {
+pub(crate) fn quota(channel: &ChannelConfig) -> Option<PageQuota> {
     channel.rate.or(match channel.provider {
-        Provider::WecomRobot { .. } => Some(Quota {
+        ProviderConfig::WecomRobot { .. } => Some(PageQuota {
             pages: 20,
             per: MINUTE,
         }),
-        Provider::WecomApp { .. } => Some(Quota {
+        ProviderConfig::WecomApp { .. } => Some(PageQuota {
             pages: 16,
             per: MINUTE,
         }),
-        Provider::AliyunSms { .. } => Some(Quota {
+        ProviderConfig::AliyunSms { .. } => Some(PageQuota {
             pages: 50,
             per: 24 * HOUR,
         }),

@@ -119,7 +119,7 @@ async fn inject(config: &Path, number: &str, text: &str) -> Result<PathBuf> {
 
 /// Reads the folders from the daemon's config file.
 fn folders(config: &Path) -> Result<GammuFolders> {
-    let text = towpath_config::read_whole_text(config)
+    let text = towpath_config::read_limited_text(config)
         .with_context(|| cause!("cannot-read", "cannot read {path}", path = config.display()))?;
     let settings = Vec::from_iter(text.lines().filter_map(|line| line.split_once('=')));
     let folder = |key: &str| {

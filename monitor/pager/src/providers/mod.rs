@@ -18,8 +18,8 @@ use std::{collections::HashMap, sync::Mutex, time::Duration};
 
 use anyhow::Result;
 use tokio::time::Instant;
-use towpath_config::{Channel, Provider};
-use towpath_node::{Clients, lock};
+use towpath_config::{ChannelConfig, ProviderConfig};
+use towpath_node::{HttpClients, lock};
 
 use crate::text::PageText;
 use call::ProviderCall;
@@ -28,22 +28,22 @@ pub(crate) use failure::{RetryHint, SendFailure, SendResult};
 
 /// What is kept between pages: HTTP clients, access tokens and cooldowns.
 pub(crate) struct Providers {
-    clients: Clients,
+    clients: HttpClients,
     tokens: tencent::TokenCache,
     /// Until when a provider has asked to get no page, by channel and recipient.
     cooldowns: Mutex<HashMap<(String, String), Instant>>,
 }
 
 /// Checks as much of a channel as is possible without sending a page.
-pub fn check(channel: &Channel) -> Result<()> {
+pub fn check_channel(channel: &ChannelConfig) -> Result<()> {
     match &channel.provider {
-        Provider::Gammu { config } => gammu::check(config),
+        ProviderConfig::Gammu { config } => gammu::check(config),
         _ => Ok(()),
     }
 }
 
 impl Providers {
-    pub(crate) fn new(clients: Clients) -> Self {
+    pub(crate) fn new(clients: HttpClients) -> Self {
         Self {
             clients,
             tokens: tencent::TokenCache::default(),
@@ -54,7 +54,7 @@ impl Providers {
     /// Makes one attempt to send a page to the recipient `to`.
     pub(crate) async fn send(
         &self,
-        channel: &Channel,
+        channel: &ChannelConfig,
         to: Option<&str>,
         page_text: &PageText,
     ) -> SendResult {
@@ -65,34 +65,36 @@ impl Providers {
             page_text,
         };
         let sent = match &channel.provider {
-            Provider::WecomRobot { url } => wecom::robot(&call, url).await,
-            Provider::WecomApp {
+            ProviderConfig::WecomRobot { url } => wecom::robot(&call, url).await,
+            ProviderConfig::WecomApp {
                 api,
                 corp_id,
                 agent_id,
                 secret,
             } => wecom::app(&call, &self.tokens, api, corp_id, *agent_id, secret).await,
-            Provider::WechatOfficial {
+            ProviderConfig::WechatOfficial {
                 api,
                 app_id,
                 secret,
                 template,
             } => wechat::send(&call, &self.tokens, api, app_id, secret, template).await,
-            Provider::AliyunSms {
+            ProviderConfig::AliyunSms {
                 api,
                 key_id,
                 secret,
                 sign_name,
                 template,
             } => aliyun::send(&call, api, key_id, secret, sign_name, template).await,
-            Provider::TwilioSms {
+            ProviderConfig::TwilioSms {
                 api,
                 account,
                 secret,
                 from,
             } => twilio::send(&call, api, account, secret, from).await,
-            Provider::Gammu { config } => gammu::send(&call, config).await,
-            Provider::Webhook { url, secret } => webhook::send(&call, url, secret.as_ref()).await,
+            ProviderConfig::Gammu { config } => gammu::send(&call, config).await,
+            ProviderConfig::Webhook { url, secret } => {
+                webhook::send(&call, url, secret.as_ref()).await
+            }
         };
         if let Err(failure) = &sent
             && let RetryHint::Wait(wait) = failure.retry_hint
@@ -109,7 +111,7 @@ impl Providers {
     }
 
     /// What is left of the cooldown that the provider has asked for, if any.
-    pub(crate) fn cooldown(&self, channel: &Channel, to: Option<&str>) -> Option<Duration> {
+    pub(crate) fn cooldown(&self, channel: &ChannelConfig, to: Option<&str>) -> Option<Duration> {
         let key = (channel.name.to_string(), to.unwrap_or_default().to_owned());
         lock(&self.cooldowns)
             .get(&key)?

@@ -6,7 +6,7 @@ use std::{collections::HashMap, time::Duration};
 use reqwest::RequestBuilder;
 use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
-use towpath_config::Provider;
+use towpath_config::ProviderConfig;
 use towpath_wire::{Cause, cause};
 use url::Url;
 
@@ -53,7 +53,7 @@ pub(super) struct TokenCache(Mutex<HashMap<String, CachedToken>>);
 
 struct CachedToken {
     /// The settings that the token was fetched with. It is not used once they change.
-    provider: Provider,
+    provider: ProviderConfig,
     token: String,
     renew_at: Instant,
 }

@@ -1,7 +1,7 @@
 //! Sends a page as an SMS through Twilio.
 
 use reqwest::{Method, StatusCode};
-use towpath_config::Secret;
+use towpath_config::SecretText;
 use towpath_wire::cause;
 use url::{Url, form_urlencoded::Serializer};
 
@@ -21,7 +21,7 @@ pub(super) async fn send(
     call: &ProviderCall<'_>,
     api: &Url,
     account: &str,
-    secret: &Secret,
+    secret: &SecretText,
     from: &str,
 ) -> SendResult {
     let limit = call.size(DEFAULT_CHARACTERS).min(MAX_CHARACTERS);
@@ -109,13 +109,13 @@ fn without_links(page: &str, console: Option<&str>) -> String {
 
 #[cfg(test)]
 mod tests {
-    use towpath_config::Address;
+    use towpath_config::AddressKind;
 
     use super::*;
 
     #[test]
     fn every_spelling_of_a_chinese_number_is_known() {
-        let is_chinese = |written| may_be_in_china(&Address::Phone.check(written).unwrap());
+        let is_chinese = |written| may_be_in_china(&AddressKind::Phone.normalize(written).unwrap());
         for written in [
             "+8613800000000",
             "+86 138-0000-0000",

@@ -3,7 +3,7 @@
 use aws_lc_rs::hmac;
 use reqwest::StatusCode;
 use serde_json::json;
-use towpath_config::Secret;
+use towpath_config::SecretText;
 
 use super::{
     call::ProviderCall,
@@ -17,8 +17,8 @@ const MAX_ALERTS: usize = 500;
 /// With a `secret`, a header carries the HMAC-SHA256 of the body.
 pub(super) async fn send(
     call: &ProviderCall<'_>,
-    url: &Secret,
-    secret: Option<&Secret>,
+    url: &SecretText,
+    secret: Option<&SecretText>,
 ) -> SendResult {
     let PageText { news, link, .. } = call.page_text;
     let text = call.page_text.text(call.size(4000), CHARACTERS);

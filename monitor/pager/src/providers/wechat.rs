@@ -2,7 +2,7 @@
 
 use aws_lc_rs::digest::{SHA256, digest};
 use serde_json::{Map, Value, json};
-use towpath_config::{Secret, Template};
+use towpath_config::{PageTemplate, SecretText};
 use towpath_wire::{Cause, cause};
 use url::Url;
 
@@ -18,8 +18,8 @@ pub(super) async fn send(
     tokens: &TokenCache,
     api: &Url,
     app_id: &str,
-    secret: &Secret,
-    template: &Template,
+    secret: &SecretText,
+    template: &PageTemplate,
 ) -> SendResult {
     let data = call.page_text.fields(template).map(|(name, value)| {
         // A field's name gives its type, and a `character_string` may hold only ASCII.
@@ -39,7 +39,7 @@ pub(super) async fn send(
         call.page_text
             .news
             .iter()
-            .map(|news| news.id(call.page_text.voice.language)),
+            .map(|news| news.id(call.page_text.locale.language)),
     );
     let id = hex::encode(&digest(&SHA256, news.as_bytes()).as_ref()[..16]);
     let mut body = json!({

@@ -2,7 +2,7 @@
 
 use reqwest::Method;
 use serde_json::json;
-use towpath_config::Secret;
+use towpath_config::SecretText;
 use towpath_wire::{Cause, cause};
 use url::Url;
 
@@ -17,7 +17,7 @@ use crate::text::BYTES;
 const DEFAULT_BYTES: usize = 2048;
 
 /// Posts to a group's robot. The robot's key is part of `url`.
-pub(super) async fn robot(call: &ProviderCall<'_>, url: &Secret) -> SendResult {
+pub(super) async fn robot(call: &ProviderCall<'_>, url: &SecretText) -> SendResult {
     let text = call.page_text.text(call.size(DEFAULT_BYTES), BYTES);
     let body = json!({ "msgtype": "text", "text": { "content": text } });
     let response = call.execute(call.post_json(url.reveal(), &body)?).await?;
@@ -31,7 +31,7 @@ pub(super) async fn app(
     api: &Url,
     corp_id: &str,
     agent_id: u32,
-    secret: &Secret,
+    secret: &SecretText,
 ) -> SendResult {
     // With the duplicate check, WeCom drops a retry if the first attempt came through, since the
     // text is the same. A reminder is not dropped, since its text has another time.

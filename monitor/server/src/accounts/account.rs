@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
-use towpath_node::api::{Answer, Refusal};
+use towpath_node::api::{ApiError, ApiResult};
 use utoipa::ToSchema;
 
 use crate::edit_checks::version_of;
@@ -12,14 +12,14 @@ use crate::edit_checks::version_of;
 #[derive(Debug, Clone, Serialize, ToSchema)]
 pub(crate) struct Account {
     pub(crate) name: String,
-    pub(crate) role: Role,
+    pub(crate) role: AccountRole,
     /// The account's organisation, or an empty text if it belongs to none.
     pub(crate) organisation: String,
 }
 
 impl Account {
     pub(crate) fn is_network_admin(&self) -> bool {
-        self.role == Role::Admin && self.organisation.is_empty()
+        self.role == AccountRole::Admin && self.organisation.is_empty()
     }
 
     /// The version for optimistic locking. It changes with everything that an admin can edit.
@@ -41,13 +41,13 @@ impl Account {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 #[schema(as = Role)]
-pub(crate) enum Role {
+pub(crate) enum AccountRole {
     Viewer,
     Operator,
     Admin,
 }
 
-impl Role {
+impl AccountRole {
     pub(crate) const ALL: [Self; 3] = [Self::Viewer, Self::Operator, Self::Admin];
 
     pub(crate) fn name(self) -> &'static str {
@@ -55,13 +55,13 @@ impl Role {
     }
 }
 
-impl FromStr for Role {
-    type Err = Refusal;
+impl FromStr for AccountRole {
+    type Err = ApiError;
 
-    fn from_str(text: &str) -> Answer<Self> {
+    fn from_str(text: &str) -> ApiResult<Self> {
         let role = Self::ALL
             .into_iter()
             .find(|role| role.name().eq_ignore_ascii_case(text));
-        role.ok_or_else(|| Refusal::mistaken("a role is viewer, operator or admin"))
+        role.ok_or_else(|| ApiError::bad_request("a role is viewer, operator or admin"))
     }
 }

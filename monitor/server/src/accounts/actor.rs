@@ -2,12 +2,12 @@
 
 use towpath_config::Language;
 use towpath_wire::Name;
-use towpath_words::Voice;
+use towpath_words::Locale;
 
-use super::account::{Account, Role};
+use super::account::{Account, AccountRole};
 
 /// Commands on the local socket, and nodes, are answered in English.
-const ENGLISH: Voice = Voice {
+const ENGLISH: Locale = Locale {
     language: Language::English,
     zone: chrono_tz::UTC,
 };
@@ -17,20 +17,20 @@ const ENGLISH: Voice = Voice {
 pub(crate) struct Actor {
     /// The name that the audit log records.
     pub(crate) name: String,
-    pub(crate) role: Role,
+    pub(crate) role: AccountRole,
     /// Empty if the actor belongs to no organisation.
     pub(crate) organisation: String,
     /// The language and time zone for answers to this actor.
-    pub(crate) voice: Voice,
+    pub(crate) locale: Locale,
 }
 
 impl Actor {
-    pub(crate) fn of(account: &Account, voice: Voice) -> Self {
+    pub(crate) fn of(account: &Account, locale: Locale) -> Self {
         Self {
             name: account.name.clone(),
             role: account.role,
             organisation: account.organisation.clone(),
-            voice,
+            locale,
         }
     }
 
@@ -39,9 +39,9 @@ impl Actor {
     pub(crate) fn shell() -> Self {
         Self {
             name: "shell".into(),
-            role: Role::Admin,
+            role: AccountRole::Admin,
             organisation: String::new(),
-            voice: ENGLISH,
+            locale: ENGLISH,
         }
     }
 
@@ -49,7 +49,7 @@ impl Actor {
     pub(crate) fn node(name: &Name) -> Self {
         Self {
             name: format!("node {name}"),
-            role: Role::Viewer,
+            role: AccountRole::Viewer,
             ..Self::shell()
         }
     }
@@ -64,7 +64,7 @@ impl Actor {
     }
 
     pub(crate) fn is_admin(&self) -> bool {
-        self.role == Role::Admin
+        self.role == AccountRole::Admin
     }
 
     /// Whether the actor's scope is the whole network, and not one organisation.

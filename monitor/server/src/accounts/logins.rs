@@ -78,7 +78,7 @@ impl Login {
 #[cfg(test)]
 mod tests {
     use super::{
-        super::{Account, AccountService, Role, service::FIRST_USER},
+        super::{Account, AccountRole, AccountService, service::FIRST_USER},
         *,
     };
     use crate::migrations::MIGRATIONS;
@@ -99,7 +99,7 @@ mod tests {
         let accounts = AccountService::open(&store, folder.path()).await.unwrap();
         let robot = Account {
             name: "robot".into(),
-            role: Role::Admin,
+            role: AccountRole::Admin,
             organisation: String::new(),
         };
         accounts.replace_token(&robot).await.unwrap();

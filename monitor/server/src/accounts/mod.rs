@@ -13,10 +13,10 @@ mod secrets;
 mod service;
 mod throttle;
 
-pub(crate) use account::{Account, Role};
+pub(crate) use account::{Account, AccountRole};
 pub(crate) use actor::Actor;
 pub(crate) use logins::load_logins;
 pub(crate) use passwords::PASSWORD_LENGTHS;
 pub use passwords::first_password;
 pub(crate) use secrets::fingerprint;
-pub(crate) use service::{AccountService, SESSION};
+pub(crate) use service::{AccountService, SESSION_LIFETIME};

@@ -2,10 +2,10 @@
 //! only the accounts of that organisation.
 
 use axum::http::StatusCode;
-use towpath_node::api::{Answer, Refusal};
+use towpath_node::api::{ApiError, ApiResult};
 
 use super::{
-    account::{Account, Role},
+    account::{Account, AccountRole},
     actor::Actor,
 };
 use crate::edit_checks::is_only_dots;
@@ -27,36 +27,36 @@ pub(super) fn find_by_name<'a>(accounts: &'a [Account], name: &str) -> Option<&'
 }
 
 /// Refuses to create, or change to, an account that the admin would not manage.
-pub(super) fn check_manages(admin: &Actor, account: &Account) -> Answer<()> {
+pub(super) fn check_manages(admin: &Actor, account: &Account) -> ApiResult<()> {
     if manages(admin, account) {
         return Ok(());
     }
-    let why = admin.voice.count(
+    let why = admin.locale.count(
         "your accounts can only be of your own organisation, {n}",
         &admin.organisation,
     );
-    Err(Refusal::new(StatusCode::FORBIDDEN, why).of_field("organisation"))
+    Err(ApiError::new(StatusCode::FORBIDDEN, why).in_field("organisation"))
 }
 
 /// Checks a new account: the admin must manage it, and its name must be valid and free.
-pub(super) fn check_new(admin: &Actor, new: &Account, existing: &[Account]) -> Answer<()> {
-    let voice = admin.voice;
+pub(super) fn check_new(admin: &Actor, new: &Account, existing: &[Account]) -> ApiResult<()> {
+    let locale = admin.locale;
     check_manages(admin, new)?;
     let is_allowed = |character: char| character.is_alphanumeric() || "._-@".contains(character);
     let is_valid = (1..=60).contains(&new.name.chars().count()) && new.name.chars().all(is_allowed);
     let refusal = if !is_valid {
-        Refusal::mistaken(voice.say("a name has 1 to 60 letters, digits and . _ - @"))
+        ApiError::bad_request(locale.say("a name has 1 to 60 letters, digits and . _ - @"))
     } else if is_only_dots(&new.name) {
-        Refusal::mistaken(voice.say("a name needs more than dots"))
+        ApiError::bad_request(locale.say("a name needs more than dots"))
     } else if find_by_name(existing, &new.name).is_some() {
-        Refusal::new(
+        ApiError::new(
             StatusCode::CONFLICT,
-            voice.say("that name is taken; choose another"),
+            locale.say("that name is taken; choose another"),
         )
     } else {
         return Ok(());
     };
-    Err(refusal.of_field("name"))
+    Err(refusal.in_field("name"))
 }
 
 /// Refuses a change that would remove the last admin of the whole network, or the last admin of any
@@ -66,7 +66,7 @@ pub(super) fn check_an_admin_remains(
     users: &[Account],
     user: &Account,
     after: Option<&Account>,
-) -> Answer<()> {
+) -> ApiResult<()> {
     let remaining = || {
         users
             .iter()
@@ -75,12 +75,14 @@ pub(super) fn check_an_admin_remains(
     };
     let loses_last =
         |is_of_kind: fn(&Account) -> bool| is_of_kind(user) && !remaining().any(is_of_kind);
-    if loses_last(Account::is_network_admin) || loses_last(|account| account.role == Role::Admin) {
-        let why = admin.voice.count(
+    if loses_last(Account::is_network_admin)
+        || loses_last(|account| account.role == AccountRole::Admin)
+    {
+        let why = admin.locale.count(
             "{n} is the last admin of the whole network; make another first",
             &user.name,
         );
-        return Err(Refusal::mistaken(why));
+        return Err(ApiError::bad_request(why));
     }
     Ok(())
 }

@@ -13,11 +13,11 @@ use axum::http::StatusCode;
 use sqlx::Row;
 use tokio::sync::Notify;
 use towpath_node::{
-    api::{Answer, Refusal},
+    api::{ApiError, ApiResult},
     lock,
 };
-use towpath_store::{Query, Store, now};
-use towpath_words::Voice;
+use towpath_store::{Store, StoreQuery, now};
+use towpath_words::Locale;
 
 use super::{
     account::Account,
@@ -30,7 +30,7 @@ use super::{
 use crate::edit_checks::version_conflict;
 
 /// How long a session lasts after the login.
-pub(crate) const SESSION: Duration = Duration::from_secs(7 * 86_400);
+pub(crate) const SESSION_LIFETIME: Duration = Duration::from_secs(7 * 86_400);
 /// The user that is created at the first start.
 pub(super) const FIRST_USER: &str = "admin";
 /// How many random bytes a generated password has.
@@ -101,15 +101,15 @@ impl AccountService {
         name: &str,
         password: &str,
         from: IpAddr,
-        voice: Voice,
-    ) -> Answer<String> {
+        locale: Locale,
+    ) -> ApiResult<String> {
         let throttled_name = format!("{:.60}", name.to_lowercase());
         if let Err(wait) = lock(&self.throttle).admit(&throttled_name, from, Instant::now()) {
-            let why = voice.count(
+            let why = locale.count(
                 "Too many wrong passwords. Try again in {n} s.",
                 wait.as_secs() + 1,
             );
-            return Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, why));
+            return Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, why));
         }
         // For an unknown name this selects another user, whose hash is verified to take the same
         // time.
@@ -126,9 +126,9 @@ impl AccountService {
             .await?;
         if !(is_correct && user_exists) {
             tracing::info!("a login from {from} failed");
-            return Err(Refusal::new(
+            return Err(ApiError::new(
                 StatusCode::UNAUTHORIZED,
-                voice.say("The name or the password is wrong."),
+                locale.say("The name or the password is wrong."),
             ));
         }
         lock(&self.throttle).record_success(&throttled_name, from);
@@ -142,7 +142,7 @@ impl AccountService {
         let insert = sqlx::query("INSERT INTO sessions VALUES (?, ?, ?)")
             .bind(fingerprint(&secret))
             .bind(user)
-            .bind(now() + SESSION.as_millis() as i64);
+            .bind(now() + SESSION_LIFETIME.as_millis() as i64);
         self.store.commit([delete_expired, insert]).await?;
         Ok(secret)
     }
@@ -154,7 +154,7 @@ impl AccountService {
     }
 
     /// Finds the user of a session that has not expired.
-    pub(crate) async fn by_session(&self, secret: &str) -> Result<Option<Account>> {
+    pub(crate) async fn find_by_session(&self, secret: &str) -> Result<Option<Account>> {
         let sql = "SELECT name, role, organisation FROM sessions JOIN users ON name = user
             WHERE digest = ? AND ends_at > ?";
         let query = sqlx::query(sql).bind(fingerprint(secret)).bind(now());
@@ -162,7 +162,7 @@ impl AccountService {
     }
 
     /// Finds the token that has this secret.
-    pub(crate) async fn by_token(&self, secret: &str) -> Result<Option<Account>> {
+    pub(crate) async fn find_by_token(&self, secret: &str) -> Result<Option<Account>> {
         let sql = "SELECT name, role, organisation FROM tokens WHERE digest = ?";
         let query = sqlx::query(sql).bind(fingerprint(secret));
         Ok(self.fetch_accounts(query).await?.pop())
@@ -205,11 +205,11 @@ impl AccountService {
     }
 
     /// Finds a user that the admin manages, by its name in any letter case.
-    pub(crate) async fn user(&self, admin: &Actor, name: &str) -> Answer<Account> {
+    pub(crate) async fn user(&self, admin: &Actor, name: &str) -> ApiResult<Account> {
         let not_found = || {
-            Refusal::new(
+            ApiError::new(
                 StatusCode::NOT_FOUND,
-                admin.voice.count("there is no user {n}", name),
+                admin.locale.count("there is no user {n}", name),
             )
         };
         find_by_name(&self.users(admin).await?, name)
@@ -217,11 +217,11 @@ impl AccountService {
             .ok_or_else(not_found)
     }
 
-    async fn token(&self, admin: &Actor, name: &str) -> Answer<Account> {
+    async fn token(&self, admin: &Actor, name: &str) -> ApiResult<Account> {
         let not_found = || {
-            Refusal::new(
+            ApiError::new(
                 StatusCode::NOT_FOUND,
-                admin.voice.count("there is no token {n}", name),
+                admin.locale.count("there is no token {n}", name),
             )
         };
         find_by_name(&self.tokens(admin).await?, name)
@@ -230,7 +230,7 @@ impl AccountService {
     }
 
     /// Creates a user with a generated password, and returns that password.
-    pub(crate) async fn add_user(&self, admin: &Actor, new: &Account) -> Answer<String> {
+    pub(crate) async fn add_user(&self, admin: &Actor, new: &Account) -> ApiResult<String> {
         let _edit_guard = self.edit_lock.lock().await;
         check_new(admin, new, &self.all_users().await?)?;
         let password = random_hex(PASSWORD_BYTES)?;
@@ -250,7 +250,7 @@ impl AccountService {
         admin: &Actor,
         name: &str,
         kept_session: Option<&str>,
-    ) -> Answer<(Account, String)> {
+    ) -> ApiResult<(Account, String)> {
         let _edit_guard = self.edit_lock.lock().await;
         let user = self.user(admin, name).await?;
         let password = random_hex(PASSWORD_BYTES)?;
@@ -266,11 +266,11 @@ impl AccountService {
         admin: &Actor,
         changed: &Account,
         seen: Option<&str>,
-    ) -> Answer<()> {
+    ) -> ApiResult<()> {
         let _edit_guard = self.edit_lock.lock().await;
         let user = self.user(admin, &changed.name).await?;
         if seen.is_some_and(|seen| seen != user.version()) {
-            return Err(version_conflict(admin.voice));
+            return Err(version_conflict(admin.locale));
         }
         check_manages(admin, changed)?;
         check_an_admin_remains(admin, &self.all_users().await?, &user, Some(changed))?;
@@ -282,7 +282,7 @@ impl AccountService {
     }
 
     /// Removes a user, and returns the account that it had.
-    pub(crate) async fn remove_user(&self, admin: &Actor, name: &str) -> Answer<Account> {
+    pub(crate) async fn remove_user(&self, admin: &Actor, name: &str) -> ApiResult<Account> {
         let _edit_guard = self.edit_lock.lock().await;
         let user = self.user(admin, name).await?;
         check_an_admin_remains(admin, &self.all_users().await?, &user, None)?;
@@ -292,7 +292,7 @@ impl AccountService {
     }
 
     /// Creates a token, and returns its secret.
-    pub(crate) async fn add_token(&self, admin: &Actor, new: &Account) -> Answer<String> {
+    pub(crate) async fn add_token(&self, admin: &Actor, new: &Account) -> ApiResult<String> {
         let _edit_guard = self.edit_lock.lock().await;
         check_new(admin, new, &self.all_tokens().await?)?;
         Ok(self.store_token(new).await?)
@@ -300,7 +300,7 @@ impl AccountService {
 
     /// Creates a token for the local shell, and returns its secret. An existing token of the same
     /// name stops working.
-    pub(crate) async fn replace_token(&self, new: &Account) -> Answer<String> {
+    pub(crate) async fn replace_token(&self, new: &Account) -> ApiResult<String> {
         let _edit_guard = self.edit_lock.lock().await;
         check_new(&Actor::shell(), new, &[])?;
         Ok(self.store_token(new).await?)
@@ -319,7 +319,7 @@ impl AccountService {
     }
 
     /// Removes a token, and returns the account that it had.
-    pub(crate) async fn remove_token(&self, admin: &Actor, name: &str) -> Answer<Account> {
+    pub(crate) async fn remove_token(&self, admin: &Actor, name: &str) -> ApiResult<Account> {
         let _edit_guard = self.edit_lock.lock().await;
         let token = self.token(admin, name).await?;
         let delete = sqlx::query("DELETE FROM tokens WHERE name = ?").bind(token.name.clone());
@@ -338,7 +338,7 @@ impl AccountService {
     }
 
     /// Runs a query that selects accounts. An account with an unknown role is left out.
-    async fn fetch_accounts(&self, query: Query) -> Result<Vec<Account>> {
+    async fn fetch_accounts(&self, query: StoreQuery) -> Result<Vec<Account>> {
         let mut accounts = Vec::new();
         for row in query.fetch_all(self.store.reader()).await? {
             if let Ok(role) = row.try_get::<&str, _>("role")?.parse() {
@@ -353,7 +353,7 @@ impl AccountService {
     }
 
     /// Commits the statements, and wakes the task in [`Self::wait_for_change`].
-    async fn commit_login_change<const N: usize>(&self, queries: [Query; N]) -> Result<()> {
+    async fn commit_login_change<const N: usize>(&self, queries: [StoreQuery; N]) -> Result<()> {
         self.store.commit(queries).await?;
         self.changed.notify_one();
         Ok(())

@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use towpath_config::Level;
-use towpath_pager::Route;
+use towpath_config::AlertLevel;
+use towpath_pager::PageRoute;
 use towpath_wire::{Cause, Name, ShareId, cause::beside};
 use utoipa::ToSchema;
 
-use super::{key::AlertKey, readings::Reading};
+use super::{key::AlertKey, readings::MetricReading};
 use crate::access_scope::AccessScope;
 
 /// Bounds the history of an alert whose level goes up and down for months. The opening and the
@@ -25,9 +25,9 @@ pub(crate) struct Alert {
     pub(crate) key: AlertKey,
     /// The share that the alert concerns, if any.
     pub(crate) share: Option<ShareId>,
-    pub(crate) level: Level,
+    pub(crate) level: AlertLevel,
     /// The highest level that the alert has had.
-    pub(crate) peak: Level,
+    pub(crate) peak: AlertLevel,
     /// The last value that was read while the alert was open.
     pub(crate) value: f64,
     #[serde(flatten, with = "beside::Detail")]
@@ -44,7 +44,7 @@ pub(crate) struct Alert {
     pub(crate) acknowledged_by: Option<String>,
     /// The alert's history, oldest first.
     #[serde(rename = "steps")]
-    pub(super) events: Vec<Step>,
+    pub(super) events: Vec<AlertHistoryEvent>,
     /// The last page about this alert for each recipient, by the id of the route. A recipient is
     /// removed when the recovery has been paged.
     #[serde(rename = "told")]
@@ -60,7 +60,12 @@ pub(crate) struct Alert {
 }
 
 impl Alert {
-    pub(super) fn open(id: i64, reading: Reading, level: Level, now: DateTime<Utc>) -> Self {
+    pub(super) fn open(
+        id: i64,
+        reading: MetricReading,
+        level: AlertLevel,
+        now: DateTime<Utc>,
+    ) -> Self {
         let mut alert = Self {
             id,
             key: reading.key,
@@ -85,7 +90,7 @@ impl Alert {
     }
 
     /// Takes a new reading for an open alert.
-    pub(super) fn update(&mut self, reading: Reading, level: Level, now: DateTime<Utc>) {
+    pub(super) fn update(&mut self, reading: MetricReading, level: AlertLevel, now: DateTime<Utc>) {
         self.value = reading.value;
         self.detail = reading.detail;
         self.has_new_rule = false;
@@ -96,7 +101,7 @@ impl Alert {
         }
     }
 
-    fn raise(&mut self, level: Level, now: DateTime<Utc>) {
+    fn raise(&mut self, level: AlertLevel, now: DateTime<Utc>) {
         // Escalation goes on counting for the levels already reached, unless an acknowledgement had
         // stopped it.
         let first_restarted = if self.acknowledged_by.is_some() {
@@ -112,7 +117,7 @@ impl Alert {
         self.record(AlertEventKind::Raised, None, "", now);
     }
 
-    fn lower(&mut self, level: Level, now: DateTime<Utc>) {
+    fn lower(&mut self, level: AlertLevel, now: DateTime<Utc>) {
         self.level = level;
         // The paged levels drop too, so that another rise is paged again.
         for page in self.last_pages.values_mut() {
@@ -138,9 +143,9 @@ impl Alert {
         if self.events.len() == MAX_EVENTS {
             self.events.remove(1);
         }
-        self.events.push(Step {
+        self.events.push(AlertHistoryEvent {
             at,
-            what: kind,
+            kind,
             level: self.level,
             by: by.map(|by| by.name.to_owned()),
             organisation: by.and_then(|by| by.organisation).map(str::to_owned),
@@ -149,8 +154,8 @@ impl Alert {
         self.is_unsaved = true;
     }
 
-    pub(super) fn last_event(&self, kind: AlertEventKind) -> Option<&Step> {
-        self.events.iter().rfind(|event| event.what == kind)
+    pub(super) fn last_event(&self, kind: AlertEventKind) -> Option<&AlertHistoryEvent> {
+        self.events.iter().rfind(|event| event.kind == kind)
     }
 
     /// Whether the alert closed because its subject is no longer watched, and not by recovering.
@@ -178,7 +183,7 @@ impl Alert {
     }
 
     /// Whether the alert must not be paged on this route now, because its cause is paged there.
-    pub(super) fn is_inhibited_for(&self, route: &Route, now: DateTime<Utc>) -> bool {
+    pub(super) fn is_inhibited_for(&self, route: &PageRoute, now: DateTime<Utc>) -> bool {
         self.inhibition.as_ref().is_some_and(|inhibition| {
             let routes = inhibition.routes.as_ref();
             now < inhibition.until && routes.is_none_or(|routes| routes.contains(&route.key()))
@@ -189,8 +194,8 @@ impl Alert {
 /// The last page that one recipient was sent about an alert.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct LastPage {
-    pub(super) route: Route,
-    pub(super) level: Level,
+    pub(super) route: PageRoute,
+    pub(super) level: AlertLevel,
     pub(super) at: DateTime<Utc>,
     /// How many escalation steps had reached the recipient by then.
     pub(super) escalations: usize,
@@ -209,13 +214,13 @@ pub(super) struct Inhibition {
 /// One event in an alert's history.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[schema(as = Step)]
-pub(crate) struct Step {
+pub(crate) struct AlertHistoryEvent {
     #[schema(value_type = String, format = DateTime)]
     pub(crate) at: DateTime<Utc>,
     #[serde(rename = "what")]
-    pub(crate) what: AlertEventKind,
+    pub(crate) kind: AlertEventKind,
     #[schema(value_type = String)]
-    pub(crate) level: Level,
+    pub(crate) level: AlertLevel,
     pub(crate) by: Option<String>,
     /// The organisation of the account that caused the event.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -223,14 +228,14 @@ pub(crate) struct Step {
     pub(crate) note: String,
 }
 
-impl Step {
+impl AlertHistoryEvent {
     /// Combines all acknowledgements among these events into one, so that a later one hides
     /// nobody's name or note.
     pub(crate) fn acknowledgements(events: &[Self]) -> Option<Self> {
         let acknowledgements = || {
             events
                 .iter()
-                .filter(|event| event.what == AlertEventKind::Acknowledged)
+                .filter(|event| event.kind == AlertEventKind::Acknowledged)
         };
         let mut names = Vec::new();
         for name in acknowledgements().filter_map(|event| event.by.as_deref()) {

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
-use towpath_config::{ChannelName, Level};
+use towpath_config::{AlertLevel, ChannelName};
 
 use super::{
     alert::{Alert, AlertEventKind},
     key::AlertKey,
-    readings::Reading,
+    readings::MetricReading,
 };
 
 /// The open alerts, and the closed ones that still need work.
@@ -39,7 +39,12 @@ impl AlertSet {
 
     /// Applies a reading that has been given a level. A level of `None` means that it is within
     /// bounds.
-    pub(super) fn apply(&mut self, reading: Reading, level: Option<Level>, now: DateTime<Utc>) {
+    pub(super) fn apply(
+        &mut self,
+        reading: MetricReading,
+        level: Option<AlertLevel>,
+        now: DateTime<Utc>,
+    ) {
         match (self.open.get_mut(&reading.key), level) {
             (Some(alert), Some(level)) => alert.update(reading, level, now),
             (None, Some(level)) => self.open_new(reading, level, now),
@@ -52,7 +57,7 @@ impl AlertSet {
         }
     }
 
-    fn open_new(&mut self, reading: Reading, level: Level, now: DateTime<Utc>) {
+    fn open_new(&mut self, reading: MetricReading, level: AlertLevel, now: DateTime<Utc>) {
         let mut alert = Alert::open(self.next_id, reading, level, now);
         // The fault is back, so a recovery that has not been paged yet must not be paged now. Its
         // recipients count as already paged about the new alert.

@@ -4,13 +4,13 @@
 use std::fmt::Display;
 
 use towpath_config::{Language, Metric};
-use towpath_words::Voice;
+use towpath_words::Locale;
 
 use super::wording;
 use crate::stored_text::NOTE_LABEL;
 
-/// The voice in which audit details are stored.
-pub(crate) const ENGLISH: Voice = Voice {
+/// The locale in which audit details are stored.
+pub(crate) const ENGLISH: Locale = Locale {
     language: Language::English,
     zone: chrono_tz::UTC,
 };
@@ -33,7 +33,7 @@ impl AuditDetail {
     pub(crate) fn with_metric(self, metric: Option<Metric>) -> Self {
         self.with(
             "Metric",
-            metric.map(|metric| wording::name(metric, ENGLISH)),
+            metric.map(|metric| wording::metric_name(metric, ENGLISH)),
         )
     }
 
@@ -61,7 +61,7 @@ mod tests {
             .with("State", Some("on → off"))
             .with_note("slow; Node: x")
             .text();
-        let chinese = Voice {
+        let chinese = Locale {
             language: Language::Chinese,
             ..ENGLISH
         };

@@ -8,14 +8,14 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use anyhow::Result;
 use chrono::{DateTime, Days, NaiveDate, NaiveTime, TimeDelta, Utc};
 use tokio::time::{Instant, sleep};
-use towpath_config::{Due, Expectation};
+use towpath_config::{ExpectationConfig, ExpectedSchedule};
 use towpath_wire::{Cause, cause};
-use towpath_words::Voice;
+use towpath_words::Locale;
 
-use super::{key::AlertKey, readings::Reading, service::AlertService};
+use super::{key::AlertKey, readings::MetricReading, service::AlertService};
 use crate::{
     access_scope::AccessScope,
-    ledger::{Arrivals, Ledger},
+    ledger::{ExpectedArrivals, Ledger},
 };
 
 /// A file with a date in its name may arrive this long before that day begins.
@@ -30,7 +30,7 @@ const PAUSE_FACTOR: u32 = 20;
 
 /// For each daily expectation, by name: its definition and the last day on which it was met. That
 /// day need not be counted again.
-type MetExpectations = HashMap<String, (Expectation, NaiveDate)>;
+type MetExpectations = HashMap<String, (ExpectationConfig, NaiveDate)>;
 
 /// Checks the expectations against the ledger, and gives the results to the alerts.
 #[derive(Clone)]
@@ -60,11 +60,11 @@ impl ExpectedDataChecker {
             let started_at = Instant::now();
             let settings = self.alerts.settings();
             for expectation in &settings.expectations {
-                let voice = Voice {
-                    zone: expectation.zone.unwrap_or(settings.voice.zone),
-                    ..settings.voice
+                let locale = Locale {
+                    zone: expectation.zone.unwrap_or(settings.locale.zone),
+                    ..settings.locale
                 };
-                self.evaluate(expectation, voice, &mut met).await?;
+                self.evaluate(expectation, locale, &mut met).await?;
             }
             let pause = MIN_CHECK_INTERVAL.max(started_at.elapsed() * PAUSE_FACTOR);
             // The barrier advances the time up to which the ledger is known to be complete.
@@ -78,27 +78,27 @@ impl ExpectedDataChecker {
     /// Checks one expectation, and opens, updates or closes its alert.
     async fn evaluate(
         &self,
-        expectation: &Expectation,
-        voice: Voice,
+        expectation: &ExpectationConfig,
+        locale: Locale,
         met: &mut MetExpectations,
     ) -> Result<()> {
-        let Some(as_of) = self.ledger.heard_upto() else {
+        let Some(as_of) = self.ledger.recorded_until() else {
             return Ok(());
         };
         let nodes = Vec::from_iter(expectation.at.iter().chain([&expectation.share.source]));
         let is_catching_up = self.ledger.is_catching_up(&nodes).await?;
-        let check = match expectation.due {
-            Due::Every(interval) => {
-                self.check_continuous(expectation, interval, voice, as_of)
+        let check = match expectation.schedule {
+            ExpectedSchedule::Every(interval) => {
+                self.check_continuous(expectation, interval, locale, as_of)
                     .await?
             }
-            Due::Daily { by, .. } => {
-                let day = last_due_day(by, voice, as_of);
+            ExpectedSchedule::Daily { by, .. } => {
+                let day = last_due_day(by, locale, as_of);
                 let this_day = (expectation.clone(), day);
                 if met.get(&expectation.name) == Some(&this_day) {
                     return Ok(());
                 }
-                let check = self.check_daily(expectation, day, voice, as_of).await?;
+                let check = self.check_daily(expectation, day, locale, as_of).await?;
                 if !check.is_unmet {
                     met.insert(expectation.name.clone(), this_day);
                 }
@@ -109,7 +109,7 @@ impl ExpectedDataChecker {
         if check.is_unmet && is_catching_up {
             return Ok(());
         }
-        let reading = Reading {
+        let reading = MetricReading {
             key: AlertKey::for_expectation(expectation),
             share: Some(expectation.share.clone()),
             value: check.value,
@@ -130,23 +130,23 @@ impl ExpectedDataChecker {
     /// of the lookback, or from when the ledger began if that is later.
     async fn check_continuous(
         &self,
-        expectation: &Expectation,
+        expectation: &ExpectationConfig,
         interval: Duration,
-        voice: Voice,
+        locale: Locale,
         as_of: DateTime<Utc>,
     ) -> Result<ExpectationCheck> {
         let since = as_of - EXTRA_LOOKBACK - interval;
-        let days = voice
+        let days = locale
             .day(as_of + MAX_EARLY_ARRIVAL)
             .iter_days()
             .rev()
-            .take_while(|day| *day >= voice.day(since))
+            .take_while(|day| *day >= locale.day(since))
             .take(MAX_PATTERN_DAYS);
         let files = expectation
             .files
             .as_ref()
-            .and_then(|pattern| pattern.on(days));
-        let arrivals = Arrivals {
+            .and_then(|pattern| pattern.selector_for(days));
+        let arrivals = ExpectedArrivals {
             expectation,
             files,
             since,
@@ -156,7 +156,7 @@ impl ExpectedDataChecker {
             .view(&AccessScope::Network)
             .last_arrival(&arrivals)
             .await?;
-        let watched_since = since.max(self.ledger.begun().await?);
+        let watched_since = since.max(self.ledger.created_at().await?);
         let quiet_since = last_arrival.unwrap_or(watched_since);
         let quiet_for = (as_of - quiet_since).to_std().unwrap_or_default();
         let detail = match last_arrival {
@@ -164,7 +164,7 @@ impl ExpectedDataChecker {
                 "last-arrival",
                 "{share}, last at {time}",
                 share = expectation.share,
-                time = voice.time(last)
+                time = locale.time(last)
             ),
             None => expectation.share.to_string().into(),
         };
@@ -178,39 +178,41 @@ impl ExpectedDataChecker {
     /// Counts the files that were due on `day`.
     async fn check_daily(
         &self,
-        expectation: &Expectation,
+        expectation: &ExpectationConfig,
         day: NaiveDate,
-        voice: Voice,
+        locale: Locale,
         as_of: DateTime<Utc>,
     ) -> Result<ExpectationCheck> {
-        let Due::Daily {
+        let ExpectedSchedule::Daily {
             count,
             by,
             days_back,
-        } = expectation.due
+        } = expectation.schedule
         else {
             return Ok(ExpectationCheck::default());
         };
         let deadline = day.and_time(by);
         // The ledger cannot know about an earlier day whose deadline had passed before it began.
-        if day < voice.day(as_of) && voice.local(deadline) < self.ledger.begun().await? {
+        if day < locale.day(as_of)
+            && locale.local_to_utc(deadline) < self.ledger.created_at().await?
+        {
             return Ok(ExpectationCheck::default());
         }
         let file_date = day - Days::new(days_back.into());
         let since = match &expectation.files {
             Some(pattern) if pattern.is_dated() => {
-                voice.local(file_date.and_time(NaiveTime::MIN)) - MAX_EARLY_ARRIVAL
+                locale.local_to_utc(file_date.and_time(NaiveTime::MIN)) - MAX_EARLY_ARRIVAL
             }
-            _ => voice.local(day.and_time(NaiveTime::MIN)),
+            _ => locale.local_to_utc(day.and_time(NaiveTime::MIN)),
         };
         let files = expectation
             .files
             .as_ref()
-            .and_then(|pattern| pattern.on([file_date]));
+            .and_then(|pattern| pattern.selector_for([file_date]));
         let pattern = files.as_ref().map_or(String::new(), |files| {
             format!(" {}", files.filter().include.concat())
         });
-        let arrivals = Arrivals {
+        let arrivals = ExpectedArrivals {
             expectation,
             files,
             since,
@@ -232,10 +234,10 @@ impl ExpectedDataChecker {
     }
 }
 
-/// The latest day on which the time `by` has passed, in the voice's zone.
-fn last_due_day(by: NaiveTime, voice: Voice, now: DateTime<Utc>) -> NaiveDate {
-    let today = voice.day(now);
-    if voice.local(today.and_time(by)) <= now {
+/// The latest day on which the time `by` has passed, in the locale's zone.
+fn last_due_day(by: NaiveTime, locale: Locale, now: DateTime<Utc>) -> NaiveDate {
+    let today = locale.day(now);
+    if locale.local_to_utc(today.and_time(by)) <= now {
         today
     } else {
         today - Days::new(1)
@@ -248,7 +250,7 @@ mod tests {
 
     #[test]
     fn a_day_is_evaluated_from_its_deadline_in_its_zone_until_the_next() {
-        let voice = Voice {
+        let locale = Locale {
             language: Default::default(),
             zone: chrono_tz::Asia::Shanghai,
         };
@@ -259,7 +261,7 @@ mod tests {
             ("01-01T17:00:00", "2026-01-01"),
         ] {
             assert_eq!(
-                last_due_day(by, voice, format!("2026-{now}Z").parse().unwrap()).to_string(),
+                last_due_day(by, locale, format!("2026-{now}Z").parse().unwrap()).to_string(),
                 day
             );
         }

@@ -20,7 +20,7 @@ pub(crate) async fn send_external_heartbeats(
     node: Arc<Node>,
 ) -> Result<()> {
     loop {
-        let Some((url, interval)) = alerts.settings().settings.heartbeat.clone() else {
+        let Some((url, interval)) = alerts.settings().monitor_config.heartbeat.clone() else {
             sleep(SETTINGS_POLL_INTERVAL).await;
             continue;
         };

@@ -6,7 +6,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use chrono::{DateTime, Utc};
-use towpath_config::{Level, Metric};
+use towpath_config::{AlertLevel, Metric};
 use towpath_wire::{Name, ShareId};
 
 use super::{alert::Alert, readings::is_flow_metric};
@@ -41,7 +41,7 @@ impl PageGroupKey {
 struct RecentPage {
     at: DateTime<Utc>,
     /// The highest level among the page's alerts.
-    level: Level,
+    level: AlertLevel,
     /// The node and the share of each of those alerts.
     subjects: Vec<(Name, Option<ShareId>)>,
 }

@@ -4,8 +4,8 @@
 
 use anyhow::Result;
 use chrono::{DateTime, Utc};
-use towpath_config::{Level, Metric};
-use towpath_store::{Query, Store};
+use towpath_config::{AlertLevel, Metric};
+use towpath_store::{Store, StoreQuery};
 use towpath_wire::Name;
 
 use super::{alert::Alert, storage::fetch_bodies};
@@ -16,7 +16,7 @@ use crate::access_scope::AccessScope;
 pub(crate) struct AlertSearch {
     pub(crate) node: Option<Name>,
     pub(crate) metric: Option<Metric>,
-    pub(crate) peak: Option<Level>,
+    pub(crate) peak: Option<AlertLevel>,
     pub(crate) is_open: Option<bool>,
     /// The alert was open at some time between `since` and `until`.
     pub(crate) since: Option<DateTime<Utc>>,
@@ -26,18 +26,22 @@ pub(crate) struct AlertSearch {
 }
 
 /// Finds an alert by its id, if it is in the scope.
-pub(crate) async fn find(store: &Store, scope: &AccessScope, id: i64) -> Result<Option<Alert>> {
+pub(crate) async fn find_alert(
+    store: &Store,
+    scope: &AccessScope,
+    id: i64,
+) -> Result<Option<Alert>> {
     let query = sqlx::query("SELECT body FROM alerts WHERE id = ?").bind(id);
     let mut alerts: Vec<Alert> = fetch_bodies(store, query).await?;
     let is_in_scope = |Alert { key, closed_at, .. }: &Alert| {
         scope.has_node(&key.node)
-            && closed_at.is_none_or(|at| Some(at) >= scope.has_node_since(&key.node))
+            && closed_at.is_none_or(|at| Some(at) >= scope.owned_since(&key.node))
     };
     Ok(alerts.pop().filter(is_in_scope))
 }
 
 /// Returns the matching alerts in the scope, newest first.
-pub(crate) async fn history(
+pub(crate) async fn search_alerts(
     store: &Store,
     scope: &AccessScope,
     search: &AlertSearch,
@@ -52,12 +56,12 @@ pub(crate) async fn history(
         ORDER BY id DESC LIMIT ?";
     let millis = |time: Option<DateTime<Utc>>| time.map(|time| time.timestamp_millis());
     let own_nodes = scope.organisation().into_iter().flat_map(|own| &own.nodes);
-    let owned_since = own_nodes.map(|node| (node, millis(scope.has_node_since(node))));
+    let owned_since = own_nodes.map(|node| (node, millis(scope.owned_since(node))));
     let query = sqlx::query(sql)
         .bind(search.before.unwrap_or(i64::MAX))
         .bind(search.node.as_ref().map(Name::to_string))
         .bind(search.metric.map(Metric::name))
-        .bind(search.peak.map(Level::name))
+        .bind(search.peak.map(AlertLevel::name))
         .bind(search.is_open)
         .bind(millis(search.since))
         .bind(millis(search.until))
@@ -69,7 +73,7 @@ pub(crate) async fn history(
 
 /// The statement that deletes the alerts that closed before `horizon`, and whose recovery has been
 /// paged.
-pub(crate) fn trim(horizon: DateTime<Utc>) -> Query {
+pub(crate) fn delete_closed_alerts(horizon: DateTime<Utc>) -> StoreQuery {
     sqlx::query("DELETE FROM alerts WHERE NOT live AND closed_at < ?")
         .bind(horizon.timestamp_millis())
 }

@@ -172,7 +172,7 @@ pub(super) fn is_waiting_for_producer(
     let Some(producer) = alert.remote_producer().and_then(|name| nodes.get(name)) else {
         return false;
     };
-    producer.probe_ms.is_some()
-        && producer.heard_at < alert.opened_at
-        && producer.probes_between(producer.heard_at, now) < PRODUCER_WAIT_PROBES
+    producer.probe_interval_ms.is_some()
+        && producer.last_seen_at < alert.opened_at
+        && producer.probes_between(producer.last_seen_at, now) < PRODUCER_WAIT_PROBES
 }

@@ -1,7 +1,7 @@
 //! What an alert is about, and the names by which rules and silences refer to it.
 
 use serde::{Deserialize, Serialize};
-use towpath_config::{Due, Expectation, Metric};
+use towpath_config::{ExpectationConfig, ExpectedSchedule, Metric};
 use towpath_wire::{Name, ShareId};
 
 /// Identifies what is measured. At most one alert is open for each key.
@@ -25,10 +25,10 @@ impl AlertKey {
 
     /// The key of the alert for an expectation. The alert belongs to the node that must have saved
     /// the data, or else to the share's producer.
-    pub(super) fn for_expectation(expectation: &Expectation) -> Self {
-        let metric = match expectation.due {
-            Due::Every(_) => Metric::QuietSeconds,
-            Due::Daily { .. } => Metric::FilesMissing,
+    pub(super) fn for_expectation(expectation: &ExpectationConfig) -> Self {
+        let metric = match expectation.schedule {
+            ExpectedSchedule::Every(_) => Metric::QuietSeconds,
+            ExpectedSchedule::Daily { .. } => Metric::FilesMissing,
         };
         let node = expectation.at.as_ref().unwrap_or(&expectation.share.source);
         Self {

@@ -53,13 +53,13 @@ mod tests;
 mod view;
 pub(crate) mod wording;
 
-pub(crate) use alert::{Alert, Step};
+pub(crate) use alert::{Alert, AlertHistoryEvent};
 pub(crate) use expected_data::ExpectedDataChecker;
 pub(crate) use external_heartbeat::send_external_heartbeats;
-pub(crate) use history::{AlertSearch, find, history, trim};
-pub(crate) use nodes::Presence;
+pub(crate) use history::{AlertSearch, delete_closed_alerts, find_alert, search_alerts};
+pub(crate) use nodes::NodePresence;
 pub(crate) use service::AlertService;
-pub use settings_checks::{Flaw, flaws};
+pub use settings_checks::{SettingsProblem, check_alert_settings};
 pub(crate) use settings_editor::SettingsEditor;
 pub(crate) use silence::Silence;
-pub(crate) use view::BoardView;
+pub(crate) use view::AlertsView;

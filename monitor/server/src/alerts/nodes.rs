@@ -2,7 +2,7 @@
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use towpath_wire::health::{Health, Pulse};
+use towpath_wire::health::{HealthReport, Heartbeat};
 
 /// A node that probes more often than this is still expected only this often.
 const MIN_PROBE_INTERVAL_MS: u64 = 2000;
@@ -20,12 +20,12 @@ const WARM_UP_PROBES: f64 = 3.0;
 pub(crate) struct KnownNode {
     /// When the node's latest message arrived, by the monitor's clock.
     #[serde(rename = "heard_at")]
-    pub(crate) heard_at: DateTime<Utc>,
+    pub(crate) last_seen_at: DateTime<Utc>,
     /// How often the node probes, if it has said so.
     #[serde(rename = "probe_ms")]
-    pub(crate) probe_ms: Option<u64>,
+    pub(crate) probe_interval_ms: Option<u64>,
     /// The latest report. Its `version` is empty if no report has arrived yet.
-    pub(crate) health: Health,
+    pub(crate) health: HealthReport,
     /// When the node sent its latest message, by its own clock.
     #[serde(default, rename = "spoke_at")]
     pub(super) last_sent_at: DateTime<Utc>,
@@ -39,16 +39,16 @@ pub(crate) struct KnownNode {
 
 impl KnownNode {
     /// Takes a heartbeat. Returns whether something changed that is worth saving.
-    pub(super) fn apply_heartbeat(&mut self, heartbeat: Pulse) -> bool {
-        let before = (self.probe_ms, self.is_outdated);
-        self.probe_ms = heartbeat.every_ms;
+    pub(super) fn apply_heartbeat(&mut self, heartbeat: Heartbeat) -> bool {
+        let before = (self.probe_interval_ms, self.is_outdated);
+        self.probe_interval_ms = heartbeat.interval_ms;
         self.is_outdated |= heartbeat
             .reported_at
             .is_some_and(|at| at > self.reported_at);
-        before != (self.probe_ms, self.is_outdated)
+        before != (self.probe_interval_ms, self.is_outdated)
     }
 
-    pub(super) fn apply_report(&mut self, health: Health, sent_at: DateTime<Utc>) {
+    pub(super) fn apply_report(&mut self, health: HealthReport, sent_at: DateTime<Utc>) {
         self.health = health;
         self.reported_at = sent_at;
         self.is_outdated = false;
@@ -62,7 +62,7 @@ impl KnownNode {
     /// Whether a silence from `from` to `to` is long enough to make the last report stale.
     pub(super) fn is_stale_between(&self, from: DateTime<Utc>, to: DateTime<Utc>) -> bool {
         let interval = self
-            .probe_ms
+            .probe_interval_ms
             .unwrap_or(DEFAULT_PROBE_INTERVAL_MS)
             .max(MIN_PROBE_INTERVAL_MS);
         (to - from).num_milliseconds() as f64 >= STALE_AFTER_PROBES * interval as f64
@@ -70,7 +70,7 @@ impl KnownNode {
 
     /// Whether the node started so recently that it may not have found its faults again yet.
     pub(super) fn has_just_started(&self) -> bool {
-        self.probe_ms.is_some()
+        self.probe_interval_ms.is_some()
             && self.health.started_at <= self.last_sent_at
             && self.probes_between(self.health.started_at, self.last_sent_at) < WARM_UP_PROBES
     }
@@ -78,7 +78,7 @@ impl KnownNode {
     /// How many whole probe intervals lie between two times. The result is 0 for a node that has
     /// not said how often it probes.
     pub(super) fn probes_between(&self, from: DateTime<Utc>, to: DateTime<Utc>) -> f64 {
-        let interval = self.probe_ms.map_or(f64::INFINITY, |interval| {
+        let interval = self.probe_interval_ms.map_or(f64::INFINITY, |interval| {
             interval.max(MIN_PROBE_INTERVAL_MS) as f64
         });
         ((to - from).num_milliseconds().max(0) as f64 / interval).floor()
@@ -87,9 +87,9 @@ impl KnownNode {
 
 /// Whether a node's last report describes its present state.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Presence {
+pub(crate) enum NodePresence {
     /// The node is reporting, and its last report is current.
-    Heard,
+    Reporting,
     /// The node has stopped sending, although the monitor was listening.
     Silent,
     /// The monitor has missed the latest report, or has not been listening for long enough to know.

@@ -6,8 +6,8 @@
 use std::collections::{BTreeMap, HashMap};
 
 use chrono::{DateTime, TimeDelta, Utc};
-use towpath_pager::{Event, News, Page};
-use towpath_words::Voice;
+use towpath_pager::{AlertEvent, AlertUpdate, Page};
+use towpath_words::Locale;
 
 use super::{
     alert::{Alert, AlertEventKind, LastPage},
@@ -42,7 +42,9 @@ pub(super) fn make_due_pages(
     if is_reading_backlog(state, now) {
         return;
     }
-    state.grouping.expire(settings.settings.group_for, now);
+    state
+        .grouping
+        .expire(settings.monitor_config.group_for, now);
     let mut updates_by_route = BTreeMap::<String, Vec<PendingAlertUpdate>>::new();
     for update in pending_updates(state, settings, now) {
         updates_by_route
@@ -67,9 +69,9 @@ pub(super) fn make_due_pages(
             console: Some(console_url.into()),
             tried: BTreeMap::new(),
         };
-        let voice = Voice {
-            language: page.route.language.unwrap_or(settings.voice.language),
-            ..settings.voice
+        let locale = Locale {
+            language: page.route.language.unwrap_or(settings.locale.language),
+            ..settings.locale
         };
         for update in updates {
             let Some(alert) = alerts.get_mut(&update.alert_id) else {
@@ -78,7 +80,7 @@ pub(super) fn make_due_pages(
             if is_state_change(update.event) {
                 state.grouping.record(&route_id, alert, now);
             }
-            page.news.push(describe(alert, update.event, voice, now));
+            page.news.push(describe(alert, update.event, locale, now));
             mark_as_paged(alert, update, now);
         }
         state.unsaved_pages.push(page);
@@ -96,7 +98,7 @@ fn is_reading_backlog(state: &AlertState, now: DateTime<Utc>) -> bool {
 /// Something about one alert that one recipient has not been sent yet.
 struct PendingAlertUpdate {
     alert_id: i64,
-    event: Event,
+    event: AlertEvent,
     recipient: AlertRecipient,
     /// When this update causes a page. It also joins any earlier page to the same recipient.
     due_at: DateTime<Utc>,
@@ -107,15 +109,19 @@ struct PendingAlertUpdate {
 impl PendingAlertUpdate {
     fn triggers_page(&self, now: DateTime<Utc>) -> bool {
         // Only a reminder can be due later than the delay. Otherwise the clock was set back.
-        let was_clock_set_back = self.event != Event::Reminder && self.due_at > now + PAGE_DELAY;
+        let was_clock_set_back =
+            self.event != AlertEvent::Reminder && self.due_at > now + PAGE_DELAY;
         !self.is_held_back && (self.due_at <= now || was_clock_set_back)
     }
 }
 
 /// Whether the event is a change of the alert itself. Grouping applies only to such events, and not
 /// to reminders or escalations.
-fn is_state_change(event: Event) -> bool {
-    matches!(event, Event::Opened | Event::Raised | Event::Recovered)
+fn is_state_change(event: AlertEvent) -> bool {
+    matches!(
+        event,
+        AlertEvent::Opened | AlertEvent::Raised | AlertEvent::Recovered
+    )
 }
 
 fn pending_updates(
@@ -161,7 +167,7 @@ fn pending_updates(
                 route: last_page.route.clone(),
                 escalations: 0,
             };
-            add(alert, recipient, Event::Recovered, due_at);
+            add(alert, recipient, AlertEvent::Recovered, due_at);
         }
     }
     updates
@@ -174,38 +180,38 @@ fn next_event(
     escalations: usize,
     settings: &EffectiveSettings,
     now: DateTime<Utc>,
-) -> Option<(Event, DateTime<Utc>)> {
+) -> Option<(AlertEvent, DateTime<Utc>)> {
     if alert.acknowledged_by.is_some() {
         return None;
     }
     if escalations > last_page.map_or(0, |page| page.escalations) {
-        return Some((Event::Escalated, now));
+        return Some((AlertEvent::Escalated, now));
     }
     let Some(last_page) = last_page else {
-        return Some((Event::Opened, alert.raised_at + PAGE_DELAY));
+        return Some((AlertEvent::Opened, alert.raised_at + PAGE_DELAY));
     };
     if last_page.level < alert.level {
-        return Some((Event::Raised, alert.raised_at + PAGE_DELAY));
+        return Some((AlertEvent::Raised, alert.raised_at + PAGE_DELAY));
     }
     // A reminder is pending from half of its interval on, so that it can join another page.
-    let interval = settings.settings.remind_every?;
+    let interval = settings.monitor_config.remind_every?;
     let is_pending = now >= last_page.at + interval / 2;
-    is_pending.then_some((Event::Reminder, last_page.at + interval))
+    is_pending.then_some((AlertEvent::Reminder, last_page.at + interval))
 }
 
 /// Puts an update into words for a page.
-fn describe(alert: &Alert, event: Event, voice: Voice, now: DateTime<Utc>) -> News {
+fn describe(alert: &Alert, event: AlertEvent, locale: Locale, now: DateTime<Utc>) -> AlertUpdate {
     let (at, detail) = match event {
-        Event::Recovered => (alert.closed_at.unwrap_or(now), String::new()),
-        Event::Opened | Event::Raised => (alert.raised_at, voice.cause(&alert.detail)),
-        _ => (now, voice.cause(&alert.detail)),
+        AlertEvent::Recovered => (alert.closed_at.unwrap_or(now), String::new()),
+        AlertEvent::Opened | AlertEvent::Raised => (alert.raised_at, locale.cause(&alert.detail)),
+        _ => (now, locale.cause(&alert.detail)),
     };
-    let text = if event == Event::Recovered {
-        wording::recovery(alert, voice)
+    let text = if event == AlertEvent::Recovered {
+        wording::recovery(alert, locale)
     } else {
-        wording::headline(alert, voice)
+        wording::headline(alert, locale)
     };
-    News {
+    AlertUpdate {
         alert: Some(alert.id),
         event,
         level: alert.level,
@@ -221,13 +227,13 @@ fn describe(alert: &Alert, event: Event, voice: Voice, now: DateTime<Utc>) -> Ne
 /// Records in the alert that the recipient has been sent this update.
 fn mark_as_paged(alert: &mut Alert, update: PendingAlertUpdate, now: DateTime<Utc>) {
     let AlertRecipient { route, escalations } = update.recipient;
-    if update.event == Event::Escalated {
+    if update.event == AlertEvent::Escalated {
         let name = route.contact.as_deref().unwrap_or(route.channel.as_str());
         let name = qualified_name(name, route.organisation.as_deref());
         alert.record(AlertEventKind::Escalated, None, &name, now);
     }
     let route_id = route.id();
-    if update.event == Event::Recovered {
+    if update.event == AlertEvent::Recovered {
         alert.last_pages.remove(&route_id);
     } else {
         let page = LastPage {

@@ -5,7 +5,7 @@ use chrono::{DateTime, Utc};
 use towpath_config::Metric::{self, *};
 use towpath_wire::{
     Cause, Name, ShareId,
-    health::{Health, Host, ShareHealth, SubscriptionHealth},
+    health::{HealthReport, HostSample, ShareHealth, SubscriptionHealth},
     status::MailboxStatus,
 };
 
@@ -13,7 +13,7 @@ use super::key::AlertKey;
 
 /// The value of one metric for one subject, at one time.
 #[derive(Debug, Clone)]
-pub(crate) struct Reading {
+pub(crate) struct MetricReading {
     pub(crate) key: AlertKey,
     pub(crate) share: Option<ShareId>,
     pub(crate) value: f64,
@@ -27,7 +27,7 @@ pub(crate) struct Reading {
     pub(crate) is_provisional: bool,
 }
 
-impl Reading {
+impl MetricReading {
     pub(super) fn new(
         node: &Name,
         metric: Metric,
@@ -59,9 +59,14 @@ impl Reading {
 }
 
 /// All readings in a health report. `at` is when the node sent it.
-pub(crate) fn of_health(node: &Name, health: &Health, at: DateTime<Utc>) -> Vec<Reading> {
+pub(crate) fn of_health(
+    node: &Name,
+    health: &HealthReport,
+    at: DateTime<Utc>,
+) -> Vec<MetricReading> {
     let mut readings = Vec::from_iter(health.host.iter().flat_map(|host| of_host(node, host)));
-    let node_problems = Reading::new(node, NodeProblems, "", health.problems.len() as f64, at);
+    let node_problems =
+        MetricReading::new(node, NodeProblems, "", health.problems.len() as f64, at);
     readings.push(node_problems.with_context(None, &health.problems));
 
     let (forged_count, last_forgery) = health
@@ -69,7 +74,7 @@ pub(crate) fn of_health(node: &Name, health: &Health, at: DateTime<Utc>) -> Vec<
         .clone()
         .map(|forgeries| (forgeries.count, forgeries.last))
         .unwrap_or_default();
-    let forged = Reading::new(node, ForgedMessages, "", forged_count as f64, at);
+    let forged = MetricReading::new(node, ForgedMessages, "", forged_count as f64, at);
     readings.push(forged.with_context(None, &[last_forgery]));
 
     for share in &health.shares {
@@ -85,10 +90,10 @@ pub(crate) fn of_health(node: &Name, health: &Health, at: DateTime<Utc>) -> Vec<
 }
 
 /// The readings about a node's machine: processor, memory, network, clock, disks and processes.
-pub(crate) fn of_host(node: &Name, host: &Host) -> Vec<Reading> {
+pub(crate) fn of_host(node: &Name, host: &HostSample) -> Vec<MetricReading> {
     let mut readings = Vec::new();
     let mut add = |metric, subject: &str, value| {
-        readings.push(Reading::new(node, metric, subject, value, host.at));
+        readings.push(MetricReading::new(node, metric, subject, value, host.at));
     };
     add(CpuPercent, "", host.cpu_percent);
     add(
@@ -124,7 +129,7 @@ pub(crate) fn of_host(node: &Name, host: &Host) -> Vec<Reading> {
     readings
 }
 
-fn of_share(node: &Name, share: &ShareHealth, at: DateTime<Utc>) -> [Reading; 3] {
+fn of_share(node: &Name, share: &ShareHealth, at: DateTime<Utc>) -> [MetricReading; 3] {
     let id = ShareId {
         source: node.clone(),
         share: share.share.clone(),
@@ -142,12 +147,16 @@ fn of_share(node: &Name, share: &ShareHealth, at: DateTime<Utc>) -> [Reading; 3]
         (ShareBacklog, share.backlog),
     ];
     values.map(|(metric, value)| {
-        Reading::new(node, metric, &id.to_string(), value as f64, at)
+        MetricReading::new(node, metric, &id.to_string(), value as f64, at)
             .with_context(Some(id.clone()), &share.problems)
     })
 }
 
-fn of_feed(node: &Name, subscription: &SubscriptionHealth, at: DateTime<Utc>) -> [Reading; 8] {
+fn of_feed(
+    node: &Name,
+    subscription: &SubscriptionHealth,
+    at: DateTime<Utc>,
+) -> [MetricReading; 8] {
     let has_ended = matches!(subscription.state.as_str(), "unapproved" | "withdrawn");
     let values = [
         (SubscriptionStalled, is_stalled(subscription).into()),
@@ -158,20 +167,21 @@ fn of_feed(node: &Name, subscription: &SubscriptionHealth, at: DateTime<Utc>) ->
         (ParkedTransfers, subscription.parked),
         (Backlog, subscription.backlog),
         (LagSeconds, subscription.lag_seconds),
-        (VerifyDifferences, subscription.different),
+        (VerifyDifferences, subscription.differences),
         (SubscriptionEnded, has_ended.into()),
         (SubscriptionProblems, subscription.problems.len() as u64),
     ];
     values.map(|(metric, value)| {
-        let mut reading = Reading::new(node, metric, &feed(subscription), value as f64, at)
-            .with_context(subscription.from.parse().ok(), &subscription.problems);
+        let mut reading =
+            MetricReading::new(node, metric, &feed_name(subscription), value as f64, at)
+                .with_context(subscription.from.parse().ok(), &subscription.problems);
         // A parked item does not count as parked while it is retried, but it has not recovered.
         reading.is_provisional = metric == ParkedTransfers && subscription.retrying > 0;
         reading
     })
 }
 
-fn of_mailbox(node: &Name, mailbox: &MailboxStatus, at: DateTime<Utc>) -> [Reading; 4] {
+fn of_mailbox(node: &Name, mailbox: &MailboxStatus, at: DateTime<Utc>) -> [MetricReading; 4] {
     let values = [
         (MailboxProblems, mailbox.problems.len() as u64),
         (LettersInErr, mailbox.parked),
@@ -179,7 +189,7 @@ fn of_mailbox(node: &Name, mailbox: &MailboxStatus, at: DateTime<Utc>) -> [Readi
         (LagSeconds, mailbox.lag_seconds),
     ];
     values.map(|(metric, value)| {
-        Reading::new(node, metric, mailbox.address.as_str(), value as f64, at)
+        MetricReading::new(node, metric, mailbox.address.as_str(), value as f64, at)
             .with_context(None, &mailbox.problems)
     })
 }
@@ -191,7 +201,7 @@ pub(crate) fn percent(part: u64, whole: u64) -> f64 {
 
 /// Whether this report would contain a reading of the metric for every subject that is still
 /// watched. If so, a missing reading means that its subject is gone.
-pub(super) fn reports_metric(health: &Health, metric: Metric) -> bool {
+pub(super) fn reports_metric(health: &HealthReport, metric: Metric) -> bool {
     match metric {
         MissedProbes | BrokerOutageSeconds | FilesMissing | QuietSeconds | ClockOffsetSeconds => {
             false
@@ -235,7 +245,7 @@ pub(crate) fn is_stalled(subscription: &SubscriptionHealth) -> bool {
 }
 
 /// Whether the feed may not have its share: the owner has not approved it yet, or has ended it.
-pub(crate) fn is_barred(subscription: &SubscriptionHealth) -> bool {
+pub(crate) fn lacks_access(subscription: &SubscriptionHealth) -> bool {
     matches!(
         subscription.state.as_str(),
         "unapproved" | "withdrawn" | "awaiting_approval"
@@ -247,7 +257,7 @@ pub(crate) fn is_barred(subscription: &SubscriptionHealth) -> bool {
 pub(crate) fn feed_state(feed: &SubscriptionHealth) -> &str {
     match feed.state.as_str() {
         "in_sync" if feed.parked > 0 => "parked",
-        "in_sync" if feed.different > 0 => "different",
+        "in_sync" if feed.differences > 0 => "different",
         "in_sync" if feed.retrying > 0 => "retrying",
         state => state_or_problem(state, &feed.problems),
     }
@@ -268,11 +278,11 @@ fn state_or_problem<'a>(state: &'a str, problems: &[Cause]) -> &'a str {
 }
 
 /// Whether the report mentions anything wrong, whether or not a rule makes an alert of it.
-pub(crate) fn has_problem(health: &Health) -> bool {
+pub(crate) fn has_problem(health: &HealthReport) -> bool {
     let feed_has_problem = |feed: &SubscriptionHealth| {
         is_stalled(feed)
             || !feed.problems.is_empty()
-            || [feed.parked, feed.different, feed.retrying] != [0; 3]
+            || [feed.parked, feed.differences, feed.retrying] != [0; 3]
     };
     let share_has_problem =
         |share: &ShareHealth| share.state == "halted" || !share.problems.is_empty();
@@ -287,7 +297,7 @@ pub(crate) fn has_problem(health: &Health) -> bool {
 }
 
 /// The name of a feed, as the node's log and `towpath parked list` spell it.
-pub(crate) fn feed(subscription: &SubscriptionHealth) -> String {
+pub(crate) fn feed_name(subscription: &SubscriptionHealth) -> String {
     let SubscriptionHealth { name, from, .. } = subscription;
     if name == from {
         from.clone()

@@ -3,15 +3,17 @@
 use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
-use towpath_config::{Alerting, ChannelName, Contact, Escalation, Level, Metric, WEB};
-use towpath_pager::Route;
+use towpath_config::{
+    AlertLevel, AlertingConfig, ChannelName, ContactConfig, EscalationConfig, Metric, WEB_CHANNEL,
+};
+use towpath_pager::PageRoute;
 use towpath_wire::SharePattern;
 
 use super::{alert::Alert, escalation, settings::EffectiveSettings};
 
 /// One route on which an alert should be paged.
 pub(super) struct AlertRecipient {
-    pub(super) route: Route,
+    pub(super) route: PageRoute,
     /// How many escalation steps have reached this route.
     pub(super) escalations: usize,
 }
@@ -26,14 +28,14 @@ pub(super) fn recipients_of(
     now: DateTime<Utc>,
 ) -> BTreeMap<String, AlertRecipient> {
     let mut recipients = BTreeMap::new();
-    let mut add = |route: Route, escalations| {
+    let mut add = |route: PageRoute, escalations| {
         let recipient = recipients.entry(route.id()).or_insert(AlertRecipient {
             route,
             escalations: 0,
         });
         recipient.escalations += escalations;
     };
-    let is_concerned = |contact: &Contact| is_concerned(contact, alert);
+    let is_concerned = |contact: &ContactConfig| is_concerned(contact, alert);
     let network_roster = Roster::of(settings, None);
     let owner = settings.owners.get(&alert.key.node);
     let owner_roster = owner.map(|owner| Roster::of(settings, Some(owner)));
@@ -53,7 +55,7 @@ pub(super) fn recipients_of(
 
 /// Whether the alert matches the contact's `nodes` or `shares`. A contact with neither is concerned
 /// by every alert.
-fn is_concerned(contact: &Contact, alert: &Alert) -> bool {
+fn is_concerned(contact: &ContactConfig, alert: &Alert) -> bool {
     let node = &alert.key.node;
     let metric = alert.key.metric;
     if contact.nodes.is_empty() && contact.shares.is_empty() {
@@ -82,7 +84,7 @@ pub(super) struct Roster<'a> {
     pub(super) settings: &'a EffectiveSettings,
     /// `None` for the network.
     pub(super) organisation: Option<&'a str>,
-    pub(super) alerting: &'a Alerting,
+    pub(super) alerting: &'a AlertingConfig,
 }
 
 impl<'a> Roster<'a> {
@@ -94,7 +96,7 @@ impl<'a> Roster<'a> {
         }
     }
 
-    pub(super) fn contact(&self, name: &str) -> Option<&'a Contact> {
+    pub(super) fn contact(&self, name: &str) -> Option<&'a ContactConfig> {
         self.alerting
             .contacts
             .iter()
@@ -104,15 +106,15 @@ impl<'a> Roster<'a> {
     /// The routes that are paged as soon as an alert of this level opens.
     pub(super) fn immediate_routes(
         &self,
-        level: Level,
-        is_concerned: impl Fn(&Contact) -> bool,
-    ) -> Vec<Route> {
+        level: AlertLevel,
+        is_concerned: impl Fn(&ContactConfig) -> bool,
+    ) -> Vec<PageRoute> {
         let steps = &self.alerting.escalations;
         let contacts = self.alerting.contacts.iter().filter(|contact| {
             is_concerned(contact) && !escalation::is_escalation_contact(steps, contact, level)
         });
         let to_contacts = contacts.flat_map(|contact| self.contact_routes(contact, level));
-        let channels = &self.settings.settings.notify[level as usize];
+        let channels = &self.settings.monitor_config.notify[level as usize];
         let to_channels = channels
             .iter()
             .flat_map(|name| self.channel_routes(name.as_str()));
@@ -123,10 +125,10 @@ impl<'a> Roster<'a> {
     /// a contact, and otherwise a channel's.
     pub(super) fn escalation_routes(
         &self,
-        step: &Escalation,
-        level: Level,
-        is_concerned: impl Fn(&Contact) -> bool,
-    ) -> Vec<Route> {
+        step: &EscalationConfig,
+        level: AlertLevel,
+        is_concerned: impl Fn(&ContactConfig) -> bool,
+    ) -> Vec<PageRoute> {
         let routes = step.to.iter().flat_map(|name| match self.contact(name) {
             Some(contact) if is_concerned(contact) => self.contact_routes(contact, level),
             Some(_) => Vec::new(),
@@ -136,28 +138,32 @@ impl<'a> Roster<'a> {
     }
 
     /// The routes to a channel's own recipients.
-    fn channel_routes(&self, name: &str) -> Vec<Route> {
+    fn channel_routes(&self, name: &str) -> Vec<PageRoute> {
         if self.organisation.is_some() {
             return Vec::new();
         }
         match self.settings.channel(name) {
-            Some(channel) => Route::all_of(channel),
-            None if name == WEB => Vec::from_iter(name.parse().ok().map(Route::fixed)),
+            Some(channel) => PageRoute::to_channel_recipients(channel),
+            None if name == WEB_CHANNEL => Vec::from_iter(name.parse().ok().map(PageRoute::fixed)),
             None => Vec::new(),
         }
     }
 
     /// The routes to a contact, by the channels that it has chosen for this level.
-    pub(super) fn contact_routes(&self, contact: &Contact, level: Level) -> Vec<Route> {
+    pub(super) fn contact_routes(
+        &self,
+        contact: &ContactConfig,
+        level: AlertLevel,
+    ) -> Vec<PageRoute> {
         let route = |name: &ChannelName| match self.settings.channel(name.as_str()) {
             Some(channel) => {
-                let route = Route::to_contact(channel, contact)?;
-                Some(Route {
+                let route = PageRoute::to_contact(channel, contact)?;
+                Some(PageRoute {
                     organisation: self.organisation.map(str::to_owned),
                     ..route
                 })
             }
-            None => (name.as_str() == WEB).then(|| Route::fixed(name.clone())),
+            None => (name.as_str() == WEB_CHANNEL).then(|| PageRoute::fixed(name.clone())),
         };
         contact.channels[level as usize]
             .iter()

@@ -1,19 +1,22 @@
 //! Threshold rules: which rule applies to a reading, and which level it gives.
 
 use chrono::{DateTime, Utc};
-use towpath_config::{Level, Rule};
+use towpath_config::{AlertLevel, RuleConfig};
 
-use super::readings::Reading;
+use super::readings::MetricReading;
 
 /// For each level: since when the value has been past that level's threshold without a break.
 pub(super) type BreachTimes = [Option<DateTime<Utc>>; 3];
 
 /// Finds the most specific rule for a reading. Naming the node counts for more than naming the
 /// subject. Returns `None` if that rule is switched off, even if a more general one exists.
-pub(super) fn applicable_rule<'a>(rules: &'a [Rule], reading: &Reading) -> Option<&'a Rule> {
+pub(super) fn applicable_rule<'a>(
+    rules: &'a [RuleConfig],
+    reading: &MetricReading,
+) -> Option<&'a RuleConfig> {
     let key = &reading.key;
     let is_named = |subject: &String| key.subject_names(reading.share.as_ref()).contains(subject);
-    let matches = |rule: &&Rule| {
+    let matches = |rule: &&RuleConfig| {
         rule.metric == key.metric
             && rule.node.as_ref().is_none_or(|node| *node == key.node)
             && rule.subject.as_ref().is_none_or(is_named)
@@ -30,13 +33,13 @@ pub(super) fn applicable_rule<'a>(rules: &'a [Rule], reading: &Reading) -> Optio
 /// A level begins when its threshold has been passed for the rule's `for`. It lasts until the value
 /// has come back by the rule's `margin`, which is 5% of the threshold by default.
 pub(super) fn evaluate(
-    rule: &Rule,
-    current_level: Option<Level>,
-    reading: &Reading,
+    rule: &RuleConfig,
+    current_level: Option<AlertLevel>,
+    reading: &MetricReading,
     breach_times: &mut BreachTimes,
-) -> Option<Level> {
+) -> Option<AlertLevel> {
     let mut reached = None;
-    for level in Level::ALL {
+    for level in AlertLevel::ALL {
         let since = &mut breach_times[level as usize];
         let Some(threshold) = rule.thresholds[level as usize] else {
             *since = None;

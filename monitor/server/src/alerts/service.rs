@@ -12,14 +12,14 @@ use tokio::{
 use towpath_config::Config;
 use towpath_node::{Node, lock};
 use towpath_pager::Pager;
-use towpath_wire::{Body, Message, health::Pulse};
+use towpath_wire::{Body, Message, health::Heartbeat};
 
 use super::{
     paging,
     settings::{EffectiveSettings, SettingsView},
     state::AlertState,
     storage,
-    view::BoardView,
+    view::AlertsView,
 };
 use crate::access_scope::{AccessScope, NodeOwners};
 
@@ -53,7 +53,7 @@ impl AlertService {
         owners: NodeOwners,
     ) -> Result<Self> {
         let settings = EffectiveSettings::load(config, node.store.reader(), owners).await?;
-        pager.add_channels(settings.console_channels());
+        pager.set_console_channels(settings.console_channels());
         let state = storage::load(&node.store, &node.name, Utc::now()).await?;
         Ok(Self {
             node: node.clone(),
@@ -69,9 +69,9 @@ impl AlertService {
     }
 
     /// The nodes, alerts and silences in the scope. Nothing is evaluated until the view is dropped.
-    pub(crate) async fn view<'a>(&'a self, scope: &'a AccessScope) -> BoardView<'a> {
+    pub(crate) async fn view<'a>(&'a self, scope: &'a AccessScope) -> AlertsView<'a> {
         let state = self.lock_state().await;
-        BoardView::new(state, self.settings(), scope, &self.node.store, &self.pager)
+        AlertsView::new(state, self.settings(), scope, &self.node.store, &self.pager)
     }
 
     /// The settings in the scope.
@@ -95,7 +95,9 @@ impl AlertService {
                 .get(sender)
                 .is_some_and(|known| known.is_outdated)
             {
-                self.node.post.tell(sender, Body::Refresh);
+                self.node
+                    .messenger
+                    .send_best_effort(sender, Body::HealthRequest);
             }
         }
         self.save(&mut state).await
@@ -114,7 +116,7 @@ impl AlertService {
             let mut state = self.lock_state().await;
             let settings = self.settings();
             let now = Utc::now();
-            let broker_problem = self.node.post.bus().status().problem;
+            let broker_problem = self.node.messenger.bus().status().problem;
             state.evaluate_liveness(broker_problem, &settings, now);
             paging::make_due_pages(&mut state, &settings, &console_url, now);
             self.save(&mut state).await?;
@@ -136,7 +138,10 @@ impl AlertService {
     /// Publishes an empty heartbeat, which comes back behind everything that is in the monitor's
     /// queues now.
     pub(super) async fn send_barrier(&self) {
-        let publish = self.node.post.announce([Body::Pulse(Pulse::default())]);
+        let publish = self
+            .node
+            .messenger
+            .announce([Body::Heartbeat(Heartbeat::default())]);
         // If the broker does not take the barrier, the alert about the broker reports that.
         let _ = timeout(BARRIER_PUBLISH_TIMEOUT, publish).await;
     }
@@ -156,7 +161,7 @@ impl AlertService {
         state: &mut AlertState,
     ) -> Result<()> {
         let new = Arc::new(new);
-        self.pager.add_channels(new.console_channels());
+        self.pager.set_console_channels(new.console_channels());
         let old = std::mem::replace(&mut *lock(&self.settings), new.clone());
         state.apply_new_settings(&old, &new, Utc::now());
         self.save(state).await

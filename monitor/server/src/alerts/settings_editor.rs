@@ -6,19 +6,22 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Result;
 use axum::http::StatusCode;
 use tokio::{sync::Mutex, time::sleep};
-use towpath_config::{Alerting, Config};
-use towpath_node::api::{Answer, Refusal};
+use towpath_config::{AlertingConfig, Config};
+use towpath_node::api::{ApiError, ApiResult};
 use towpath_store::{Batch, Store};
-use towpath_words::Voice;
+use towpath_words::Locale;
 
 use super::{
     service::AlertService,
-    settings::{Edit, EffectiveSettings, Entry, Origin, SavedSetting, Target, edit, references},
+    settings::{
+        EffectiveSettings, SavedSetting, SettingEdit, SettingEntry, SettingOrigin, SettingTarget,
+        edit, references,
+    },
     settings_checks,
 };
 use crate::{
     access_scope::AccessScope,
-    directory::{Keeper, RegistrySnapshot},
+    directory::{RegistryService, RegistrySnapshot},
 };
 
 const OWNERS_POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -30,13 +33,17 @@ const OWNERS_POLL_INTERVAL: Duration = Duration::from_millis(500);
 pub(crate) struct SettingsEditor {
     store: Store,
     alerts: Arc<AlertService>,
-    directory: Arc<Keeper>,
+    directory: Arc<RegistryService>,
     /// Held for the whole of a change. It is taken before the lock of the alert state.
     edit_lock: Mutex<()>,
 }
 
 impl SettingsEditor {
-    pub(crate) fn new(store: &Store, alerts: Arc<AlertService>, directory: Arc<Keeper>) -> Self {
+    pub(crate) fn new(
+        store: &Store,
+        alerts: Arc<AlertService>,
+        directory: Arc<RegistryService>,
+    ) -> Self {
         Self {
             store: store.clone(),
             alerts,
@@ -49,17 +56,17 @@ impl SettingsEditor {
     pub(crate) async fn save(
         &self,
         scope: &AccessScope,
-        request: Edit,
-        voice: Voice,
-    ) -> Answer<SavedSetting> {
+        request: SettingEdit,
+        locale: Locale,
+    ) -> ApiResult<SavedSetting> {
         let _edit_guard = self.edit_lock.lock().await;
         let settings = self.alerts.settings();
-        let confirm_warnings = request.asks_first;
-        let owner = request.target.owner(scope, voice)?;
-        let old = request.target.find(&settings, owner, voice)?;
+        let confirm_warnings = request.confirm_warnings;
+        let owner = request.target.owner(scope, locale)?;
+        let old = request.target.find(&settings, owner, locale)?;
         // An account of the whole network may edit an organisation's setting, but not add one.
         if scope.organisation().is_none() && owner.is_some() && old.is_none() {
-            return Err(edit::not_found(voice));
+            return Err(edit::not_found(locale));
         }
 
         let (entry, parsed) = edit::parse_edit(
@@ -68,24 +75,26 @@ impl SettingsEditor {
             owner,
             old,
             &settings,
-            voice,
+            locale,
         )?;
         let owner_scope = match owner {
-            Some(owner) => self.directory.register().organisation_scope(owner),
+            Some(owner) => self.directory.registry().organisation_scope(owner),
             None => AccessScope::Network,
         };
         if let Some(organisation) = owner_scope.organisation() {
-            edit::check_is_within(&parsed, organisation, voice)?;
+            edit::check_is_within(&parsed, organisation, locale)?;
         }
-        edit::check_id_is_free(&settings, &entry, old, confirm_warnings, voice)?;
+        edit::check_id_is_free(&settings, &entry, old, confirm_warnings, locale)?;
         let renamed = old.filter(|old| old.id != entry.id);
         let referrers = match renamed {
-            Some(old) => references::follow_rename(&settings, old, &entry, voice)?,
+            Some(old) => references::follow_rename(&settings, old, &entry, locale)?,
             None => Vec::new(),
         };
-        let warnings = self.warnings(&settings, &parsed, &owner_scope, voice).await;
+        let warnings = self
+            .warnings(&settings, &parsed, &owner_scope, locale)
+            .await;
         if confirm_warnings && !warnings.is_empty() {
-            return Err(confirmation_needed(&warnings, voice));
+            return Err(confirmation_needed(&warnings, locale));
         }
 
         self.store_entries(old, &entry, &referrers).await?;
@@ -98,7 +107,7 @@ impl SettingsEditor {
             .replace_settings(new_settings, &mut state)
             .await?;
         Ok(SavedSetting {
-            old: old.map(Entry::without_secrets),
+            old: old.map(SettingEntry::without_secrets),
             changed_keys: old
                 .map(|old| entry.keys_changed_from(old))
                 .unwrap_or_default(),
@@ -111,17 +120,17 @@ impl SettingsEditor {
     pub(crate) async fn remove(
         &self,
         scope: &AccessScope,
-        target: Target,
-        voice: Voice,
-    ) -> Answer<Entry> {
+        target: SettingTarget,
+        locale: Locale,
+    ) -> ApiResult<SettingEntry> {
         let _edit_guard = self.edit_lock.lock().await;
         let settings = self.alerts.settings();
-        let owner = target.owner(scope, voice)?;
+        let owner = target.owner(scope, locale)?;
         let entry = target
-            .find(&settings, owner, voice)?
-            .filter(|entry| entry.origin == Origin::Console)
-            .ok_or_else(|| edit::not_found(voice))?;
-        references::check_unused(&settings, entry, voice)?;
+            .find(&settings, owner, locale)?
+            .filter(|entry| entry.origin == SettingOrigin::Console)
+            .ok_or_else(|| edit::not_found(locale))?;
+        references::check_unused(&settings, entry, locale)?;
         self.store.commit([entry.delete_query()]).await?;
         self.load_and_apply(&settings.config).await?;
         Ok(entry.without_secrets())
@@ -138,7 +147,7 @@ impl SettingsEditor {
     pub(crate) async fn follow_node_owners(self: Arc<Self>) -> Result<()> {
         let mut last_seen: Option<RegistrySnapshot> = None;
         loop {
-            let registry = self.directory.register();
+            let registry = self.directory.registry();
             let is_unchanged = last_seen
                 .as_ref()
                 .is_some_and(|last| registry.is_same_as(last));
@@ -155,20 +164,20 @@ impl SettingsEditor {
     async fn warnings(
         &self,
         settings: &EffectiveSettings,
-        setting: &Alerting,
+        setting: &AlertingConfig,
         owner_scope: &AccessScope,
-        voice: Voice,
+        locale: Locale,
     ) -> Vec<String> {
         let state = self.alerts.lock_state().await;
-        settings_checks::check_one(setting, settings, &state.nodes, owner_scope, voice)
+        settings_checks::check_one(setting, settings, &state.nodes, owner_scope, locale)
     }
 
     /// Replaces `old` by `new` in one transaction with the entries that refer to it.
     async fn store_entries(
         &self,
-        old: Option<&Entry>,
-        new: &Entry,
-        referrers: &[Entry],
+        old: Option<&SettingEntry>,
+        new: &SettingEntry,
+        referrers: &[SettingEntry],
     ) -> Result<()> {
         let mut batch = Batch::default();
         if let Some(old) = old {
@@ -189,17 +198,17 @@ impl SettingsEditor {
     }
 
     async fn load(&self, config: &Config) -> Result<EffectiveSettings> {
-        let owners = self.directory.register().node_owners();
+        let owners = self.directory.registry().node_owners();
         EffectiveSettings::load(config, self.store.reader(), owners).await
     }
 }
 
 /// The answer that has the console ask whether to save a setting in spite of its warnings.
-fn confirmation_needed(warnings: &[String], voice: Voice) -> Refusal {
+fn confirmation_needed(warnings: &[String], locale: Locale) -> ApiError {
     let question = format!(
         "{}\n\n{}",
         warnings.join("\n"),
-        voice.say("Save it all the same?")
+        locale.say("Save it all the same?")
     );
-    Refusal::new(StatusCode::PRECONDITION_REQUIRED, question)
+    ApiError::new(StatusCode::PRECONDITION_REQUIRED, question)
 }

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use chrono::{DateTime, TimeDelta, Utc};
 use towpath_config::Metric;
 use towpath_pager::Page;
-use towpath_wire::{Body, Cause, Message, Name, cause, health::Pulse};
+use towpath_wire::{Body, Cause, Message, Name, cause, health::Heartbeat};
 
 use super::{
     alert::{Alert, AlertEventKind},
@@ -16,8 +16,8 @@ use super::{
     broker_outage::BrokerOutageTracker,
     grouping::PageGrouping,
     key::AlertKey,
-    nodes::{KnownNode, Presence},
-    readings::{self, Reading},
+    nodes::{KnownNode, NodePresence},
+    readings::{self, MetricReading},
     rules::{self, BreachTimes},
     settings::EffectiveSettings,
     silence::Silence,
@@ -86,7 +86,7 @@ impl AlertState {
             ..
         } = message;
         // A barrier is an empty heartbeat. Only this monitor's own, since its last break, count.
-        if body == Body::Pulse(Pulse::default()) {
+        if body == Body::Heartbeat(Heartbeat::default()) {
             if source == self.monitor_node && (self.listening_since..=now).contains(&sent_at) {
                 self.read_up_to = Some(sent_at);
             }
@@ -101,10 +101,10 @@ impl AlertState {
             now,
         );
         let known = self.nodes.entry(source.clone()).or_default();
-        known.heard_at = now;
+        known.last_seen_at = now;
         known.last_sent_at = sent_at;
         let has_changed = match body {
-            Body::Pulse(heartbeat) => known.apply_heartbeat(heartbeat),
+            Body::Heartbeat(heartbeat) => known.apply_heartbeat(heartbeat),
             Body::Health(health) => {
                 known.apply_report(*health, sent_at);
                 true
@@ -183,7 +183,7 @@ impl AlertState {
     /// An organisation's rule applies in addition to the network's rule, and the higher level wins.
     fn evaluate_reading(
         &mut self,
-        reading: Reading,
+        reading: MetricReading,
         settings: &EffectiveSettings,
         now: DateTime<Utc>,
     ) {
@@ -238,7 +238,7 @@ impl AlertState {
         now: DateTime<Utc>,
     ) {
         self.broker.observe(problem.is_some(), now);
-        let mut reading = Reading::new(
+        let mut reading = MetricReading::new(
             &self.monitor_node,
             Metric::BrokerOutageSeconds,
             "",
@@ -256,7 +256,7 @@ impl AlertState {
 
     /// Counts each node's missed probes, as of the last barrier. Before the first barrier there are
     /// no readings.
-    fn missed_probe_readings(&self) -> Vec<Reading> {
+    fn missed_probe_readings(&self) -> Vec<MetricReading> {
         let Some(read_up_to) = self.read_up_to else {
             return Vec::new();
         };
@@ -265,9 +265,10 @@ impl AlertState {
             .iter()
             .filter(|(node, _)| **node != self.monitor_node);
         let readings = others.map(|(node, known)| {
-            let silent_since = known.heard_at.max(self.listening_since);
+            let silent_since = known.last_seen_at.max(self.listening_since);
             let missed = known.probes_between(silent_since, read_up_to);
-            let mut reading = Reading::new(node, Metric::MissedProbes, "", missed, read_up_to);
+            let mut reading =
+                MetricReading::new(node, Metric::MissedProbes, "", missed, read_up_to);
             // A break in listening restarts the count, but must not look like a recovery.
             reading.value = self.open_value(&reading.key).max(missed);
             reading
@@ -304,43 +305,48 @@ impl AlertState {
         self.read_up_to = None;
         // The clock may have been set back.
         for known in self.nodes.values_mut() {
-            known.heard_at = known.heard_at.min(now);
+            known.last_seen_at = known.last_seen_at.min(now);
         }
     }
 
     /// Whether a barrier is needed: none has come back yet, or a node looks overdue.
     pub(super) fn needs_barrier(&self, now: DateTime<Utc>) -> bool {
-        let is_overdue = |known: &KnownNode| known.probes_between(known.heard_at, now) >= 2.0;
+        let is_overdue = |known: &KnownNode| known.probes_between(known.last_seen_at, now) >= 2.0;
         self.read_up_to.is_none() || self.nodes.values().any(is_overdue)
     }
 
     /// Whether a node's last report describes its present state.
-    pub(super) fn presence(&self, node: &Name, known: &KnownNode, now: DateTime<Utc>) -> Presence {
+    pub(super) fn presence(
+        &self,
+        node: &Name,
+        known: &KnownNode,
+        now: DateTime<Utc>,
+    ) -> NodePresence {
         if self
             .alerts
             .open
             .contains_key(&AlertKey::for_silent_node(node))
         {
-            return Presence::Silent;
+            return NodePresence::Silent;
         }
         if self.broker.is_down() {
-            return Presence::Unknown;
+            return NodePresence::Unknown;
         }
-        if !known.is_stale_between(known.heard_at, now) {
+        if !known.is_stale_between(known.last_seen_at, now) {
             return if known.is_outdated {
-                Presence::Unknown
+                NodePresence::Unknown
             } else {
-                Presence::Heard
+                NodePresence::Reporting
             };
         }
         // The report is stale. The node counts as silent only for the time in which a message from
         // it would have been read.
-        let silent_since = known.heard_at.max(self.listening_since);
+        let silent_since = known.last_seen_at.max(self.listening_since);
         match self.read_up_to {
             Some(read_up_to) if known.is_stale_between(silent_since, read_up_to) => {
-                Presence::Silent
+                NodePresence::Silent
             }
-            _ => Presence::Unknown,
+            _ => NodePresence::Unknown,
         }
     }
 

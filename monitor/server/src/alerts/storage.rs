@@ -5,7 +5,7 @@ use chrono::{DateTime, Utc};
 use serde::de::DeserializeOwned;
 use sqlx::Row;
 use towpath_pager::Pager;
-use towpath_store::{Batch, Query, Store};
+use towpath_store::{Batch, Store, StoreQuery};
 use towpath_wire::Name;
 
 use super::{alert::Alert, silence::Silence, state::AlertState};
@@ -54,7 +54,7 @@ pub(super) async fn save(state: &mut AlertState, store: &Store, pager: &Pager) -
             None => sqlx::query("DELETE FROM known_nodes WHERE name = ?").bind(name.to_string()),
         });
     }
-    pager.add(&mut batch, state.unsaved_pages.iter().cloned());
+    pager.enqueue(&mut batch, state.unsaved_pages.iter().cloned());
     store.commit(batch).await?;
 
     for alert in state.alerts.iter_mut() {
@@ -69,7 +69,7 @@ pub(super) async fn save(state: &mut AlertState, store: &Store, pager: &Pager) -
     Ok(())
 }
 
-fn replace_alert(alert: &Alert) -> Result<Query> {
+fn replace_alert(alert: &Alert) -> Result<StoreQuery> {
     let is_live = alert.closed_at.is_none() || !alert.last_pages.is_empty();
     let query = sqlx::query("REPLACE INTO alerts VALUES (?, ?, ?, ?, ?, ?, ?, ?)")
         .bind(alert.id)
@@ -96,7 +96,7 @@ pub(super) async fn save_silences(store: &Store, silences: &[Silence]) -> Result
 /// Runs a query, and parses the JSON in the `body` column of each row.
 pub(super) async fn fetch_bodies<T: DeserializeOwned>(
     store: &Store,
-    query: Query,
+    query: StoreQuery,
 ) -> Result<Vec<T>> {
     let rows = query.fetch_all(store.reader()).await?;
     rows.iter()

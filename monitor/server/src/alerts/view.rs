@@ -11,15 +11,15 @@ use tokio::sync::MutexGuard;
 use towpath_pager::Pager;
 use towpath_store::Store;
 use towpath_wire::{Name, ShareId};
-use towpath_words::Voice;
+use towpath_words::Locale;
 
 use super::{
-    alert::{Alert, AlertEventKind, EventAuthor, Step},
+    alert::{Alert, AlertEventKind, AlertHistoryEvent, EventAuthor},
     key::{AlertKey, qualified_name, unqualified_name},
-    nodes::{KnownNode, Presence},
+    nodes::{KnownNode, NodePresence},
     readings,
     settings::{EffectiveSettings, KnownNames},
-    settings_checks::{self, Flaw},
+    settings_checks::{self, SettingsProblem},
     silence::Silence,
     state::AlertState,
     storage,
@@ -29,7 +29,7 @@ use crate::access_scope::AccessScope;
 /// Reads and changes the nodes, alerts and silences in one scope.
 ///
 /// The view holds the state's lock, so nothing is evaluated until it is dropped.
-pub(crate) struct BoardView<'a> {
+pub(crate) struct AlertsView<'a> {
     state: MutexGuard<'a, AlertState>,
     settings: Arc<EffectiveSettings>,
     scope: &'a AccessScope,
@@ -37,7 +37,7 @@ pub(crate) struct BoardView<'a> {
     pager: &'a Pager,
 }
 
-impl<'a> BoardView<'a> {
+impl<'a> AlertsView<'a> {
     pub(super) fn new(
         state: MutexGuard<'a, AlertState>,
         settings: Arc<EffectiveSettings>,
@@ -70,7 +70,7 @@ impl<'a> BoardView<'a> {
     }
 
     /// Whether a node's last report is current. Returns `None` for a node that is not known.
-    pub(crate) fn presence(&self, name: &Name) -> Option<Presence> {
+    pub(crate) fn presence(&self, name: &Name) -> Option<NodePresence> {
         Some(self.state.presence(name, self.node(name)?, Utc::now()))
     }
 
@@ -79,7 +79,7 @@ impl<'a> BoardView<'a> {
     ///
     /// About another organisation's producer, a subscriber learns only whether it is reporting. An
     /// organisation that does not subscribe learns nothing.
-    pub(crate) fn presence_of_source(&self, share: &ShareId) -> Option<Presence> {
+    pub(crate) fn producer_presence(&self, share: &ShareId) -> Option<NodePresence> {
         let producer = &share.source;
         let known = self.state.nodes.get(producer)?;
         let presence = self.state.presence(producer, known, Utc::now());
@@ -90,8 +90,8 @@ impl<'a> BoardView<'a> {
             return None;
         }
         match presence {
-            Presence::Heard => Some(Presence::Heard),
-            Presence::Silent | Presence::Unknown => Some(Presence::Unknown),
+            NodePresence::Reporting => Some(NodePresence::Reporting),
+            NodePresence::Silent | NodePresence::Unknown => Some(NodePresence::Unknown),
         }
     }
 
@@ -107,7 +107,7 @@ impl<'a> BoardView<'a> {
             for feed in &known.health.subscriptions {
                 if let Ok(share) = feed.from.parse::<ShareId>()
                     && self.scope.has_node(&share.source)
-                    && !readings::is_barred(feed)
+                    && !readings::lacks_access(feed)
                 {
                     receivers.insert((share, node.clone()));
                 }
@@ -150,7 +150,7 @@ impl<'a> BoardView<'a> {
 
     /// The alert's history. An organisation gets no event that reveals the nodes or contacts of
     /// others, and not the names of their users.
-    pub(crate) fn steps(&self, alert: &Alert, voice: Voice) -> Vec<Step> {
+    pub(crate) fn events(&self, alert: &Alert, locale: Locale) -> Vec<AlertHistoryEvent> {
         let mut events = alert.events.clone();
         let Some(organisation) = self.scope.organisation_name() else {
             return events;
@@ -160,14 +160,14 @@ impl<'a> BoardView<'a> {
             .is_some_and(|producer| !self.scope.has_node(producer));
         let is_own_recipient =
             |name: &str| name == qualified_name(unqualified_name(name), Some(organisation));
-        events.retain(|event| match event.what {
+        events.retain(|event| match event.kind {
             AlertEventKind::Suppressed => !has_outside_producer,
             AlertEventKind::Escalated => is_own_recipient(&event.note),
             _ => true,
         });
         for event in &mut events {
             if event.by.is_some() && event.organisation.as_deref() != Some(organisation) {
-                hide_author(event, voice);
+                hide_author(event, locale);
             }
         }
         events
@@ -175,7 +175,7 @@ impl<'a> BoardView<'a> {
 
     /// The silences that are in force. An organisation sees its own, and those of the network that
     /// name one of its nodes.
-    pub(crate) fn silences(&self, voice: Voice) -> Vec<Silence> {
+    pub(crate) fn silences(&self, locale: Locale) -> Vec<Silence> {
         let is_visible = |silence: &&Silence| match (&silence.organisation, &silence.node) {
             (None, Some(node)) => self.scope.has_node(node),
             _ => self.may_end(silence),
@@ -188,7 +188,7 @@ impl<'a> BoardView<'a> {
             .filter(|silence| silence.until > Utc::now());
         let mut silences = Vec::from_iter(in_force.cloned());
         for silence in silences.iter_mut().filter(|silence| !self.may_end(silence)) {
-            silence.by = voice.say("the network's staff").to_owned();
+            silence.by = locale.say("the network's staff").to_owned();
         }
         silences
     }
@@ -200,8 +200,8 @@ impl<'a> BoardView<'a> {
     }
 
     /// The problems in the scope's settings.
-    pub(crate) fn flaws(&self, voice: Voice) -> Vec<Flaw> {
-        settings_checks::check_all(&self.settings, &self.state.nodes, self.scope, voice)
+    pub(crate) fn settings_problems(&self, locale: Locale) -> Vec<SettingsProblem> {
+        settings_checks::check_all(&self.settings, &self.state.nodes, self.scope, locale)
     }
 
     /// The shares and subjects that exist, on the node `only` or on all nodes in the scope.
@@ -210,7 +210,7 @@ impl<'a> BoardView<'a> {
         let is_selected =
             |node: &Name| self.scope.has_node(node) && only.is_none_or(|only| only == node);
         for (node, known) in self.nodes().filter(|(node, _)| is_selected(node)) {
-            for reading in readings::of_health(node, &known.health, known.heard_at) {
+            for reading in readings::of_health(node, &known.health, known.last_seen_at) {
                 let share = reading.share.as_ref();
                 names.subjects.extend(reading.key.subject_names(share));
                 names.shares.extend(share.map(ShareId::to_string));
@@ -276,7 +276,7 @@ impl<'a> BoardView<'a> {
 
     /// Forgets a node that is gone for good, and ends its alerts. Returns whether the node was
     /// known and in the scope.
-    pub(crate) async fn forget(&mut self, node: &Name) -> Result<bool> {
+    pub(crate) async fn forget_node(&mut self, node: &Name) -> Result<bool> {
         let was_known = self.scope.has_node(node) && self.state.forget_node(node, Utc::now());
         self.save().await?;
         Ok(was_known)
@@ -288,15 +288,15 @@ impl<'a> BoardView<'a> {
 }
 
 /// Hides who caused an event, for a reader of another organisation.
-fn hide_author(event: &mut Step, voice: Voice) {
+fn hide_author(event: &mut AlertHistoryEvent, locale: Locale) {
     let author = match event.organisation {
-        Some(_) => voice.say("somebody outside your organisation"),
-        None => voice.say("the network's staff"),
+        Some(_) => locale.say("somebody outside your organisation"),
+        None => locale.say("the network's staff"),
     };
     event.by = Some(author.to_owned());
     // The network's acknowledgements keep their notes. The note of its silence may be about
     // anybody, and that of another organisation is private.
-    if event.what == AlertEventKind::Silenced || event.organisation.is_some() {
+    if event.kind == AlertEventKind::Silenced || event.organisation.is_some() {
         event.note.clear();
     }
     event.organisation = None;

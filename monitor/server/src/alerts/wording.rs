@@ -1,44 +1,44 @@
 //! The words for metrics and alerts, in the reader's language.
 
 use towpath_config::Metric::{self, *};
-use towpath_words::Voice;
+use towpath_words::Locale;
 
 use super::alert::Alert;
 
 /// The name of a metric, such as "Disk used".
-pub(crate) fn name(metric: Metric, voice: Voice) -> &'static str {
-    phrases(metric, voice).name
+pub(crate) fn metric_name(metric: Metric, locale: Locale) -> &'static str {
+    phrases(metric, locale).name
 }
 
 /// What is wrong, such as "disk /data is 93% full".
-pub(crate) fn headline(alert: &Alert, voice: Voice) -> String {
-    let value = voice.amount(alert.value, alert.key.metric.unit());
-    voice.fill(
-        phrases(alert.key.metric, voice).fault,
+pub(crate) fn headline(alert: &Alert, locale: Locale) -> String {
+    let value = locale.amount(alert.value, alert.key.metric.unit());
+    locale.fill(
+        phrases(alert.key.metric, locale).fault,
         &[("subject", &alert.key.subject), ("value", &value)],
     )
 }
 
 /// The text for an alert that has closed: that it is over, or that its subject is no longer
 /// watched.
-pub(crate) fn recovery(alert: &Alert, voice: Voice) -> String {
+pub(crate) fn recovery(alert: &Alert, locale: Locale) -> String {
     let subject = if alert.key.subject.is_empty() {
         String::new()
     } else {
         format!(" ({})", alert.key.subject)
     };
-    let what = format!("{}{subject}", name(alert.key.metric, voice));
+    let what = format!("{}{subject}", metric_name(alert.key.metric, locale));
     let lasted = (alert.closed_at.unwrap_or(alert.opened_at) - alert.opened_at)
         .num_seconds()
         .max(0);
     let values = [
         ("what", &what as _),
-        ("span", &voice.span(lasted as f64) as _),
+        ("span", &locale.format_duration(lasted as f64) as _),
     ];
     if alert.has_ended_unwatched() {
-        voice.fill("{what}: no longer watched", &values)
+        locale.fill("{what}: no longer watched", &values)
     } else {
-        voice.fill("{what} is over; it was open for {span}", &values)
+        locale.fill("{what} is over; it was open for {span}", &values)
     }
 }
 
@@ -48,11 +48,11 @@ struct MetricPhrases {
     fault: &'static str,
 }
 
-fn phrases(metric: Metric, voice: Voice) -> MetricPhrases {
+fn phrases(metric: Metric, locale: Locale) -> MetricPhrases {
     // The test of the translations finds both phrases of each call by this closure's name.
     let say = |name, fault| MetricPhrases {
-        name: voice.say(name),
-        fault: voice.say(fault),
+        name: locale.say(name),
+        fault: locale.say(fault),
     };
     match metric {
         CpuPercent => say("CPU", "CPU is at {value}"),

@@ -4,31 +4,28 @@
 //! [`ViewerCaller`], [`OperatorCaller`] or [`AdminCaller`]. A browser is known by its session
 //! cookie, and a program by its bearer token.
 
-use std::{
-    net::{IpAddr, SocketAddr},
-    sync::Arc,
-};
+use std::net::{IpAddr, SocketAddr};
 
 use axum::{
     extract::{ConnectInfo, FromRequestParts},
     http::{HeaderMap, StatusCode, header, request::Parts},
 };
-use towpath_node::api::{Answer, Refusal};
-use towpath_words::Voice;
+use towpath_node::api::{ApiError, ApiResult};
+use towpath_words::Locale;
 
 use crate::{
     Monitor,
     access_scope::AccessScope,
-    accounts::{Account, Role, SESSION, fingerprint},
-    alerts::BoardView,
-    directory::{Actor, Fields, Register},
+    accounts::{Account, AccountRole, SESSION_LIFETIME, fingerprint},
+    alerts::AlertsView,
+    directory::{Actor, FieldParser},
     ledger::LedgerView,
     settings::SettingsView,
 };
 
-pub(super) type ViewerCaller = ConsoleCaller<{ Role::Viewer as u8 }>;
-pub(super) type OperatorCaller = ConsoleCaller<{ Role::Operator as u8 }>;
-pub(super) type AdminCaller = ConsoleCaller<{ Role::Admin as u8 }>;
+pub(super) type ViewerCaller = ConsoleCaller<{ AccountRole::Viewer as u8 }>;
+pub(super) type OperatorCaller = ConsoleCaller<{ AccountRole::Operator as u8 }>;
+pub(super) type AdminCaller = ConsoleCaller<{ AccountRole::Admin as u8 }>;
 
 /// An authenticated caller whose role is at least `MIN_ROLE`. As an argument of a handler, it
 /// refuses any other request.
@@ -36,7 +33,7 @@ pub(super) type AdminCaller = ConsoleCaller<{ Role::Admin as u8 }>;
 pub(super) struct ConsoleCaller<const MIN_ROLE: u8> {
     pub(super) monitor: Monitor,
     /// The caller's language, and the monitor's time zone.
-    pub(super) voice: Voice,
+    pub(super) locale: Locale,
     pub(super) account: Account,
     /// What the caller may see and change, as it was when the request began.
     pub(super) scope: AccessScope,
@@ -48,7 +45,7 @@ pub(super) struct ConsoleCaller<const MIN_ROLE: u8> {
 impl<const MIN_ROLE: u8> ConsoleCaller<MIN_ROLE> {
     /// Returns the caller as the registry and the accounts know it.
     pub(super) fn actor(&self) -> Actor {
-        Actor::of(&self.account, self.voice)
+        Actor::of(&self.account, self.locale)
     }
 
     /// Returns the ledger as the caller's scope sees it.
@@ -58,8 +55,8 @@ impl<const MIN_ROLE: u8> ConsoleCaller<MIN_ROLE> {
 
     /// Returns the nodes and alerts in the caller's scope. The view holds the lock of the alert
     /// state, so drop it before anything slow.
-    pub(super) async fn board(&self) -> BoardView<'_> {
-        self.monitor.board_view(&self.scope).await
+    pub(super) async fn board(&self) -> AlertsView<'_> {
+        self.monitor.alerts_view(&self.scope).await
     }
 
     /// Returns the settings of alerts that the caller's scope sees.
@@ -69,7 +66,7 @@ impl<const MIN_ROLE: u8> ConsoleCaller<MIN_ROLE> {
 
     /// Returns a snapshot of the registry. Its views take the caller's [`Self::actor`].
     pub(super) fn register(&self) -> crate::directory::RegistrySnapshot {
-        self.monitor.directory.register()
+        self.monitor.directory.registry()
     }
 
     /// Returns whether the caller is an admin without an organisation. An admin with one
@@ -80,27 +77,29 @@ impl<const MIN_ROLE: u8> ConsoleCaller<MIN_ROLE> {
 
     /// Parses a node's name, and checks that the caller may send it orders or ask what it has
     /// parked.
-    pub(super) fn commandable_node(&self, name: &str) -> Answer<towpath_wire::Name> {
-        let node = Fields(self.voice).name("node", name)?;
+    pub(super) fn commandable_node(&self, name: &str) -> ApiResult<towpath_wire::Name> {
+        let node = FieldParser(self.locale).name("node", name)?;
         if !self.scope.has_node(&node) {
-            let why = self.voice.count("your organisation has no node {n}", node);
-            return Err(Refusal::new(StatusCode::NOT_FOUND, why));
+            let why = self.locale.count("your organisation has no node {n}", node);
+            return Err(ApiError::new(StatusCode::NOT_FOUND, why));
         }
         if !self.register().may_command(&self.actor(), &node) {
-            let why = self.voice.count("{n} is another organisation's node", node);
-            return Err(Refusal::new(StatusCode::FORBIDDEN, why));
+            let why = self
+                .locale
+                .count("{n} is another organisation's node", node);
+            return Err(ApiError::new(StatusCode::FORBIDDEN, why));
         }
         Ok(node)
     }
 
     /// Returns how many requests for shares await a decision by the caller's organisation.
     pub(super) fn waiting_requests(&self) -> usize {
-        self.register().waiting_requests(&self.actor())
+        self.register().requests_awaiting_decision(&self.actor())
     }
 
     /// Replaces the names of accounts that are not of the caller's organisation by a general
     /// phrase. A caller without an organisation sees all names.
-    pub(super) async fn anonymise_outsiders(&self, names: Vec<&mut String>) -> Answer<()> {
+    pub(super) async fn anonymise_outsiders(&self, names: Vec<&mut String>) -> ApiResult<()> {
         let Some(organisation) = self.scope.organisation() else {
             return Ok(());
         };
@@ -113,7 +112,7 @@ impl<const MIN_ROLE: u8> ConsoleCaller<MIN_ROLE> {
         for name in names {
             if !colleagues.iter().any(|account| account.name == *name) {
                 *name = self
-                    .voice
+                    .locale
                     .say("somebody outside your organisation")
                     .to_owned();
             }
@@ -123,11 +122,11 @@ impl<const MIN_ROLE: u8> ConsoleCaller<MIN_ROLE> {
 
     /// Adds a line to the audit log, which the admins of the network and of the caller's
     /// organisation can read.
-    pub(super) async fn record_audit(&self, action: &str, detail: String) -> Answer<()> {
+    pub(super) async fn record_audit(&self, action: &str, detail: String) -> ApiResult<()> {
         let organisation = &self.account.organisation;
         let directory = &self.monitor.directory;
         directory
-            .note(&self.actor(), organisation, action, detail)
+            .append_audit_line(&self.actor(), organisation, action, detail)
             .await?;
         Ok(())
     }
@@ -143,15 +142,15 @@ pub(super) fn cookie<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> 
         .find_map(|pair| pair.trim().strip_prefix(name)?.strip_prefix('='))
 }
 
-/// Returns the voice for a request: the language that was chosen in the console, or else the
+/// Returns the locale for a request: the language that was chosen in the console, or else the
 /// browser's.
-pub(super) fn voice(monitor: &Monitor, headers: &HeaderMap) -> Voice {
+pub(super) fn locale(monitor: &Monitor, headers: &HeaderMap) -> Locale {
     let accepted = header(headers, "accept-language")
         .unwrap_or_default()
         .split(',');
     let chosen = cookie(headers, "towpath-language");
     let mut tags = chosen.into_iter().chain(accepted);
-    monitor.pager.voice(tags.find_map(|tag| tag.parse().ok()))
+    monitor.pager.locale(tags.find_map(|tag| tag.parse().ok()))
 }
 
 /// Returns the name of the session cookie. Browsers share cookies among all ports of a host, so
@@ -167,7 +166,7 @@ pub(super) fn set_cookie(
     secret: Option<&str>,
 ) -> [(header::HeaderName, String); 1] {
     let name = cookie_name(monitor);
-    let age = secret.map_or(0, |_| SESSION.as_secs());
+    let age = secret.map_or(0, |_| SESSION_LIFETIME.as_secs());
     let secure = if monitor.url().starts_with("https:") {
         "; Secure"
     } else {
@@ -193,22 +192,22 @@ fn has_csrf_token(headers: &HeaderMap, session: &str) -> bool {
 }
 
 impl<const MIN_ROLE: u8> FromRequestParts<Monitor> for ConsoleCaller<MIN_ROLE> {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, monitor: &Monitor) -> Answer<Self> {
+    async fn from_request_parts(parts: &mut Parts, monitor: &Monitor) -> ApiResult<Self> {
         let headers = &parts.headers;
-        let voice = voice(monitor, headers);
-        let token = towpath_node::api::bearer(headers);
+        let locale = locale(monitor, headers);
+        let token = towpath_node::api::bearer_token(headers);
         let session = cookie(headers, &cookie_name(monitor)).filter(|_| token.is_none());
         let account = match (token, session) {
-            (Some(token), _) => monitor.accounts.by_token(token).await?,
-            (_, Some(session)) => monitor.accounts.by_session(session).await?,
+            (Some(token), _) => monitor.accounts.find_by_token(token).await?,
+            (_, Some(session)) => monitor.accounts.find_by_session(session).await?,
             _ => None,
         };
         let unknown = || {
-            Refusal::new(
+            ApiError::new(
                 StatusCode::UNAUTHORIZED,
-                voice.say("log in, or send a token as Authorization: Bearer"),
+                locale.say("log in, or send a token as Authorization: Bearer"),
             )
         };
         let account = account.ok_or_else(unknown)?;
@@ -216,23 +215,23 @@ impl<const MIN_ROLE: u8> FromRequestParts<Monitor> for ConsoleCaller<MIN_ROLE> {
             && !parts.method.is_safe()
             && !has_csrf_token(headers, session)
         {
-            return Err(Refusal::new(
+            return Err(ApiError::new(
                 StatusCode::FORBIDDEN,
-                voice.say("the request did not come from the console; reload the page"),
+                locale.say("the request did not come from the console; reload the page"),
             ));
         }
         if (account.role as u8) < MIN_ROLE {
-            let role = voice.say(Role::ALL[MIN_ROLE as usize].name());
-            let why = voice.count("that needs the role {n}", role);
-            return Err(Refusal::new(StatusCode::FORBIDDEN, why));
+            let role = locale.say(AccountRole::ALL[MIN_ROLE as usize].name());
+            let why = locale.count("that needs the role {n}", role);
+            return Err(ApiError::new(StatusCode::FORBIDDEN, why));
         }
         let peer = parts.extensions.get::<ConnectInfo<SocketAddr>>();
         let address = peer.map_or(IpAddr::from([0; 4]), |peer| peer.ip());
-        let actor = Actor::of(&account, voice);
+        let actor = Actor::of(&account, locale);
         Ok(Self {
             monitor: monitor.clone(),
-            voice,
-            scope: monitor.directory.register().access_scope(&actor),
+            locale,
+            scope: monitor.directory.registry().access_scope(&actor),
             account,
             session: session.map(str::to_owned),
             address,

@@ -11,12 +11,12 @@ use axum::{
 use chrono::Utc;
 use futures_util::{Stream, StreamExt, stream};
 use towpath_node::{
-    api::{Answer, Refusal},
+    api::{ApiError, ApiResult},
     blocking,
 };
-use towpath_words::Voice;
+use towpath_words::Locale;
 
-use crate::export::{ExportLayout, ExportRow, Format, TableExport};
+use crate::export::{ExportFormat, ExportLayout, ExportRow, TableExport};
 
 /// The rows of one page of a list, and the cursor for the next page if there may be one.
 pub(super) type ExportPage<Cursor> = (Vec<ExportRow>, Option<Cursor>);
@@ -28,7 +28,7 @@ pub(super) struct ExportDownload {
     /// The format, as the caller wrote it.
     pub(super) extension: String,
     pub(super) layout: ExportLayout,
-    pub(super) voice: Voice,
+    pub(super) locale: Locale,
 }
 
 impl ExportDownload {
@@ -38,20 +38,20 @@ impl ExportDownload {
         self,
         cursor: Cursor,
         read_page: impl Fn(Cursor) -> PageFuture + Send + 'static,
-    ) -> Answer<Response>
+    ) -> ApiResult<Response>
     where
         Cursor: Send + 'static,
-        PageFuture: Future<Output = Answer<ExportPage<Cursor>>> + Send + 'static,
+        PageFuture: Future<Output = ApiResult<ExportPage<Cursor>>> + Send + 'static,
     {
         let Self {
             name,
             extension,
             layout,
-            voice,
+            locale,
         } = self;
-        let format: Format = extension
+        let format: ExportFormat = extension
             .parse()
-            .map_err(|_| Refusal::mistaken(voice.say("An export is xlsx, docx or csv.")))?;
+            .map_err(|_| ApiError::bad_request(locale.say("An export is xlsx, docx or csv.")))?;
         let pending_page = read_page(cursor);
         let (first, next) = pending_page.await?;
         let others = stream::try_unfold(next, move |cursor| {
@@ -66,7 +66,7 @@ impl ExportDownload {
         let pages = stream::iter([Ok(first)]).chain(others);
         let file = format!(
             "attachment; filename=\"towpath-{name}-{}.{extension}\"",
-            voice.day(Utc::now())
+            locale.day(Utc::now())
         );
         let headers = [
             (header::CONTENT_TYPE, format.content_type().to_owned()),
@@ -74,7 +74,7 @@ impl ExportDownload {
         ];
         Ok((
             headers,
-            Body::from_stream(encode(pages, TableExport::new(format, layout), voice)),
+            Body::from_stream(encode(pages, TableExport::new(format, layout), locale)),
         )
             .into_response())
     }
@@ -83,9 +83,9 @@ impl ExportDownload {
 /// Encodes the pages, on a thread that may block. After a failure the stream ends with an error.
 /// The server then breaks the connection, so the download fails visibly.
 fn encode(
-    pages: impl Stream<Item = Answer<Vec<ExportRow>>> + Send + 'static,
+    pages: impl Stream<Item = ApiResult<Vec<ExportRow>>> + Send + 'static,
     export: TableExport,
-    voice: Voice,
+    locale: Locale,
 ) -> impl Stream<Item = io::Result<Vec<u8>>> {
     let chunks = stream::unfold(Some((pages.boxed(), export)), move |state| async move {
         let (mut pages, mut export) = state?;
@@ -94,17 +94,17 @@ fn encode(
         let (written, mut export) = blocking(move || {
             let written = match page {
                 Some(rows) => rows.and_then(|rows| Ok(export.write(&rows)?)),
-                None => export.finish().map_err(Refusal::from),
+                None => export.finish().map_err(ApiError::from),
             };
             (written, export)
         })
         .await;
         match written {
             Ok(bytes) => Some((vec![Ok(bytes)], (!is_last).then_some((pages, export)))),
-            Err(Refusal { why, .. }) => {
+            Err(ApiError { cause: why, .. }) => {
                 tracing::warn!("an export broke off: {why}");
-                let last =
-                    export.abort(&voice.count("This export is incomplete: {n}", voice.cause(&why)));
+                let last = export
+                    .abort(&locale.count("This export is incomplete: {n}", locale.cause(&why)));
                 Some((vec![Ok(last), Err(io::Error::other(why))], None))
             }
         }
@@ -125,21 +125,21 @@ mod tests {
 
     #[tokio::test]
     async fn an_export_that_fails_midway_cannot_be_taken_for_a_whole_one() {
-        let voice = Voice {
+        let locale = Locale {
             language: Default::default(),
             zone: chrono_tz::UTC,
         };
-        for format in [Format::Csv, Format::Xlsx, Format::Docx] {
+        for format in [ExportFormat::Csv, ExportFormat::Xlsx, ExportFormat::Docx] {
             let pages = [
                 Ok(vec![vec!["a".into()]]),
                 Err(anyhow::anyhow!("the ledger is away").into()),
             ];
-            let export = TableExport::new(format, ExportLayout::new("Files", &["Name"], voice));
-            let mut chunks: Vec<_> = encode(stream::iter(pages), export, voice).collect().await;
+            let export = TableExport::new(format, ExportLayout::new("Files", &["Name"], locale));
+            let mut chunks: Vec<_> = encode(stream::iter(pages), export, locale).collect().await;
             assert!(chunks.pop().unwrap().is_err());
             let file = Vec::from_iter(chunks.into_iter().flat_map(Result::unwrap));
             match format {
-                Format::Csv => {
+                ExportFormat::Csv => {
                     assert!(file.ends_with(b"a\nThis export is incomplete: the ledger is away\n"))
                 }
                 _ => assert!(zip::ZipArchive::new(io::Cursor::new(file)).is_err()),

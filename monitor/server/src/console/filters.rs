@@ -6,9 +6,9 @@
 use std::{collections::BTreeSet, str::FromStr};
 
 use chrono::{DateTime, NaiveDate, TimeDelta, Utc};
-use towpath_node::api::{Answer, Refusal};
-use towpath_wire::{Cause, Name, ShareId, trust::Search};
-use towpath_words::{Voice, half_width};
+use towpath_node::api::{ApiError, ApiResult};
+use towpath_wire::{Cause, Name, ShareId, trust::CatalogueSearch};
+use towpath_words::{Locale, half_width};
 
 use super::access::ViewerCaller;
 
@@ -18,8 +18,8 @@ const MAX_SUGGESTIONS: usize = 1000;
 const MAX_TEXT_BYTES: usize = 4096;
 
 /// Returns the refusal of a request because of one field.
-pub(super) fn field_refusal(field: &str, why: impl Into<Cause>) -> Refusal {
-    Refusal::mistaken(why).of_field(field)
+pub(super) fn field_refusal(field: &str, why: impl Into<Cause>) -> ApiError {
+    ApiError::bad_request(why).in_field(field)
 }
 
 /// Trims a name and brings it to lower case and half-width characters, in which names are stored.
@@ -34,46 +34,46 @@ pub(super) fn excerpt(typed: &str) -> String {
 }
 
 /// Parses a text to search for.
-pub(super) fn text(typed: &str, voice: Voice) -> Answer<Option<String>> {
+pub(super) fn text(typed: &str, locale: Locale) -> ApiResult<Option<String>> {
     if typed.len() > MAX_TEXT_BYTES {
         return Err(field_refusal(
             "text",
-            voice.say("That is too long to search for. Write a part of it."),
+            locale.say("That is too long to search for. Write a part of it."),
         ));
     }
     Ok(Some(typed.trim().to_owned()).filter(|text| !text.is_empty()))
 }
 
 /// Parses the start of a period.
-pub(super) fn since(typed: &str, voice: Voice) -> Answer<Option<DateTime<Utc>>> {
+pub(super) fn since(typed: &str, locale: Locale) -> ApiResult<Option<DateTime<Utc>>> {
     if normalised(typed).is_none() {
         return Ok(None);
     }
-    let since = voice.moment(typed, Utc::now());
+    let since = locale.parse_time(typed, Utc::now());
     since.map(Some).map_err(|why| field_refusal("since", why))
 }
 
 /// Parses the end of a period, which is not a part of it. If a day is given, the period includes
 /// all of that day.
-pub(super) fn until(typed: &str, voice: Voice) -> Answer<Option<DateTime<Utc>>> {
+pub(super) fn until(typed: &str, locale: Locale) -> ApiResult<Option<DateTime<Utc>>> {
     if normalised(typed).is_none() {
         return Ok(None);
     }
-    let until = voice.until(typed, Utc::now());
+    let until = locale.parse_period_end(typed, Utc::now());
     until.map(Some).map_err(|why| field_refusal("until", why))
 }
 
 /// Parses the first and the last day of a period. The last defaults to today, and the first to 30
 /// days before the last.
-pub(super) fn days(first: &str, last: &str, voice: Voice) -> Answer<[NaiveDate; 2]> {
-    let end = until(last, voice)?.map_or_else(Utc::now, |end| end - TimeDelta::milliseconds(1));
-    let start = since(first, voice)?.unwrap_or(end - TimeDelta::days(30));
-    Ok([voice.day(start), voice.day(end)])
+pub(super) fn days(first: &str, last: &str, locale: Locale) -> ApiResult<[NaiveDate; 2]> {
+    let end = until(last, locale)?.map_or_else(Utc::now, |end| end - TimeDelta::milliseconds(1));
+    let start = since(first, locale)?.unwrap_or(end - TimeDelta::days(30));
+    Ok([locale.day(start), locale.day(end)])
 }
 
-pub(super) fn node(typed: &str, voice: Voice) -> Answer<Option<Name>> {
+pub(super) fn node(typed: &str, locale: Locale) -> ApiResult<Option<Name>> {
     let why = || {
-        voice.fill(
+        locale.fill(
             "“{text}” is not the name of a node.",
             &[("text", &excerpt(typed))],
         )
@@ -88,8 +88,8 @@ pub(super) fn choice(
     field: &str,
     typed: &str,
     choices: &[&'static str],
-    voice: Voice,
-) -> Answer<Option<&'static str>> {
+    locale: Locale,
+) -> ApiResult<Option<&'static str>> {
     let Some(word) = normalised(typed) else {
         return Ok(None);
     };
@@ -97,14 +97,14 @@ pub(super) fn choice(
     chosen.map(Some).ok_or_else(|| {
         field_refusal(
             field,
-            voice.count("Choose one of these: {n}.", choices.join(", ")),
+            locale.count("Choose one of these: {n}.", choices.join(", ")),
         )
     })
 }
 
 /// Parses a share. Its name is enough without its node's, if only one node in the caller's scope
 /// has such a share.
-pub(super) async fn share(typed: &str, caller: &ViewerCaller) -> Answer<Option<ShareId>> {
+pub(super) async fn share(typed: &str, caller: &ViewerCaller) -> ApiResult<Option<ShareId>> {
     let Some(text) = normalised(typed) else {
         return Ok(None);
     };
@@ -122,13 +122,13 @@ pub(super) async fn share(typed: &str, caller: &ViewerCaller) -> Answer<Option<S
     }
     let why = match candidates.len() {
         1 => return Ok(candidates.pop_first()),
-        0 => caller.voice.fill(
+        0 => caller.locale.fill(
             "No share is called “{text}”. Write its node and its name, as in centre.grid.",
             &[("text", &excerpt(typed))],
         ),
         _ => {
             let names = Vec::from_iter(candidates.iter().take(10).map(ToString::to_string));
-            caller.voice.count(
+            caller.locale.count(
                 "Several shares have that name. Write one of them, such as {n}.",
                 names.join(", "),
             )
@@ -138,8 +138,8 @@ pub(super) async fn share(typed: &str, caller: &ViewerCaller) -> Answer<Option<S
 }
 
 /// Parses the cursor that the previous page of a list gave as `before`.
-pub(super) fn cursor<T: FromStr>(given: Option<&str>, voice: Voice) -> Answer<Option<T>> {
-    let why = voice.say("This link to a further page is broken. Search again.");
+pub(super) fn cursor<T: FromStr>(given: Option<&str>, locale: Locale) -> ApiResult<Option<T>> {
+    let why = locale.say("This link to a further page is broken. Search again.");
     given
         .map(|text| text.parse().map_err(|_| field_refusal("before", why)))
         .transpose()
@@ -156,9 +156,9 @@ fn in_catalogue(
     text: String,
     limit: usize,
 ) -> impl Iterator<Item = ShareId> {
-    let search = Search {
+    let search = CatalogueSearch {
         text,
-        ..Search::default()
+        ..CatalogueSearch::default()
     };
     let found = caller.register().catalogue(&caller.actor(), &search, limit);
     found.entries.into_iter().map(|entry| entry.share)

@@ -10,15 +10,15 @@ use prometheus_client::{
     metrics::{family::Family, gauge::Gauge},
     registry::Registry,
 };
-use towpath_config::{Level, OpenMetrics};
-use towpath_node::api::Answer;
-use towpath_words::Voice;
+use towpath_config::{AlertLevel, OpenMetrics};
+use towpath_node::api::ApiResult;
+use towpath_words::Locale;
 
 use super::access::ViewerCaller;
 use crate::{
     Monitor,
     access_scope::AccessScope,
-    alerts::{BoardView, Presence, readings, wording},
+    alerts::{AlertsView, NodePresence, readings, wording},
 };
 
 const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -27,10 +27,10 @@ const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset
 /// without a valid login gets those of the whole network.
 pub(super) async fn metrics(
     State(monitor): State<Monitor>,
-    caller: Answer<ViewerCaller>,
-) -> Answer<impl IntoResponse> {
-    let setup = monitor.setup();
-    let is_open = match setup.settings.open_metrics {
+    caller: ApiResult<ViewerCaller>,
+) -> ApiResult<impl IntoResponse> {
+    let setup = monitor.settings();
+    let is_open = match setup.monitor_config.open_metrics {
         OpenMetrics::Always => true,
         OpenMetrics::WithoutOrganisations => !setup.has_organisations(),
         OpenMetrics::Never => false,
@@ -42,11 +42,11 @@ pub(super) async fn metrics(
     };
 
     let mut gauges = GaugeSet::default();
-    let board = monitor.board_view(&scope).await;
+    let board = monitor.alerts_view(&scope).await;
     add_node_readings(&mut gauges, &board);
     add_open_alerts(&mut gauges, &board);
     drop(board);
-    let is_broker_up = monitor.node.post.bus().status().problem.is_none();
+    let is_broker_up = monitor.node.messenger.bus().status().problem.is_none();
     gauges.set(
         "broker_up",
         "Whether the monitor can use the broker",
@@ -56,14 +56,14 @@ pub(super) async fn metrics(
     Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], gauges.into_text()?))
 }
 
-fn add_node_readings(gauges: &mut GaugeSet, board: &BoardView) {
-    let english = Voice {
+fn add_node_readings(gauges: &mut GaugeSet, board: &AlertsView) {
+    let english = Locale {
         language: Default::default(),
         zone: chrono_tz::UTC,
     };
     let now = Utc::now();
     for (node, known) in board.nodes() {
-        let silent_seconds = (now - known.heard_at).num_milliseconds() as f64 / 1000.0;
+        let silent_seconds = (now - known.last_seen_at).num_milliseconds() as f64 / 1000.0;
         gauges.set(
             "node_silent_seconds",
             "Time since the node was last heard",
@@ -71,19 +71,21 @@ fn add_node_readings(gauges: &mut GaugeSet, board: &BoardView) {
             silent_seconds,
         );
         // The last readings of a silent node would be taken for current ones.
-        if board.presence(node) != Some(Presence::Heard) {
+        if board.presence(node) != Some(NodePresence::Reporting) {
             continue;
         }
-        for readings::Reading { key, value, .. } in readings::of_health(node, &known.health, now) {
-            let help = wording::name(key.metric, english);
+        for readings::MetricReading { key, value, .. } in
+            readings::of_health(node, &known.health, now)
+        {
+            let help = wording::metric_name(key.metric, english);
             let labels = [("node", node.as_str()), ("subject", &key.subject)];
             gauges.set(key.metric.name(), help, &labels, value);
         }
     }
 }
 
-fn add_open_alerts(gauges: &mut GaugeSet, board: &BoardView) {
-    for level in Level::ALL {
+fn add_open_alerts(gauges: &mut GaugeSet, board: &AlertsView) {
+    for level in AlertLevel::ALL {
         let open = board.open_alerts().filter(|alert| alert.level == level);
         gauges.set(
             "open_alerts",
@@ -126,7 +128,7 @@ impl GaugeSet {
     }
 
     /// Encodes all gauges in the OpenMetrics text format.
-    fn into_text(self) -> Answer<String> {
+    fn into_text(self) -> ApiResult<String> {
         let mut registry = Registry::with_prefix("towpath");
         for (name, (help, family)) in self.families {
             registry.register(name, help, family);

@@ -110,7 +110,7 @@ async fn healthz(State(monitor): State<Monitor>) -> (StatusCode, &'static str) {
             StatusCode::SERVICE_UNAVAILABLE,
             "alerts are not being judged\n",
         )
-    } else if monitor.node.post.bus().status().problem.is_some() {
+    } else if monitor.node.messenger.bus().status().problem.is_some() {
         (StatusCode::SERVICE_UNAVAILABLE, "no broker\n")
     } else {
         (StatusCode::OK, "ok\n")

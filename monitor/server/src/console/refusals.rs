@@ -6,7 +6,7 @@ use axum::{
     middleware::Next,
     response::{IntoResponse, Response},
 };
-use towpath_node::api::Refusal;
+use towpath_node::api::ApiError;
 
 use super::access;
 use crate::Monitor;
@@ -18,13 +18,13 @@ pub(super) async fn translate(
     request: Request,
     next: Next,
 ) -> Response {
-    let voice = access::voice(&monitor, request.headers());
+    let locale = access::locale(&monitor, request.headers());
     let mut response = next.run(request).await;
-    let Some(refusal) = response.extensions_mut().remove::<Refusal>() else {
+    let Some(refusal) = response.extensions_mut().remove::<ApiError>() else {
         return response;
     };
-    let translated = Refusal {
-        why: voice.cause(&refusal.why).into(),
+    let translated = ApiError {
+        cause: locale.cause(&refusal.cause).into(),
         ..refusal
     };
     *response.body_mut() = translated.into_response().into_body();

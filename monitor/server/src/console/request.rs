@@ -8,8 +8,8 @@ use axum::{
 };
 use chrono::{DateTime, TimeDelta, Utc};
 use serde::{Deserialize, de::DeserializeOwned};
-use towpath_node::api::{Answer, Refusal};
-use towpath_words::Voice;
+use towpath_node::api::{ApiError, ApiResult};
+use towpath_words::Locale;
 use utoipa::IntoParams;
 
 use super::{access, filters::field_refusal};
@@ -22,30 +22,30 @@ const MAX_LIMIT: u32 = 10_001;
 pub(super) const MAX_BODY_BYTES: usize = 2 << 20;
 
 /// What a handler of the API returns: JSON, or a refusal.
-pub(super) type JsonReply<T> = Answer<Json<T>>;
+pub(super) type JsonReply<T> = ApiResult<Json<T>>;
 
 /// A request's JSON body. Unlike axum's `Json`, it refuses a bad one in the API's own form.
 pub(super) struct JsonBody<T>(pub(super) T);
 
 impl<T: DeserializeOwned> FromRequest<Monitor> for JsonBody<T> {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
-    async fn from_request(request: Request, monitor: &Monitor) -> Answer<Self> {
-        let voice = access::voice(monitor, request.headers());
+    async fn from_request(request: Request, monitor: &Monitor) -> ApiResult<Self> {
+        let locale = access::locale(monitor, request.headers());
         let error = match Json::from_request(request, monitor).await {
             Ok(Json(body)) => return Ok(Self(body)),
             Err(error) => error,
         };
         let status = error.status();
         let why = if status == StatusCode::PAYLOAD_TOO_LARGE {
-            voice.count(
+            locale.count(
                 "That is too large: a request has at most {n} MiB. Split it.",
                 MAX_BODY_BYTES >> 20,
             )
         } else {
             error.body_text()
         };
-        Err(Refusal::new(status, why))
+        Err(ApiError::new(status, why))
     }
 }
 
@@ -81,15 +81,15 @@ impl ChartRange {
     }
 
     /// Returns the period that ends now, divided into 120 buckets.
-    pub(super) fn window(&self, voice: Voice) -> Answer<ChartWindow> {
-        let span = voice
-            .duration(self.or_default_range())
+    pub(super) fn window(&self, locale: Locale) -> ApiResult<ChartWindow> {
+        let span = locale
+            .parse_duration(self.or_default_range())
             .map_err(|why| field_refusal("range", why))?;
         let span = TimeDelta::from_std(span)
             .ok()
             .filter(|span| (1..=400 * 1440).contains(&span.num_minutes()));
         let span =
-            span.ok_or_else(|| field_refusal("range", voice.say("A range is from 1m to 400d.")))?;
+            span.ok_or_else(|| field_refusal("range", locale.say("A range is from 1m to 400d.")))?;
         let to = Utc::now();
         Ok(ChartWindow {
             from: to - span,

@@ -1,10 +1,10 @@
 //! The fields of each kind of setting, for the forms and tables of the settings pages and for the
 //! audit log. Their keys are those of the config file.
 
-use towpath_config::{Level, Metric, Provider};
-use towpath_words::Voice;
+use towpath_config::{AlertLevel, Metric, ProviderConfig};
+use towpath_words::Locale;
 
-use crate::{alerts::wording, settings::Kind};
+use crate::{alerts::wording, settings::SettingKind};
 
 /// One field of a setting's form.
 #[derive(Default)]
@@ -85,23 +85,27 @@ impl SettingField {
 
 /// Returns the fields of one kind of setting, in the order of its form. An organisation's
 /// escalation cannot name channels, so one label depends on `is_for_organisation`.
-pub(super) fn fields(kind: Kind, voice: Voice, is_for_organisation: bool) -> Vec<SettingField> {
+pub(super) fn fields(
+    kind: SettingKind,
+    locale: Locale,
+    is_for_organisation: bool,
+) -> Vec<SettingField> {
     match kind {
-        Kind::Rule => rule_fields(voice),
-        Kind::Expect => expectation_fields(voice),
-        Kind::Contact => contact_fields(voice),
-        Kind::Escalation => escalation_fields(voice, is_for_organisation),
-        Kind::Channel => channel_fields(voice),
+        SettingKind::Rule => rule_fields(locale),
+        SettingKind::Expect => expectation_fields(locale),
+        SettingKind::Contact => contact_fields(locale),
+        SettingKind::Escalation => escalation_fields(locale, is_for_organisation),
+        SettingKind::Channel => channel_fields(locale),
     }
 }
 
-fn rule_fields(voice: Voice) -> Vec<SettingField> {
-    let say = |phrase| voice.say(phrase);
+fn rule_fields(locale: Locale) -> Vec<SettingField> {
+    let say = |phrase| locale.say(phrase);
     let text = SettingField::new;
     let metrics = Metric::ALL
         .iter()
         .filter(|metric| !metric.is_expected())
-        .map(|metric| (metric.name(), wording::name(*metric, voice)));
+        .map(|metric| (metric.name(), wording::metric_name(*metric, locale)));
     let about = [
         SettingField::choice("metric", say("Metric"), metrics).column(),
         text("node", say("Node"), say("all"))
@@ -134,16 +138,16 @@ fn rule_fields(voice: Voice) -> Vec<SettingField> {
     ];
     about
         .into_iter()
-        .chain(fields_by_level("", "", voice))
+        .chain(fields_by_level("", "", locale))
         .chain(rest)
         .collect()
 }
 
-fn expectation_fields(voice: Voice) -> Vec<SettingField> {
-    let say = |phrase| voice.say(phrase);
+fn expectation_fields(locale: Locale) -> Vec<SettingField> {
+    let say = |phrase| locale.say(phrase);
     let text = SettingField::new;
     vec![
-        name_field("", voice),
+        name_field("", locale),
         text("share", say("Share"), "centre.grid")
             .suggestions("shares")
             .column(),
@@ -156,20 +160,20 @@ fn expectation_fields(voice: Voice) -> Vec<SettingField> {
         text("by", say("Each day by"), "08:30").column(),
         text("days_back", say("Dated days before"), "0").form("number"),
         text("every", say("Or at least every"), "10m").column(),
-        text("zone", say("Time zone"), voice.zone.name()),
-        level_field(voice).column(),
+        text("zone", say("Time zone"), locale.zone.name()),
+        level_field(locale).column(),
     ]
 }
 
-fn contact_fields(voice: Voice) -> Vec<SettingField> {
-    let say = |phrase| voice.say(phrase);
+fn contact_fields(locale: Locale) -> Vec<SettingField> {
+    let say = |phrase| locale.say(phrase);
     let text = SettingField::new;
     let who = [
-        name_field("", voice),
+        name_field("", locale),
         text("phone", say("Phone"), "+8613800000000").column(),
         text("wecom", say("WeCom user"), ""),
         text("openid", say("WeChat OpenID"), ""),
-        language_field(voice),
+        language_field(locale),
         text("nodes", say("Nodes"), say("all"))
             .suggestions("nodes")
             .form("list")
@@ -181,20 +185,20 @@ fn contact_fields(voice: Voice) -> Vec<SettingField> {
     ];
     who.into_iter()
         .chain(
-            fields_by_level(say("channels"), "list", voice)
+            fields_by_level(say("channels"), "list", locale)
                 .map(|field| field.suggestions("channels")),
         )
         .collect()
 }
 
-fn escalation_fields(voice: Voice, is_for_organisation: bool) -> Vec<SettingField> {
-    let say = |phrase| voice.say(phrase);
+fn escalation_fields(locale: Locale, is_for_organisation: bool) -> Vec<SettingField> {
+    let say = |phrase| locale.say(phrase);
     let text = SettingField::new;
     vec![
         text("after", say("Unacknowledged for"), "15m").column(),
         SettingField {
             label: say("From level"),
-            ..level_field(voice)
+            ..level_field(locale)
         }
         .column(),
         text(
@@ -212,15 +216,15 @@ fn escalation_fields(voice: Voice, is_for_organisation: bool) -> Vec<SettingFiel
     ]
 }
 
-fn channel_fields(voice: Voice) -> Vec<SettingField> {
-    let say = |phrase| voice.say(phrase);
+fn channel_fields(locale: Locale) -> Vec<SettingField> {
+    let say = |phrase| locale.say(phrase);
     let text = SettingField::new;
     vec![
-        name_field("duty", voice),
+        name_field("duty", locale),
         SettingField::choice(
             "kind",
             say("Kind"),
-            Provider::KINDS.map(|kind| (kind, kind)),
+            ProviderConfig::KINDS.map(|kind| (kind, kind)),
         )
         .column(),
         text("url", say("Address"), "https://…")
@@ -252,33 +256,33 @@ fn channel_fields(voice: Voice) -> Vec<SettingField> {
         text("fallback", say("Fallback"), "")
             .suggestions("channels")
             .column(),
-        language_field(voice),
+        language_field(locale),
         text("rate", say("Rate limit"), "20/m"),
         text("size", say("Size limit"), "").form("number"),
         text("timeout", say("Timeout"), "30s"),
     ]
 }
 
-fn name_field(example: &'static str, voice: Voice) -> SettingField {
-    SettingField::new("name", voice.say("Name"), example).column()
+fn name_field(example: &'static str, locale: Locale) -> SettingField {
+    SettingField::new("name", locale.say("Name"), example).column()
 }
 
 /// Returns a choice of level. Major comes first, because it is the default.
-fn level_field(voice: Voice) -> SettingField {
-    let levels = [Level::Major, Level::Critical, Level::Minor];
-    let choices = levels.map(|level| (level.name(), voice.level(level)));
-    SettingField::choice("level", voice.say("Level"), choices)
+fn level_field(locale: Locale) -> SettingField {
+    let levels = [AlertLevel::Major, AlertLevel::Critical, AlertLevel::Minor];
+    let choices = levels.map(|level| (level.name(), locale.level(level)));
+    SettingField::choice("level", locale.say("Level"), choices)
 }
 
-fn language_field(voice: Voice) -> SettingField {
+fn language_field(locale: Locale) -> SettingField {
     let choices = [("", ""), ("en", "English"), ("zh", "中文")];
-    SettingField::choice("language", voice.say("Language"), choices)
+    SettingField::choice("language", locale.say("Language"), choices)
 }
 
 /// Returns one field for each level of alert.
-fn fields_by_level(example: &'static str, form: &'static str, voice: Voice) -> [SettingField; 3] {
-    Level::ALL.map(|level| {
-        SettingField::new(level.name(), voice.level(level), example)
+fn fields_by_level(example: &'static str, form: &'static str, locale: Locale) -> [SettingField; 3] {
+    AlertLevel::ALL.map(|level| {
+        SettingField::new(level.name(), locale.level(level), example)
             .form(form)
             .column()
     })

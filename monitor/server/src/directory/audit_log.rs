@@ -4,8 +4,8 @@
 use anyhow::Result;
 use chrono::{DateTime, Utc};
 use sqlx::{Row, sqlite::SqliteRow};
-use towpath_store::{Query, Store};
-use towpath_wire::{Name, ShareId, trust::Event};
+use towpath_store::{Store, StoreQuery};
+use towpath_wire::{Name, ShareId, trust::AuditEvent};
 
 use crate::{accounts::Actor, stored_text};
 
@@ -21,7 +21,7 @@ pub(crate) struct AuditSearch {
 /// An event, with the organisations that it concerned when it happened. Those organisations may
 /// read it. An empty name means none.
 pub(super) struct AuditLine {
-    pub(super) event: Event,
+    pub(super) event: AuditEvent,
     /// The organisation of the share's node.
     pub(super) share_organisation: String,
     /// The organisation of the node, or of the account or setting that was changed.
@@ -31,7 +31,7 @@ pub(super) struct AuditLine {
 }
 
 impl AuditLine {
-    pub(super) fn insert_query(&self) -> Query {
+    pub(super) fn insert_query(&self) -> StoreQuery {
         let event = &self.event;
         sqlx::query(
             "INSERT INTO audit VALUES (NULL, ?, ?, ?, ?, ?, ?, nullif(?, ''), nullif(?, ''), ?)",
@@ -56,7 +56,7 @@ pub(super) async fn append(
     action: &str,
     detail: String,
 ) -> Result<()> {
-    let event = Event {
+    let event = AuditEvent {
         id: 0,
         at: Utc::now(),
         by: actor.name.clone(),
@@ -98,7 +98,7 @@ pub(super) async fn search(
     reader: &Actor,
     search: &AuditSearch,
     limit: u32,
-) -> Result<Vec<Event>> {
+) -> Result<Vec<AuditEvent>> {
     // There are two statements, so that a search for one share can use the index.
     let sql = if search.share.is_some() {
         search_sql!("share = ?1")
@@ -124,7 +124,7 @@ pub(super) async fn request_history(
     share: &ShareId,
     node: &Name,
     organisation: String,
-) -> Result<Vec<Event>> {
+) -> Result<Vec<AuditEvent>> {
     let reader = Actor {
         organisation,
         ..Actor::node(node)
@@ -139,24 +139,24 @@ pub(super) async fn request_history(
     rows.iter().map(|row| event_for(&reader, row)).collect()
 }
 
-pub(super) fn delete_before(horizon: DateTime<Utc>) -> Query {
+pub(super) fn delete_before(horizon: DateTime<Utc>) -> StoreQuery {
     sqlx::query("DELETE FROM audit WHERE at < ?").bind(horizon.timestamp_millis())
 }
 
 /// Reads a row as this reader may see it, and in the reader's language.
-fn event_for(reader: &Actor, row: &SqliteRow) -> Result<Event> {
+fn event_for(reader: &Actor, row: &SqliteRow) -> Result<AuditEvent> {
     let share: Option<&str> = row.try_get("share")?;
     let node: Option<&str> = row.try_get("node")?;
-    let mut event = Event {
+    let mut event = AuditEvent {
         id: row.try_get("id")?,
-        at: towpath_store::time(row.try_get("at")?),
+        at: towpath_store::datetime_from_millis(row.try_get("at")?),
         by: author_for(reader, row.try_get("by")?, row.try_get("by_organisation")?),
         action: row.try_get("action")?,
         share: share.and_then(|share| share.parse().ok()),
         node: node.and_then(|node| node.parse().ok()),
         detail: row.try_get("detail")?,
     };
-    event.detail = stored_text::audit_detail(reader.voice, &event);
+    event.detail = stored_text::audit_detail(reader.locale, &event);
     Ok(event)
 }
 
@@ -164,13 +164,13 @@ fn event_for(reader: &Actor, row: &SqliteRow) -> Result<Event> {
 /// within its organisation, and to the admins of the whole network. Others see the organisation.
 fn author_for(reader: &Actor, name: &str, organisation: &str) -> String {
     if let Some(node) = name.strip_prefix("node ") {
-        reader.voice.count("node {n}", node)
+        reader.locale.count("node {n}", node)
     } else if reader.is_network_admin()
         || (!organisation.is_empty() && organisation == reader.organisation)
     {
         name.to_owned()
     } else if organisation.is_empty() {
-        reader.voice.say("the network's staff").to_owned()
+        reader.locale.say("the network's staff").to_owned()
     } else {
         organisation.to_owned()
     }

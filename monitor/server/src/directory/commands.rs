@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 #[derive(Debug, Clone, Subcommand, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "do", rename_all = "kebab-case")]
 #[schema(as = Change)]
-pub enum Change {
+pub enum DirectoryChange {
     /// Make a token with which a new node can join, once only
     Invite {
         node: String,
@@ -141,9 +141,9 @@ pub struct RightsSelection {
 /// A change, with the conditions under which it is made.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[schema(as = Asked)]
-pub struct Asked {
+pub struct DirectoryChangeRequest {
     #[serde(flatten)]
-    pub change: Change,
+    pub change: DirectoryChange,
     /// Make the change even if it ends subscriptions, or has warnings.
     #[serde(default)]
     pub confirm: bool,
@@ -156,7 +156,7 @@ pub struct Asked {
 /// What `towpath admin list` can show.
 #[derive(Debug, Clone, Copy, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum List {
+pub enum DirectoryListing {
     Nodes,
     Shares,
     Categories,
@@ -170,7 +170,7 @@ pub enum List {
 /// A request from `towpath admin` to the running monitor.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Task {
-    Change(Asked),
-    List(List),
+pub enum DirectoryCommand {
+    DirectoryChange(DirectoryChangeRequest),
+    List(DirectoryListing),
 }

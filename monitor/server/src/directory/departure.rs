@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use towpath_wire::{Name, ShareId, trust::EndReason};
 
 use super::{
-    draft::RegistryDraft, outcome::EndedSubscription, registry::Register, rights::RightSubject,
+    draft::RegistryDraft, outcome::EndedSubscription, registry::Registry, rights::RightSubject,
 };
 
 /// Withdraws all the shares of a node, except those in `kept`. A withdrawn share keeps its requests
@@ -25,7 +25,7 @@ pub(super) fn withdraw_shares(draft: &mut RegistryDraft, name: &Name, kept: &BTr
 }
 
 /// The nodes that subscribe to a known share, and may have it.
-fn permitted_subscribers(registry: &Register, id: &ShareId) -> BTreeSet<Name> {
+fn permitted_subscribers(registry: &Registry, id: &ShareId) -> BTreeSet<Name> {
     let is_open = !registry.shares[id].needs_approval();
     let is_permitted = |node: &Name| is_open || registry.is_approved(id, node);
     registry

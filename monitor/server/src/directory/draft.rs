@@ -5,19 +5,19 @@ use std::collections::BTreeSet;
 use chrono::{DateTime, Utc};
 use towpath_wire::{
     Name, ShareId,
-    trust::{Event, RequestState},
+    trust::{AuditEvent, RequestState},
 };
 
 use super::{
-    audit_log::AuditLine, facts::DirectoryFact, form_fields::Fields, outcome::EndedSubscription,
-    records::RequestRecord, registry::Register, rights::RightSubject,
+    audit_log::AuditLine, facts::DirectoryFact, form_fields::FieldParser,
+    outcome::EndedSubscription, records::RequestRecord, registry::Registry, rights::RightSubject,
 };
 use crate::accounts::Actor;
 
 /// A change in progress. A draft that is dropped has changed nothing, so a step may refuse after
 /// others have run.
 pub(super) struct RegistryDraft {
-    pub(super) registry: Register,
+    pub(super) registry: Registry,
     /// The lines that the change adds to the audit log.
     pub(super) audit_lines: Vec<AuditLine>,
     /// The subscriptions that the change ends as a side effect.
@@ -31,7 +31,7 @@ pub(super) struct RegistryDraft {
 }
 
 impl RegistryDraft {
-    pub(super) fn new(registry: &Register, actor: &Actor, now: DateTime<Utc>) -> Self {
+    pub(super) fn new(registry: &Registry, actor: &Actor, now: DateTime<Utc>) -> Self {
         Self {
             registry: registry.clone(),
             audit_lines: Vec::new(),
@@ -44,8 +44,8 @@ impl RegistryDraft {
     }
 
     /// The parser for the actor's input.
-    pub(super) fn fields(&self) -> Fields {
-        Fields(self.actor.voice)
+    pub(super) fn fields(&self) -> FieldParser {
+        FieldParser(self.actor.locale)
     }
 
     /// Adds a line to the audit log, with the organisations that own the share and the node now.
@@ -61,7 +61,7 @@ impl RegistryDraft {
                 .to_owned()
         };
         let line = AuditLine {
-            event: Event {
+            event: AuditEvent {
                 id: 0,
                 at: self.now,
                 by: self.actor.name.clone(),
@@ -109,7 +109,7 @@ impl RegistryDraft {
         }
         // If the place stayed, a later approval alone would start the subscription again.
         if state == RequestState::Withdrawn {
-            record.request.place = None;
+            record.request.offer = None;
         }
         record
     }

@@ -36,7 +36,7 @@ pub(super) fn differences(one: &Directory, other: &Directory) -> BTreeSet<Direct
             }
             if counterpart.is_none_or(|counterpart| {
                 counterpart.organisation != member.organisation
-                    || counterpart.handovers != member.handovers
+                    || counterpart.organisation_changes != member.organisation_changes
             }) {
                 facts.insert(DirectoryFact::Organisation(name.clone()));
             }

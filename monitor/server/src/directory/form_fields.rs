@@ -3,10 +3,10 @@
 
 use std::collections::BTreeSet;
 
-use towpath_cargo::Routes;
-use towpath_node::api::{Answer, Refusal};
+use towpath_cargo::RouteTable;
+use towpath_node::api::{ApiError, ApiResult};
 use towpath_wire::{Address, Cause, Name, ShareId, trust::Category};
-use towpath_words::Voice;
+use towpath_words::Locale;
 
 use super::rights::RightSubject;
 use crate::edit_checks::is_only_dots;
@@ -14,15 +14,15 @@ use crate::edit_checks::is_only_dots;
 /// How many of a route table's bad rows a refusal names.
 const MAX_PROBLEMS: usize = 20;
 
-/// Parses fields for a person with this voice. In each method, `field` is the name that a refusal
+/// Parses fields for a person with this locale. In each method, `field` is the name that a refusal
 /// gives.
 #[derive(Clone, Copy)]
-pub(crate) struct Fields(pub(crate) Voice);
+pub(crate) struct FieldParser(pub(crate) Locale);
 
-impl Fields {
+impl FieldParser {
     /// Parses the name of a node, place, group or route table. Names are in lower case, so any
     /// letter case means the same name.
-    pub(crate) fn name(self, field: &str, text: &str) -> Answer<Name> {
+    pub(crate) fn name(self, field: &str, text: &str) -> ApiResult<Name> {
         text.trim().to_lowercase().parse().map_err(|_| {
             let why = self.0.count(
                 "“{n}” is not a name: use up to 60 letters from a to z, digits and hyphens",
@@ -32,7 +32,7 @@ impl Fields {
         })
     }
 
-    pub(crate) fn share(self, field: &str, text: &str) -> Answer<ShareId> {
+    pub(crate) fn share(self, field: &str, text: &str) -> ApiResult<ShareId> {
         text.trim().to_lowercase().parse().map_err(|_| {
             let why = self.0.count(
                 "“{n}” is not a share: write its node and its name, as in centre.grid",
@@ -42,15 +42,15 @@ impl Fields {
         })
     }
 
-    pub(crate) fn address(self, field: &str, text: &str) -> Answer<Address> {
-        let why = |error: towpath_wire::Invalid| self.0.cause(&error.0);
+    pub(crate) fn address(self, field: &str, text: &str) -> ApiResult<Address> {
+        let why = |error: towpath_wire::InvalidValue| self.0.cause(&error.0);
         text.trim()
             .parse()
             .map_err(|error| mistaken(field, why(error)))
     }
 
     /// Parses the names of groups. Each may begin with `@`, and empty ones are skipped.
-    pub(super) fn groups(self, names: &[String]) -> Answer<BTreeSet<Name>> {
+    pub(super) fn groups(self, names: &[String]) -> ApiResult<BTreeSet<Name>> {
         let names = names.iter().map(|name| name.trim().trim_start_matches('@'));
         names
             .filter(|name| !name.is_empty())
@@ -64,15 +64,15 @@ impl Fields {
         self,
         field: &str,
         text: &str,
-        parse_one: impl FnOnce(&str) -> Answer<T>,
-    ) -> Answer<RightSubject<T>> {
+        parse_one: impl FnOnce(&str) -> ApiResult<T>,
+    ) -> ApiResult<RightSubject<T>> {
         match text.trim().strip_prefix(['@', '＠']) {
             Some(group) => self.name(field, group).map(RightSubject::Group),
             None => parse_one(text).map(RightSubject::One),
         }
     }
 
-    pub(crate) fn category(self, field: &str, text: &str) -> Answer<Category> {
+    pub(crate) fn category(self, field: &str, text: &str) -> ApiResult<Category> {
         let why = self
             .0
             .say("a category is up to 5 names of 1 to 60 characters with / between, such as weather/grids");
@@ -80,7 +80,7 @@ impl Fields {
     }
 
     /// Parses a category that is about to be made. The rules are stricter than for an existing one.
-    pub(super) fn new_category(self, field: &str, text: &str) -> Answer<Category> {
+    pub(super) fn new_category(self, field: &str, text: &str) -> ApiResult<Category> {
         let category = self.category(field, text)?;
         if category.names().iter().any(|name| is_only_dots(name)) {
             return Err(mistaken(field, self.0.say("a name needs more than dots")));
@@ -89,7 +89,7 @@ impl Fields {
     }
 
     /// Trims a free text, and refuses it if it is too long.
-    pub(crate) fn text(self, field: &str, text: &str, max_chars: usize) -> Answer<String> {
+    pub(crate) fn text(self, field: &str, text: &str, max_chars: usize) -> ApiResult<String> {
         let text = text.trim();
         if text.chars().count() > max_chars {
             let why = self
@@ -106,7 +106,7 @@ impl Fields {
         self,
         text: &str,
         known: impl IntoIterator<Item = &'a str>,
-    ) -> Answer<String> {
+    ) -> ApiResult<String> {
         let name = self.text("organisation", text, 100)?;
         let folded = |name: &str| String::from_iter(name.to_lowercase().split_whitespace());
         let alike = Vec::from_iter(
@@ -124,13 +124,13 @@ impl Fields {
     }
 
     /// Parses a route table.
-    pub(crate) fn routes(self, csv: &str) -> Answer<Routes> {
-        Routes::parse(csv).map_err(|rows| {
+    pub(crate) fn routes(self, csv: &str) -> ApiResult<RouteTable> {
+        RouteTable::parse(csv).map_err(|rows| {
             let problems = rows
                 .0
                 .iter()
                 .take(MAX_PROBLEMS)
-                .map(|problem| self.0.cause(&Cause::shown(problem)));
+                .map(|problem| self.0.cause(&Cause::from_display(problem)));
             mistaken("csv", Vec::from_iter(problems).join(". "))
         })
     }
@@ -141,8 +141,8 @@ pub(super) fn to_strings<T: ToString>(names: impl IntoIterator<Item = T>) -> Vec
     names.into_iter().map(|name| name.to_string()).collect()
 }
 
-fn mistaken(field: &str, why: impl Into<Cause>) -> Refusal {
-    Refusal::mistaken(why).of_field(field)
+fn mistaken(field: &str, why: impl Into<Cause>) -> ApiError {
+    ApiError::bad_request(why).in_field(field)
 }
 
 /// The beginning of a person's text, for quoting in a refusal.

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use axum::http::StatusCode;
-use towpath_node::api::{Answer, Refusal};
+use towpath_node::api::{ApiError, ApiResult};
 use towpath_wire::{
     Name,
-    trust::{Join, Member, Membership, PublicKeys},
+    trust::{DirectoryMember, JoinRequest, MembershipState, PublicKeys},
 };
 
 use super::draft::RegistryDraft;
@@ -16,10 +16,10 @@ use super::draft::RegistryDraft;
 pub(super) fn join(
     draft: &mut RegistryDraft,
     name: &Name,
-    Join { keys, secret }: &Join,
-) -> Answer<()> {
+    JoinRequest { keys, secret }: &JoinRequest,
+) -> ApiResult<()> {
     let refuse = |why: &str| {
-        Err(Refusal::new(
+        Err(ApiError::new(
             StatusCode::FORBIDDEN,
             format!("the token {why}; ask an admin for a new one"),
         ))
@@ -36,7 +36,7 @@ pub(super) fn join(
         Some(used_by) if used_by == *keys => Ok(()),
         Some(_) => refuse("has been used"),
         None if invitation.expires_at < draft.now => refuse("has expired"),
-        None if !keys.are_sound() => Err(Refusal::mistaken("the keys are not sound")),
+        None if !keys.are_valid() => Err(ApiError::bad_request("the keys are not sound")),
         None => {
             invitation.used_by = Some(*keys);
             enrol(draft, name, *keys);
@@ -60,16 +60,16 @@ fn enrol(draft: &mut RegistryDraft, name: &Name, keys: PublicKeys) {
     let previous = node.member.take();
     let previous_keys = previous.as_ref().map(|member| member.keys);
     node.is_blocked_by_own_admin = false;
-    node.member = Some(Member {
+    node.member = Some(DirectoryMember {
         keys,
-        former_keys: previous_keys,
-        state: Membership::Active,
+        previous_keys,
+        state: MembershipState::Active,
         joined_at: draft.now,
         addresses: previous.map(|member| member.addresses).unwrap_or_default(),
         // These three are filled in from the node's record when a directory is made.
         organisation: String::new(),
-        handovers: Vec::new(),
-        former_shares: BTreeSet::new(),
+        organisation_changes: Vec::new(),
+        previous_shares: BTreeSet::new(),
     });
     let action = if previous_keys.is_some() {
         "re-keyed"

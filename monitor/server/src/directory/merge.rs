@@ -9,7 +9,10 @@ use std::collections::BTreeMap;
 
 use towpath_wire::{
     Name, ShareId,
-    trust::{Access, Directory, EndReason, Handover, Member, Membership, RequestState},
+    trust::{
+        Directory, DirectoryMember, EndReason, MembershipState, OrganisationChange, RequestState,
+        ShareAccess,
+    },
 };
 
 use super::{
@@ -17,7 +20,7 @@ use super::{
     draft::RegistryDraft,
     facts::{DirectoryFact, differences},
     published,
-    registry::Register,
+    registry::Registry,
     rights::{RequestRight, RightSubject},
 };
 
@@ -49,7 +52,7 @@ pub(super) fn merge_directory(draft: &mut RegistryDraft, forgotten: &Directory) 
 }
 
 /// Whether the forgotten directory knew of this login, and no longer lists it.
-pub(super) fn has_login_ended(registry: &Register, forgotten: &Directory, login: &str) -> bool {
+pub(super) fn has_login_ended(registry: &Registry, forgotten: &Directory, login: &str) -> bool {
     let made_in = registry
         .changed_in
         .get(&DirectoryFact::Login(login.to_owned()));
@@ -95,13 +98,18 @@ fn merge_access(draft: &mut RegistryDraft, forgotten: &Directory, share: &ShareI
         && try_recover(draft, forgotten, DirectoryFact::Access(share.clone()))
     {
         let record = draft.registry.shares.entry(share.clone()).or_default();
-        record.listing.access = Access::Approved;
+        record.listing.access = ShareAccess::Approved;
     }
 }
 
 /// Merges one member's keys, state, organisation and addresses. `theirs` is the member in the
 /// forgotten directory.
-fn merge_member(draft: &mut RegistryDraft, forgotten: &Directory, name: &Name, theirs: &Member) {
+fn merge_member(
+    draft: &mut RegistryDraft,
+    forgotten: &Directory,
+    name: &Name,
+    theirs: &DirectoryMember,
+) {
     let node = draft.registry.nodes.entry(name.clone()).or_default();
     // A token from before the backup may have been used, or cancelled, since.
     node.invitation = None;
@@ -110,7 +118,7 @@ fn merge_member(draft: &mut RegistryDraft, forgotten: &Directory, name: &Name, t
     let organisation = node.organisation.clone();
     let handovers = merge_handovers([
         (&node.handovers, &organisation),
-        (&theirs.handovers, &theirs.organisation),
+        (&theirs.organisation_changes, &theirs.organisation),
     ]);
     // A node that has moved away and back again has the same organisation, but more handovers.
     let has_changed_hands = organisation != theirs.organisation || handovers != node.handovers;
@@ -119,14 +127,14 @@ fn merge_member(draft: &mut RegistryDraft, forgotten: &Directory, name: &Name, t
         && try_recover(draft, forgotten, DirectoryFact::Keys(name.clone()))
     {
         member.keys = theirs.keys;
-        member.former_keys = theirs.former_keys;
+        member.previous_keys = theirs.previous_keys;
         member.joined_at = theirs.joined_at;
     }
     if (is_new || member.state != theirs.state)
         && try_recover(draft, forgotten, DirectoryFact::Membership(name.clone()))
     {
         member.state = theirs.state;
-        if member.state == Membership::Removed {
+        if member.state == MembershipState::Removed {
             clear_removed(draft, name);
         }
     }
@@ -158,7 +166,7 @@ fn merge_member(draft: &mut RegistryDraft, forgotten: &Directory, name: &Name, t
         .filter(|(_, nodes)| nodes.contains(name))
         .map(|(share, _)| share);
     node.ever_approved
-        .extend(approved.chain(&theirs.former_shares).cloned());
+        .extend(approved.chain(&theirs.previous_shares).cloned());
     if has_moved {
         node.organisation.clone_from(&theirs.organisation);
     }
@@ -195,7 +203,7 @@ fn merge_approvals(draft: &mut RegistryDraft, forgotten: &Directory) {
         // Either node may have been removed, or given to another organisation, since the restore.
         let is_same_party = |name: &Name| {
             let theirs = forgotten.members.get(name);
-            registry.membership(name) != Some(Membership::Removed)
+            registry.membership(name) != Some(MembershipState::Removed)
                 && theirs.is_none_or(|theirs| theirs.organisation == registry.organisation(name))
         };
         if registry.is_approved(share, node)
@@ -223,7 +231,7 @@ fn merge_approvals(draft: &mut RegistryDraft, forgotten: &Directory) {
 ///
 /// A handover after the restore says that the node left the organisation that it had in the backup.
 /// Here, that is corrected to the organisation that a forgotten handover had given the node to.
-fn merge_handovers(histories: [(&[Handover], &str); 2]) -> Vec<Handover> {
+fn merge_handovers(histories: [(&[OrganisationChange], &str); 2]) -> Vec<OrganisationChange> {
     let mut moves = BTreeMap::new();
     for (handovers, last_owner) in histories {
         let new_owners = handovers
@@ -241,7 +249,7 @@ fn merge_handovers(histories: [(&[Handover], &str); 2]) -> Vec<Handover> {
     let mut current_owner = None;
     for (at, (recorded_owner, new_owner)) in moves {
         let from = current_owner.unwrap_or(recorded_owner).to_owned();
-        merged.push(Handover { from, at });
+        merged.push(OrganisationChange { from, at });
         current_owner = Some(new_owner);
     }
     merged
@@ -255,7 +263,7 @@ mod tests {
 
     #[test]
     fn the_moves_before_and_after_a_restore_make_one_history() {
-        let left = |from: &str, second| Handover {
+        let left = |from: &str, second| OrganisationChange {
             from: from.into(),
             at: DateTime::from_timestamp(second, 0).unwrap(),
         };

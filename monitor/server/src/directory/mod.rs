@@ -53,17 +53,17 @@ mod versions;
 mod views;
 
 pub(crate) use audit_log::AuditSearch;
-pub use commands::{Asked, Change, List, Task};
-pub(crate) use form_fields::Fields;
+pub use commands::{DirectoryChange, DirectoryChangeRequest, DirectoryCommand, DirectoryListing};
+pub(crate) use form_fields::FieldParser;
 pub(crate) use node_requests::answer_node_request;
-pub(crate) use outcome::Outcome;
+pub(crate) use outcome::DirectoryChangeOutcome;
 pub(crate) use publish::publish_updates;
-pub(crate) use registry::Register;
-pub(crate) use route_history::EarlierRoutes;
-pub(crate) use service::Keeper;
+pub(crate) use registry::Registry;
+pub(crate) use route_history::RouteTableVersion;
+pub(crate) use service::RegistryService;
 pub(crate) use views::{
-    Branch, MemberView, RegistrySnapshot, RequestView, RightView, RouteTable, ShareView,
-    Suggestions,
+    CategoryView, MemberView, NameSuggestions, RegistrySnapshot, RequestView, RightView,
+    RouteTableView, ShareView,
 };
 
 // The console imports these two from here.

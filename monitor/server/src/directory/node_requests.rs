@@ -2,15 +2,18 @@
 
 use anyhow::{Context, Result, anyhow};
 use serde_json::json;
-use towpath_node::api::Answer;
+use towpath_node::api::ApiResult;
 use towpath_wire::{
     Body, Message, Name,
     trust::{
-        Catalogue, Directory, Join, Registered, Registration, Revision, Search, SignedDirectory,
+        CatalogueResults, CatalogueSearch, Directory, DirectoryRevision, JoinRequest,
+        NodeRegistration, RegistrationResponse, SignedDirectory,
     },
 };
 
-use super::{audit_log, draft::RegistryDraft, joining, published, registration, service::Keeper};
+use super::{
+    audit_log, draft::RegistryDraft, joining, published, registration, service::RegistryService,
+};
 use crate::accounts::Actor;
 
 /// A page of the catalogue ends after about this many bytes.
@@ -19,7 +22,7 @@ const MAX_PAGE_ENTRIES: usize = 500;
 
 /// Answers a node's request. Returns `None` if the request is not for the directory.
 pub(crate) async fn answer_node_request(
-    service: &Keeper,
+    service: &RegistryService,
     request: &Message,
 ) -> Option<Result<Body>> {
     let answer = match &request.body {
@@ -29,7 +32,7 @@ pub(crate) async fn answer_node_request(
         Body::Register(registration) => answer_registration(service, request, registration)
             .await
             .map(Body::Registered),
-        Body::Search(search) => {
+        Body::CatalogueSearch(search) => {
             let member = request.is_verified.then_some(&request.source);
             answer_search(service, member, search)
                 .await
@@ -37,11 +40,15 @@ pub(crate) async fn answer_node_request(
         }
         _ => return None,
     };
-    Some(answer.map_err(|refusal| anyhow!(refusal.why)))
+    Some(answer.map_err(|refusal| anyhow!(refusal.cause)))
 }
 
 /// Makes the node a member, and returns the directory that lists it.
-async fn answer_join(service: &Keeper, node: &Name, join: &Join) -> Answer<SignedDirectory> {
+async fn answer_join(
+    service: &RegistryService,
+    node: &Name,
+    join: &JoinRequest,
+) -> ApiResult<SignedDirectory> {
     let work = |draft: &mut RegistryDraft| joining::join(draft, node, join);
     service.edit(&Actor::node(node), work).await?;
     let signed = service.node.trust.view().signed.clone();
@@ -51,20 +58,20 @@ async fn answer_join(service: &Keeper, node: &Name, join: &Join) -> Answer<Signe
 /// Records what a node shares and subscribes to. A member gets its grants in return, and the
 /// directory if its own is older.
 async fn answer_registration(
-    service: &Keeper,
+    service: &RegistryService,
     request: &Message,
-    registration: &Registration,
-) -> Answer<Registered> {
+    registration: &NodeRegistration,
+) -> ApiResult<RegistrationResponse> {
     let node = &request.source;
     let is_member = request.is_verified;
-    if let Some(signed) = &registration.newer {
+    if let Some(signed) = &registration.requested_directory {
         service.merge_forgotten(signed).await?;
     }
     // A node whose directory the monitor has forgotten must send it with its next registration.
     if !includes_nodes_directory(&service.node.trust.view().directory, registration) {
-        return Ok(Registered {
+        return Ok(RegistrationResponse {
             wants_directory: true,
-            ..Registered::default()
+            ..RegistrationResponse::default()
         });
     }
     if is_member {
@@ -73,7 +80,7 @@ async fn answer_registration(
     // During the startup wait, a member's registration is skipped, and requested again afterwards.
     // The registration of any other node waits in `edit`.
     let is_skipped = is_member && !service.startup.is_over();
-    if !is_skipped && !registration::is_unchanged(&service.register(), node, registration) {
+    if !is_skipped && !registration::is_unchanged(&service.registry(), node, registration) {
         let work = |draft: &mut RegistryDraft| {
             registration::register_node(draft, node, is_member, registration)
         };
@@ -81,9 +88,9 @@ async fn answer_registration(
     }
     let trust = service.node.trust.view();
     let gets_grants = is_member && service.startup.is_over();
-    let gets_directory = is_member && registration.directory < trust.directory.version;
-    Ok(Registered {
-        standing: gets_grants.then(|| published::grants(&service.register(), node)),
+    let gets_directory = is_member && registration.directory_version < trust.directory.version;
+    Ok(RegistrationResponse {
+        grants: gets_grants.then(|| published::grants(&service.registry(), node)),
         directory: if gets_directory {
             trust.signed.clone()
         } else {
@@ -94,41 +101,41 @@ async fn answer_registration(
 }
 
 /// Whether the monitor's directory is the one that the registering node has, or follows from it.
-fn includes_nodes_directory(own: &Directory, registration: &Registration) -> bool {
+fn includes_nodes_directory(own: &Directory, registration: &NodeRegistration) -> bool {
     match registration.directory_run {
-        Some(run) => own.includes(Revision {
+        Some(run) => own.includes(DirectoryRevision {
             run,
-            version: registration.directory,
+            version: registration.directory_version,
         }),
-        None => registration.directory <= own.version,
+        None => registration.directory_version <= own.version,
     }
 }
 
 /// Returns one page of the catalogue, with the node's own requests. `member` is `None` for a node
 /// that has not joined, which sees only the open shares.
 async fn answer_search(
-    service: &Keeper,
+    service: &RegistryService,
     member: Option<&Name>,
-    search: &Search,
-) -> Answer<Catalogue> {
-    let registry = service.register();
+    search: &CatalogueSearch,
+) -> ApiResult<CatalogueResults> {
+    let registry = service.registry();
     // One entry more than fits shows that there is another page.
     let entries = registry.catalogue_for_node(member, search, MAX_PAGE_ENTRIES + 1);
-    let mut page = Catalogue {
+    let mut page = CatalogueResults {
         entries: Vec::new(),
-        more: false,
+        has_more: false,
     };
     let mut bytes = 0;
     for mut entry in entries {
-        page.more = bytes > MAX_PAGE_BYTES || page.entries.len() == MAX_PAGE_ENTRIES;
-        if page.more {
+        page.has_more = bytes > MAX_PAGE_BYTES || page.entries.len() == MAX_PAGE_ENTRIES;
+        if page.has_more {
             break;
         }
         if let Some(node) = member
             && let Some(record) = registry.request(&entry.share, node)
         {
             entry.request = Some(record.request.clone());
-            let organisation = service.register().organisation(node).to_owned();
+            let organisation = service.registry().organisation(node).to_owned();
             let store = &service.node.store;
             entry.history =
                 audit_log::request_history(store, &entry.share, node, organisation).await?;

@@ -1,13 +1,13 @@
 //! The answer to a person's change of the directory.
 
 use serde::Serialize;
-use towpath_words::Voice;
+use towpath_words::Locale;
 use utoipa::ToSchema;
 
 /// Says whether a change was made, or what must be confirmed first.
 #[derive(Serialize, ToSchema)]
 #[schema(as = Outcome)]
-pub(crate) struct Outcome {
+pub(crate) struct DirectoryChangeOutcome {
     /// False if nothing was changed, because the change must first be confirmed.
     #[serde(rename = "done")]
     pub(crate) is_done: bool,
@@ -22,17 +22,17 @@ pub(crate) struct Outcome {
     pub(crate) question: Option<String>,
 }
 
-impl Outcome {
+impl DirectoryChangeOutcome {
     pub(super) fn new(
         secret: Option<String>,
         ends: Vec<EndedSubscription>,
         warnings: Vec<String>,
         is_confirmed: bool,
-        voice: Voice,
+        locale: Locale,
     ) -> Self {
         let mut lines = warnings.clone();
         if !ends.is_empty() {
-            lines.push(voice.say("This ends these subscriptions:").to_owned());
+            lines.push(locale.say("This ends these subscriptions:").to_owned());
             lines.extend(
                 ends.iter()
                     .map(|EndedSubscription { share, node }| format!("{share} → {node}")),

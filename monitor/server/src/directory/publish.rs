@@ -7,16 +7,16 @@ use anyhow::Result;
 use tokio::time::timeout;
 use towpath_wire::{Body, Message};
 
-use super::service::Keeper;
+use super::service::RegistryService;
 
 /// After a start, the members have this long to show a directory that the monitor has forgotten.
 const STARTUP_WAIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The task that publishes after each commit. A publish that a lost connection interrupts is
 /// repeated.
-pub(crate) async fn publish_updates(service: Arc<Keeper>) -> Result<()> {
+pub(crate) async fn publish_updates(service: Arc<RegistryService>) -> Result<()> {
     let node = &service.node;
-    let post = &node.post;
+    let post = &node.messenger;
     node.until_answering().await;
     if !service.startup.is_over() {
         collect_registrations(&service).await?;
@@ -27,7 +27,7 @@ pub(crate) async fn publish_updates(service: Arc<Keeper>) -> Result<()> {
         let trust = node.trust.view();
         let to_notify = service.notifications.take();
         if to_notify.contains(&node.name) {
-            node.trust.nudged.notify_one();
+            node.trust.registration_due.notify_one();
         }
 
         let frame = |to, body| post.frame(&Message::new(node.name.clone(), to, body));
@@ -38,7 +38,7 @@ pub(crate) async fn publish_updates(service: Arc<Keeper>) -> Result<()> {
             frames.push(frame(None, Body::Directory(signed.clone()))?);
         }
         for name in &to_notify {
-            frames.push(frame(Some(name.clone()), Body::Nudge)?);
+            frames.push(frame(Some(name.clone()), Body::Barrier)?);
         }
         if let Err(error) = post.bus().publish(&frames).await {
             service.notifications.add(to_notify);
@@ -52,9 +52,9 @@ pub(crate) async fn publish_updates(service: Arc<Keeper>) -> Result<()> {
 
 /// Requests a registration from every node, and ends the startup wait when all members have
 /// answered or the time is up.
-async fn collect_registrations(service: &Keeper) -> Result<()> {
-    let post = &service.node.post;
-    while let Err(error) = post.announce([Body::Nudge]).await {
+async fn collect_registrations(service: &RegistryService) -> Result<()> {
+    let post = &service.node.messenger;
+    while let Err(error) = post.announce([Body::Barrier]).await {
         // One queue that refuses the request must not hold up the directory and the ledger.
         if post.unless_disconnected(error).await.is_err() {
             break;
@@ -65,7 +65,7 @@ async fn collect_registrations(service: &Keeper) -> Result<()> {
     service.startup.end();
     service.enrol_monitor().await?;
     // Registrations were not applied during the wait, so every member must register once more.
-    let registry = service.register();
+    let registry = service.registry();
     service
         .notifications
         .add(registry.members().map(|(name, _)| name.clone()));

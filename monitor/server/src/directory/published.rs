@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use towpath_wire::{
     Address, Name, ShareId,
-    trust::{Directory, Member, Request, RequestState, Standing},
+    trust::{AccessRequest, Directory, DirectoryMember, NodeGrants, RequestState},
 };
 
-use super::registry::Register;
+use super::registry::Registry;
 
 /// The directory for this registry, without its logins and its lineage.
-pub(super) fn directory(registry: &Register, version: i64) -> Directory {
+pub(super) fn directory(registry: &Registry, version: i64) -> Directory {
     let members = registry
         .members()
         .map(|(name, member)| (name.clone(), published_member(registry, name, member)));
@@ -31,22 +31,22 @@ pub(super) fn directory(registry: &Register, version: i64) -> Directory {
 }
 
 /// Completes a member with the fields that the registry keeps in the node's record.
-fn published_member(registry: &Register, name: &Name, member: &Member) -> Member {
+fn published_member(registry: &Registry, name: &Name, member: &DirectoryMember) -> DirectoryMember {
     let node = &registry.nodes[name];
     let no_longer_approved = node
         .ever_approved
         .iter()
         .filter(|share| !registry.is_approved(share, name));
-    Member {
+    DirectoryMember {
         organisation: node.organisation.clone(),
-        handovers: node.handovers.clone(),
-        former_shares: no_longer_approved.cloned().collect(),
+        organisation_changes: node.handovers.clone(),
+        previous_shares: no_longer_approved.cloned().collect(),
         ..member.clone()
     }
 }
 
 /// Each share that needs approval, with its approved nodes.
-fn approvals(registry: &Register) -> BTreeMap<ShareId, BTreeSet<Name>> {
+fn approvals(registry: &Registry) -> BTreeMap<ShareId, BTreeSet<Name>> {
     let protected = registry
         .shares
         .iter()
@@ -64,20 +64,20 @@ fn approvals(registry: &Register) -> BTreeMap<ShareId, BTreeSet<Name>> {
 
 /// What one node is told about itself: the state of its requests, the withdrawn shares that it
 /// still subscribes to, and the addresses that it was not given.
-pub(super) fn grants(registry: &Register, node: &Name) -> Standing {
+pub(super) fn grants(registry: &Registry, node: &Name) -> NodeGrants {
     let withdrawn = registry.shares.iter().filter(|(id, share)| {
         share.subscribers_at_withdrawal.contains(node) && registry.subscribes_to(node, id)
     });
-    Standing {
+    NodeGrants {
         requests: requests_of(registry, node),
         withdrawn: withdrawn.map(|(id, _)| id.clone()).collect(),
-        taken: taken_addresses(registry, node),
+        taken_addresses: taken_addresses(registry, node),
     }
 }
 
 /// The node's requests. A share that its config names, but that it has no right to request, appears
 /// as a returned request.
-fn requests_of(registry: &Register, node: &Name) -> BTreeMap<ShareId, Request> {
+fn requests_of(registry: &Registry, node: &Name) -> BTreeMap<ShareId, AccessRequest> {
     let own = registry.requests.get(node).into_iter().flatten();
     let mut requests =
         BTreeMap::from_iter(own.map(|(share, record)| (share.clone(), record.request.clone())));
@@ -91,10 +91,10 @@ fn requests_of(registry: &Register, node: &Name) -> BTreeMap<ShareId, Request> {
         .filter(|share| registry.shares.contains_key(share) && !registry.may_request(node, share))
     {
         let reason = "this node has no right to request it".into();
-        requests.entry(share).or_insert(Request {
+        requests.entry(share).or_insert(AccessRequest {
             state: RequestState::Returned,
             reason,
-            ..Request::default()
+            ..AccessRequest::default()
         });
     }
     requests
@@ -102,7 +102,7 @@ fn requests_of(registry: &Register, node: &Name) -> BTreeMap<ShareId, Request> {
 
 /// The addresses that the node claims, but that a node which has not joined is using, each with
 /// that node.
-fn taken_addresses(registry: &Register, node: &Name) -> BTreeMap<Address, Name> {
+fn taken_addresses(registry: &Registry, node: &Name) -> BTreeMap<Address, Name> {
     let not_given = registry.nodes.get(node).into_iter().flat_map(|record| {
         let own = record.member.as_ref().map(|member| &member.addresses);
         record

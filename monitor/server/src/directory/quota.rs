@@ -4,15 +4,15 @@
 use std::{cmp::Reverse, collections::BTreeSet};
 
 use axum::http::StatusCode;
-use towpath_config::{MAX_DIRECTORY_BYTES, MAX_REGISTERED};
-use towpath_node::api::{Answer, Refusal};
+use towpath_config::{MAX_DIRECTORY_BYTES, MAX_REGISTERED_ITEMS};
+use towpath_node::api::{ApiError, ApiResult};
 use towpath_wire::{Name, ShareId};
 
 use super::draft::RegistryDraft;
 
 const MAX_CATALOGUE_SHARES: usize = 20_000;
 const MEMBER_QUOTA: RegistrationQuota = RegistrationQuota {
-    shares: MAX_REGISTERED,
+    shares: MAX_REGISTERED_ITEMS,
     listing_bytes: 4 << 20,
     name_bytes: MAX_DIRECTORY_BYTES,
 };
@@ -27,7 +27,7 @@ const UNJOINED_QUOTA: RegistrationQuota = RegistrationQuota {
 ///
 /// Withdrawn shares count after the published ones, the most recently withdrawn first. Those that
 /// no longer fit are deleted.
-pub(super) fn enforce(draft: &mut RegistryDraft, name: &Name) -> Answer<()> {
+pub(super) fn enforce(draft: &mut RegistryDraft, name: &Name) -> ApiResult<()> {
     let registry = &draft.registry;
     let member = registry
         .nodes
@@ -116,8 +116,8 @@ impl RegistrationQuota {
     }
 }
 
-fn storage_full(why: String) -> Refusal {
-    Refusal::new(StatusCode::INSUFFICIENT_STORAGE, why)
+fn storage_full(why: String) -> ApiError {
+    ApiError::new(StatusCode::INSUFFICIENT_STORAGE, why)
 }
 
 #[cfg(test)]
@@ -125,29 +125,29 @@ mod tests {
     use chrono::{TimeDelta, Utc};
     use towpath_wire::{
         Hash,
-        trust::{Access, Keys, Listing, Registration},
+        trust::{NodeKeys, NodeRegistration, ShareAccess, ShareListing},
     };
 
     use super::*;
     use crate::{
         accounts::Actor,
-        directory::{joining::enrol_monitor, registration::register_node, registry::Register},
+        directory::{joining::enrol_monitor, registration::register_node, registry::Registry},
     };
 
     fn with_members(names: &[&str]) -> RegistryDraft {
-        let mut draft = RegistryDraft::new(&Register::default(), &Actor::shell(), Utc::now());
+        let mut draft = RegistryDraft::new(&Registry::default(), &Actor::shell(), Utc::now());
         for name in names {
             enrol_monitor(
                 &mut draft,
                 &name.parse().unwrap(),
-                Keys::generate().public(),
+                NodeKeys::generate().public(),
             );
         }
         draft
     }
 
     /// Makes `count` shares whose names have `length` characters, and do not compress well.
-    fn shares(seed: u32, count: u32, length: usize, listing: &Listing) -> Registration {
+    fn shares(seed: u32, count: u32, length: usize, listing: &ShareListing) -> NodeRegistration {
         let name = |number| {
             Hash::of(format!("{seed} {number}").as_bytes()).to_string()[..length]
                 .parse()
@@ -156,14 +156,18 @@ mod tests {
         let shares = (0..count)
             .map(|number| (name(number), listing.clone()))
             .collect();
-        Registration {
+        NodeRegistration {
             shares,
-            ..Registration::default()
+            ..NodeRegistration::default()
         }
     }
 
     /// Registers as the service does: a refused registration changes nothing.
-    fn register(draft: &mut RegistryDraft, node: &str, new: &Registration) -> Result<(), String> {
+    fn register(
+        draft: &mut RegistryDraft,
+        node: &str,
+        new: &NodeRegistration,
+    ) -> Result<(), String> {
         let node = node.parse().unwrap();
         let mut next = RegistryDraft::new(
             &draft.registry,
@@ -171,15 +175,15 @@ mod tests {
             draft.now + TimeDelta::seconds(1),
         );
         let is_member = draft.registry.nodes.contains_key(&node);
-        register_node(&mut next, &node, is_member, new).map_err(|refusal| refusal.why)?;
+        register_node(&mut next, &node, is_member, new).map_err(|refusal| refusal.cause)?;
         *draft = next;
         Ok(())
     }
 
-    fn approved() -> Listing {
-        Listing {
-            access: Access::Approved,
-            ..Listing::default()
+    fn approved() -> ShareListing {
+        ShareListing {
+            access: ShareAccess::Approved,
+            ..ShareListing::default()
         }
     }
 
@@ -187,13 +191,13 @@ mod tests {
     fn a_member_that_keeps_renaming_its_shares_pushes_out_only_its_own_oldest() {
         let mut draft = with_members(&["busy", "calm"]);
         register(&mut draft, "calm", &shares(0, 1, 20, &approved())).unwrap();
-        register(&mut draft, "calm", &Registration::default()).unwrap();
+        register(&mut draft, "calm", &NodeRegistration::default()).unwrap();
         let rounds = Vec::from_iter((1..=4).map(|seed| shares(seed, 1000, 20, &approved())));
         for round in &rounds {
             register(&mut draft, "busy", round).unwrap();
         }
 
-        let known = |round: &Registration| {
+        let known = |round: &NodeRegistration| {
             draft
                 .registry
                 .shares
@@ -222,9 +226,9 @@ mod tests {
         more.addresses.pop_last();
         register(&mut draft, "busy", &more).unwrap();
 
-        let wordy = Listing {
+        let wordy = ShareListing {
             patterns: vec!["x".repeat(1_000_000)],
-            ..Listing::default()
+            ..ShareListing::default()
         };
         let mut draft = with_members(&["busy"]);
         for seed in 0..6 {
@@ -236,18 +240,18 @@ mod tests {
     #[test]
     fn nodes_that_have_not_joined_leave_half_of_the_catalogue_to_members() {
         let mut draft = with_members(&["member"]);
-        let largest = shares(0, 2000, 20, &Listing::default());
+        let largest = shares(0, 2000, 20, &ShareListing::default());
         for number in 0..5 {
             register(&mut draft, &format!("guest-{number}"), &largest).unwrap();
         }
-        let one = shares(0, 1, 20, &Listing::default());
+        let one = shares(0, 1, 20, &ShareListing::default());
         assert!(
             register(&mut draft, "guest-5", &one)
                 .unwrap_err()
                 .contains("room for 10000 shares")
         );
         register(&mut draft, "member", &largest).unwrap();
-        register(&mut draft, "guest-0", &Registration::default()).unwrap();
+        register(&mut draft, "guest-0", &NodeRegistration::default()).unwrap();
         register(&mut draft, "guest-5", &one).unwrap();
         assert_eq!(draft.registry.shares.len(), 12_000);
     }

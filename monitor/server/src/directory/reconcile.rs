@@ -6,11 +6,11 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use chrono::TimeDelta;
 use towpath_wire::{
     Address, Name, ShareId,
-    trust::{EndReason, Membership, RequestState::*},
+    trust::{EndReason, MembershipState, RequestState::*},
 };
 
 use super::{
-    draft::RegistryDraft, outcome::EndedSubscription, records::ShareRecord, registry::Register,
+    draft::RegistryDraft, outcome::EndedSubscription, records::ShareRecord, registry::Registry,
 };
 use crate::accounts::Actor;
 
@@ -69,7 +69,7 @@ fn assign_addresses(draft: &mut RegistryDraft) {
         let Some(member) = &mut node.member else {
             continue;
         };
-        if member.state == Membership::Removed {
+        if member.state == MembershipState::Removed {
             removed.push(member);
             continue;
         }
@@ -108,7 +108,7 @@ fn assign_addresses(draft: &mut RegistryDraft) {
 
 /// Matches the subscriptions in all configs against other nodes' shares that need approval. If
 /// several subscriptions of a node match a share, the first one gives the purpose.
-fn configured_requests(registry: &Register) -> ConfiguredRequests {
+fn configured_requests(registry: &Registry) -> ConfiguredRequests {
     let protected = Vec::from_iter(
         registry
             .shares
@@ -150,7 +150,7 @@ fn withdraw_unconfigured_requests(draft: &mut RegistryDraft, configured: &Config
     });
     for (share, node) in dropped {
         let request = &draft.registry.requests[&node][&share].request;
-        if request.place.is_none() && matches!(request.state, Awaiting | Approved | Returned) {
+        if request.offer.is_none() && matches!(request.state, Awaiting | Approved | Returned) {
             draft.set_request_state(&share, &node, Withdrawn, &EndReason::Unsubscribed.cause());
         }
         let requests = draft.registry.requests.get_mut(&node);

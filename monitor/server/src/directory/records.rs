@@ -6,10 +6,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use towpath_wire::{
-    Address, Hash, Kind, Name, ShareId,
+    Address, Hash, Name, ShareId, ShareKind,
     trust::{
-        Access, Category, Description, Handover, Listing, MailboxRouting, Member, Membership,
-        PublicKeys, Request, RequestState, Want,
+        AccessRequest, Category, DirectoryMember, MailboxRouting, MembershipState,
+        OrganisationChange, PublicKeys, RequestState, ShareAccess, ShareDescription, ShareListing,
+        WantedShare,
     },
 };
 
@@ -18,12 +19,12 @@ use towpath_wire::{
 #[serde(default)]
 pub(super) struct NodeRecord {
     /// `None` until the node has joined.
-    pub(super) member: Option<Member>,
+    pub(super) member: Option<DirectoryMember>,
     /// Empty if the node belongs to none.
     pub(super) organisation: String,
     /// The times at which the node left an organisation, oldest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(super) handovers: Vec<Handover>,
+    pub(super) handovers: Vec<OrganisationChange>,
     /// The shares that the node has been approved for at any time. Its receipts for them count,
     /// however late they are recorded.
     #[serde(rename = "once_approved", skip_serializing_if = "BTreeSet::is_empty")]
@@ -42,10 +43,10 @@ pub(super) struct NodeRecord {
     /// The subscriptions in the node's config. This and the next three fields are as the node last
     /// registered them.
     #[serde(rename = "wants")]
-    pub(super) subscriptions: Vec<Want>,
+    pub(super) subscriptions: Vec<WantedShare>,
     /// The places into which the console may subscribe the node, each with the kind of share it
     /// takes.
-    pub(super) offers: BTreeMap<Name, Kind>,
+    pub(super) offers: BTreeMap<Name, ShareKind>,
     /// The addresses of the node's mailboxes. The node is given only those that are free.
     #[serde(rename = "claims")]
     pub(super) claimed_addresses: BTreeSet<Address>,
@@ -53,18 +54,18 @@ pub(super) struct NodeRecord {
 }
 
 impl NodeRecord {
-    pub(super) fn membership(&self) -> Option<Membership> {
+    pub(super) fn membership(&self) -> Option<MembershipState> {
         self.member.as_ref().map(|member| member.state)
     }
 
     /// Whether the node has joined, and has not been removed since.
     pub(super) fn has_joined(&self) -> bool {
         self.membership()
-            .is_some_and(|state| state != Membership::Removed)
+            .is_some_and(|state| state != MembershipState::Removed)
     }
 
     /// The places that the node offers for a share of this kind.
-    pub(super) fn places_for(&self, kind: Kind) -> Vec<&Name> {
+    pub(super) fn places_for(&self, kind: ShareKind) -> Vec<&Name> {
         self.offers
             .iter()
             .filter(|(_, takes)| **takes == kind)
@@ -95,9 +96,9 @@ pub(super) struct PendingInvitation {
 #[serde(default)]
 pub(super) struct ShareRecord {
     /// What the node has registered from its config.
-    pub(super) listing: Listing,
+    pub(super) listing: ShareListing,
     /// What was written in the console. Each part that is not empty overrides the config's.
-    pub(super) edits: Description,
+    pub(super) edits: ShareDescription,
     pub(super) groups: BTreeSet<Name>,
     pub(super) updated_at: DateTime<Utc>,
     pub(super) withdrawn_at: Option<DateTime<Utc>>,
@@ -111,7 +112,7 @@ pub(super) struct ShareRecord {
 
 impl ShareRecord {
     pub(super) fn needs_approval(&self) -> bool {
-        self.listing.access == Access::Approved
+        self.listing.access == ShareAccess::Approved
     }
 
     pub(super) fn is_published(&self) -> bool {
@@ -119,7 +120,7 @@ impl ShareRecord {
     }
 
     /// The description that the catalogue shows: the config's, with the console's edits.
-    pub(super) fn description(&self) -> Description {
+    pub(super) fn description(&self) -> ShareDescription {
         let edited = self.edits.clone();
         let mut description = self.listing.about.clone();
         if !edited.title.is_empty() {
@@ -165,7 +166,7 @@ impl ShareRecord {
 #[serde(default)]
 pub(super) struct RequestRecord {
     #[serde(flatten)]
-    pub(super) request: Request,
+    pub(super) request: AccessRequest,
     /// The purpose in the node's config, while that config has the subscription. A different
     /// purpose makes a new request.
     #[serde(rename = "configured")]

@@ -5,11 +5,11 @@
 
 use std::collections::BTreeSet;
 
-use towpath_config::MAX_REGISTERED;
-use towpath_node::api::{Answer, Refusal};
+use towpath_config::MAX_REGISTERED_ITEMS;
+use towpath_node::api::{ApiError, ApiResult};
 use towpath_wire::{
     Name, ShareId,
-    trust::{Access, Listing, Registration},
+    trust::{NodeRegistration, ShareAccess, ShareListing},
 };
 
 use super::{
@@ -17,7 +17,7 @@ use super::{
     draft::RegistryDraft,
     quota,
     records::NodeRecord,
-    registry::Register,
+    registry::Registry,
     rights::{RequestRight, RightSubject},
 };
 
@@ -27,11 +27,11 @@ pub(super) fn register_node(
     draft: &mut RegistryDraft,
     name: &Name,
     is_verified: bool,
-    new: &Registration,
-) -> Answer<()> {
+    new: &NodeRegistration,
+) -> ApiResult<()> {
     let is_member = draft.registry.membership(name).is_some();
     if is_member != is_verified || is_too_large(new) {
-        return Err(Refusal::mistaken(
+        return Err(ApiError::bad_request(
             "a node registers up to 2,000 shares, subscriptions, offers and addresses, under its own keys",
         ));
     }
@@ -52,7 +52,7 @@ pub(super) fn register_node(
         listing
             .about
             .check()
-            .map_err(|(key, why)| Refusal::mistaken(format!("the {key} of {share}: {why}")))?;
+            .map_err(|(key, why)| ApiError::bad_request(format!("the {key} of {share}: {why}")))?;
         let id = ShareId {
             source: name.clone(),
             share: share.clone(),
@@ -63,7 +63,7 @@ pub(super) fn register_node(
 }
 
 /// Whether the registration would change nothing, so that no draft is needed.
-pub(super) fn is_unchanged(registry: &Register, name: &Name, new: &Registration) -> bool {
+pub(super) fn is_unchanged(registry: &Registry, name: &Name, new: &NodeRegistration) -> bool {
     let member = registry
         .nodes
         .get(name)
@@ -78,7 +78,7 @@ pub(super) fn is_unchanged(registry: &Register, name: &Name, new: &Registration)
     match member {
         Some(old) => {
             unjoined_addresses.next().is_none()
-                && old.subscriptions == new.wants
+                && old.subscriptions == new.wanted_shares
                 && old.offers == new.offers
                 && old.claimed_addresses == new.addresses
                 && old.mailboxes == new.mailboxes
@@ -89,15 +89,15 @@ pub(super) fn is_unchanged(registry: &Register, name: &Name, new: &Registration)
 
 /// Only a member can have shares that need approval.
 fn accepted_listings(
-    new: &Registration,
+    new: &NodeRegistration,
     is_member: bool,
-) -> impl Iterator<Item = (&Name, &Listing)> {
+) -> impl Iterator<Item = (&Name, &ShareListing)> {
     new.shares
         .iter()
-        .filter(move |(_, listing)| is_member || listing.access == Access::Open)
+        .filter(move |(_, listing)| is_member || listing.access == ShareAccess::Open)
 }
 
-fn is_too_large(new: &Registration) -> bool {
+fn is_too_large(new: &NodeRegistration) -> bool {
     let mailbox_addresses = new
         .mailboxes
         .iter()
@@ -105,16 +105,16 @@ fn is_too_large(new: &Registration) -> bool {
         .sum();
     let counts = [
         new.shares.len(),
-        new.wants.len(),
+        new.wanted_shares.len(),
         new.offers.len(),
         new.addresses.len(),
         mailbox_addresses,
     ];
-    counts.iter().any(|count| *count > MAX_REGISTERED)
+    counts.iter().any(|count| *count > MAX_REGISTERED_ITEMS)
 }
 
-fn update_member(node: &mut NodeRecord, new: &Registration) {
-    node.subscriptions.clone_from(&new.wants);
+fn update_member(node: &mut NodeRecord, new: &NodeRegistration) {
+    node.subscriptions.clone_from(&new.wanted_shares);
     node.offers.clone_from(&new.offers);
     node.claimed_addresses.clone_from(&new.addresses);
     node.mailboxes.clone_from(&new.mailboxes);
@@ -125,18 +125,18 @@ fn update_member(node: &mut NodeRecord, new: &Registration) {
 }
 
 /// Adds a share to the catalogue, or updates it there.
-fn list_share(draft: &mut RegistryDraft, id: ShareId, listing: &Listing) {
+fn list_share(draft: &mut RegistryDraft, id: ShareId, listing: &ShareListing) {
     let old = draft.registry.shares.get(&id);
     if old.is_some_and(|old| old.listing == *listing && old.is_published()) {
         return;
     }
     let was_open = old.is_some_and(|old| !old.needs_approval());
     let needed_approval = old.is_some_and(|old| old.needs_approval());
-    let needs_approval = listing.access == Access::Approved;
+    let needs_approval = listing.access == ShareAccess::Approved;
     if needs_approval && !needed_approval {
         add_default_right(&mut draft.registry, &id);
     }
-    let detail = if listing.access == Access::Open {
+    let detail = if listing.access == ShareAccess::Open {
         "open to all"
     } else {
         "needs approval"
@@ -154,7 +154,7 @@ fn list_share(draft: &mut RegistryDraft, id: ShareId, listing: &Listing) {
 }
 
 /// Lets every node request the share, unless its owner has already given rights to it.
-fn add_default_right(registry: &mut Register, id: &ShareId) {
+fn add_default_right(registry: &mut Registry, id: &ShareId) {
     let shares = RightSubject::One(id.clone());
     if !registry.rights.iter().any(|right| right.shares == shares) {
         registry.rights.insert(RequestRight {

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use chrono::{DateTime, Utc};
 use towpath_wire::{
     Address, Name, ShareId,
-    trust::{Category, Member, Membership, RequestState, Revision},
+    trust::{Category, DirectoryMember, DirectoryRevision, MembershipState, RequestState},
 };
 
 use super::{
@@ -16,13 +16,13 @@ use super::{
 };
 use crate::{
     access_scope::NodeOwners,
-    accounts::{Actor, Role},
+    accounts::{AccountRole, Actor},
 };
 
 /// The registry at one moment. A committed registry is never changed: each change is made on a
 /// copy.
 #[derive(Clone, Default)]
-pub(crate) struct Register {
+pub(crate) struct Registry {
     pub(super) nodes: BTreeMap<Name, NodeRecord>,
     pub(super) shares: BTreeMap<ShareId, ShareRecord>,
     /// The requests for shares, by the requesting node.
@@ -35,20 +35,20 @@ pub(crate) struct Register {
     /// The mailbox addresses of nodes that have not joined. No other node is given one of these.
     pub(super) unjoined_addresses: BTreeMap<Name, BTreeSet<Address>>,
     /// For each fact, the directory in which it last changed. The merge after a restore uses this.
-    pub(super) changed_in: BTreeMap<DirectoryFact, Revision>,
+    pub(super) changed_in: BTreeMap<DirectoryFact, DirectoryRevision>,
 }
 
 /// Nodes and their owners.
-impl Register {
+impl Registry {
     /// The nodes that have joined, including those that were disabled or removed since.
-    pub(super) fn members(&self) -> impl Iterator<Item = (&Name, &Member)> {
+    pub(super) fn members(&self) -> impl Iterator<Item = (&Name, &DirectoryMember)> {
         self.nodes
             .iter()
             .filter_map(|(name, node)| Some((name, node.member.as_ref()?)))
     }
 
     /// Returns `None` for a node that has never joined.
-    pub(super) fn membership(&self, node: &Name) -> Option<Membership> {
+    pub(super) fn membership(&self, node: &Name) -> Option<MembershipState> {
         self.nodes.get(node)?.membership()
     }
 
@@ -65,7 +65,7 @@ impl Register {
     pub(crate) fn removed_members(&self) -> Vec<Name> {
         let removed = self
             .members()
-            .filter(|(_, member)| member.state == Membership::Removed);
+            .filter(|(_, member)| member.state == MembershipState::Removed);
         removed.map(|(name, _)| name.clone()).collect()
     }
 
@@ -117,7 +117,7 @@ impl Register {
 }
 
 /// What an actor may do with a node.
-impl Register {
+impl Registry {
     /// Whether the actor belongs to the node's organisation, in any role, or is an admin of the
     /// whole network.
     pub(super) fn represents(&self, actor: &Actor, node: &Name) -> bool {
@@ -127,7 +127,7 @@ impl Register {
 
     /// Whether the actor represents the node, and is at least an operator.
     pub(super) fn may_operate(&self, actor: &Actor, node: &Name) -> bool {
-        actor.role >= Role::Operator && self.represents(actor, node)
+        actor.role >= AccountRole::Operator && self.represents(actor, node)
     }
 
     /// Whether the actor may see the node.
@@ -143,7 +143,7 @@ impl Register {
 }
 
 /// Shares, and who may have them.
-impl Register {
+impl Registry {
     /// The share, unless it is unknown or has been withdrawn.
     pub(super) fn published_share(&self, id: &ShareId) -> Option<&ShareRecord> {
         self.shares.get(id).filter(|share| share.is_published())
@@ -211,7 +211,7 @@ impl Register {
     /// names a place.
     pub(super) fn subscribes_to(&self, node: &Name, share: &ShareId) -> bool {
         let is_placed = |record: &RequestRecord| {
-            record.request.place.is_some() && record.request.state != RequestState::Withdrawn
+            record.request.offer.is_some() && record.request.state != RequestState::Withdrawn
         };
         let is_configured = self
             .nodes
@@ -222,7 +222,7 @@ impl Register {
 
     /// Whether the node is active, subscribes to the share, and may have it now.
     pub(crate) fn receives(&self, node: &Name, share: &ShareId) -> bool {
-        let is_active = self.membership(node) == Some(Membership::Active);
+        let is_active = self.membership(node) == Some(MembershipState::Active);
         let is_open = match self.shares.get(share) {
             Some(record) => !record.needs_approval(),
             // An unknown share of a member was withdrawn, and may have needed approval. The shares
@@ -249,7 +249,7 @@ impl Register {
 }
 
 /// Categories and route tables.
-impl Register {
+impl Registry {
     /// All categories, each with the number of these shares that are published in it or below it.
     pub(super) fn category_tree<'a>(
         &self,
@@ -259,7 +259,7 @@ impl Register {
             BTreeMap::from_iter(self.categories.iter().map(|category| (category.clone(), 0)));
         let published = shares.filter(|share| share.is_published());
         for category in published.filter_map(ShareRecord::category) {
-            for ancestor in category.line() {
+            for ancestor in category.ancestry() {
                 *tree.entry(ancestor).or_default() += 1;
             }
         }

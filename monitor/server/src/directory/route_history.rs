@@ -5,11 +5,11 @@ use anyhow::Result;
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 use sqlx::{Row, sqlite::SqliteRow};
-use towpath_cargo::Routes;
+use towpath_cargo::RouteTable;
 use towpath_store::{Batch, Store};
 use utoipa::ToSchema;
 
-use super::{draft::RegistryDraft, registry::Register};
+use super::{draft::RegistryDraft, registry::Registry};
 use crate::accounts::Actor;
 
 /// How many earlier versions of each table are kept.
@@ -18,7 +18,7 @@ const MAX_VERSIONS: u32 = 20;
 /// An earlier version of a route table, from before it was changed or removed.
 #[derive(Serialize, ToSchema)]
 #[schema(as = EarlierRoutes)]
-pub(crate) struct EarlierRoutes {
+pub(crate) struct RouteTableVersion {
     pub(crate) name: String,
     /// The number that `restore-routes` takes.
     pub(crate) version: i64,
@@ -29,7 +29,7 @@ pub(crate) struct EarlierRoutes {
 }
 
 /// Adds the statements that archive each table that the draft changes or removes.
-pub(super) fn archive_replaced(batch: &mut Batch, before: &Register, draft: &RegistryDraft) {
+pub(super) fn archive_replaced(batch: &mut Batch, before: &Registry, draft: &RegistryDraft) {
     for (name, csv) in &before.routes {
         if draft.registry.routes.get(name) == Some(csv) {
             continue;
@@ -48,15 +48,15 @@ pub(super) fn archive_replaced(batch: &mut Batch, before: &Register, draft: &Reg
 }
 
 /// Lists the earlier versions of all tables, newest first.
-pub(super) async fn list(store: &Store, reader: &Actor) -> Result<Vec<EarlierRoutes>> {
+pub(super) async fn list(store: &Store, reader: &Actor) -> Result<Vec<RouteTableVersion>> {
     let sql = "SELECT name, id, replaced_at, replaced_by, rules FROM route_versions
         WHERE ? ORDER BY id DESC";
     let query = sqlx::query(sql).bind(reader.is_network_admin());
     let from_row = |row: &SqliteRow| {
-        Ok(EarlierRoutes {
+        Ok(RouteTableVersion {
             name: row.try_get("name")?,
             version: row.try_get("id")?,
-            replaced_at: towpath_store::time(row.try_get("replaced_at")?),
+            replaced_at: towpath_store::datetime_from_millis(row.try_get("replaced_at")?),
             replaced_by: row.try_get("replaced_by")?,
             rules: row.try_get("rules")?,
         })
@@ -82,5 +82,5 @@ pub(super) async fn load_csv(
 
 /// How many rules a route table has. A table that cannot be parsed has none.
 pub(super) fn rule_count(csv: &str) -> usize {
-    Routes::parse(csv).map_or(0, |routes| routes.rule_count())
+    RouteTable::parse(csv).map_or(0, |routes| routes.rule_count())
 }

@@ -9,22 +9,25 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use chrono::{DateTime, Utc};
 use serde_json::{Value, json};
-use towpath_node::{Node, api::Answer, crash, lock};
-use towpath_store::{Batch, Query};
-use towpath_wire::trust::{Directory, Event, Keys, Membership, Revision, Search, SignedDirectory};
+use towpath_node::{Node, api::ApiResult, crash, lock};
+use towpath_store::{Batch, StoreQuery};
+use towpath_wire::trust::{
+    AuditEvent, CatalogueSearch, Directory, DirectoryRevision, MembershipState, NodeKeys,
+    SignedDirectory,
+};
 
 use super::{
     apply,
     audit_log::{self, AuditSearch},
-    commands::{Asked, Change, List},
+    commands::{DirectoryChange, DirectoryChangeRequest, DirectoryListing},
     draft::RegistryDraft,
     joining, merge,
     notifications::NodeNotifications,
-    outcome::Outcome,
+    outcome::DirectoryChangeOutcome,
     published,
     reconcile::reconcile,
-    registry::Register,
-    route_history::{self, EarlierRoutes},
+    registry::Registry,
+    route_history::{self, RouteTableVersion},
     signing,
     startup_wait::StartupWait,
     storage,
@@ -36,28 +39,28 @@ use crate::accounts::{self, Actor};
 const MAX_LISTED_AUDIT_LINES: u32 = 1000;
 
 /// Keeps the registry, the audit log and the earlier versions of route tables.
-pub(crate) struct Keeper {
+pub(crate) struct RegistryService {
     pub(super) node: Arc<Node>,
     /// A random number that identifies the directories that this process signs.
     run: u32,
-    registry: Mutex<Arc<Register>>,
+    registry: Mutex<Arc<Registry>>,
     /// Held from the copying of the registry until the changed copy is committed.
     edit_lock: tokio::sync::Mutex<()>,
     pub(super) startup: StartupWait,
     pub(super) notifications: NodeNotifications,
 }
 
-impl Keeper {
+impl RegistryService {
     /// Loads the registry. No task is started.
     pub(crate) async fn open(node: &Arc<Node>) -> Result<Self> {
         let registry = storage::load(&node.store).await?;
-        let others = registry
-            .members()
-            .filter(|(name, member)| member.state == Membership::Active && **name != node.name);
+        let others = registry.members().filter(|(name, member)| {
+            member.state == MembershipState::Active && **name != node.name
+        });
         let startup = StartupWait::new(others.map(|(name, _)| name.clone()).collect());
         let service = Self {
             node: node.clone(),
-            run: Revision::random_run(),
+            run: DirectoryRevision::random_run(),
             registry: Mutex::new(registry.into()),
             edit_lock: Default::default(),
             startup,
@@ -71,13 +74,13 @@ impl Keeper {
     }
 
     /// The registry as of the last commit.
-    pub(crate) fn register(&self) -> RegistrySnapshot {
+    pub(crate) fn registry(&self) -> RegistrySnapshot {
         RegistrySnapshot::new(self.current())
     }
 
     /// Waits for the registry with every change that has been decided by now. That includes a
     /// change in progress, and the changes that a restored monitor must recover.
-    pub(crate) async fn settled_registry(&self) -> Arc<Register> {
+    pub(crate) async fn settled_registry(&self) -> Arc<Registry> {
         self.startup.wait().await;
         let _edit_guard = self.edit_lock.lock().await;
         self.current()
@@ -85,18 +88,26 @@ impl Keeper {
 
     /// Makes a person's change. A change that would end subscriptions, or that has a warning, is
     /// made only if the request confirms it.
-    pub(crate) async fn change(self: &Arc<Self>, request: Asked, actor: Actor) -> Answer<Outcome> {
+    pub(crate) async fn change(
+        self: &Arc<Self>,
+        request: DirectoryChangeRequest,
+        actor: Actor,
+    ) -> ApiResult<DirectoryChangeOutcome> {
         let service = self.clone();
         // The change runs in a task of its own. Otherwise a caller that disconnects could leave the
         // registry committed and the directory unsigned.
         tokio::spawn(async move { service.apply_change(request, &actor).await }).await?
     }
 
-    async fn apply_change(&self, request: Asked, actor: &Actor) -> Answer<Outcome> {
+    async fn apply_change(
+        &self,
+        request: DirectoryChangeRequest,
+        actor: &Actor,
+    ) -> ApiResult<DirectoryChangeOutcome> {
         let monitor_keys = self.keys()?.public();
         let restored_routes = match &request.change {
-            Change::RestoreRoutes { name, version } => {
-                self.earlier_csv(actor, name, *version).await?
+            DirectoryChange::RestoreRoutes { name, version } => {
+                self.route_table_version_csv(actor, name, *version).await?
             }
             _ => None,
         };
@@ -129,15 +140,15 @@ impl Keeper {
                 Ok(())
             })
             .await;
-        outcome.map_err(|refusal| anyhow!(refusal.why))
+        outcome.map_err(|refusal| anyhow!(refusal.cause))
     }
 
     /// Runs `work` on a draft, and commits the draft unless `work` refuses.
     pub(super) async fn edit(
         &self,
         actor: &Actor,
-        work: impl FnOnce(&mut RegistryDraft) -> Answer<()>,
-    ) -> Answer<()> {
+        work: impl FnOnce(&mut RegistryDraft) -> ApiResult<()>,
+    ) -> ApiResult<()> {
         self.edit_if(actor, work, |()| true).await
     }
 
@@ -145,9 +156,9 @@ impl Keeper {
     async fn edit_if<T>(
         &self,
         actor: &Actor,
-        work: impl FnOnce(&mut RegistryDraft) -> Answer<T>,
+        work: impl FnOnce(&mut RegistryDraft) -> ApiResult<T>,
         should_commit: fn(&T) -> bool,
-    ) -> Answer<T> {
+    ) -> ApiResult<T> {
         self.startup.wait().await;
         let _edit_guard = self.edit_lock.lock().await;
         let before = self.current();
@@ -163,7 +174,7 @@ impl Keeper {
     /// forgotten directory that has been merged into the draft. The caller must hold `edit_lock`.
     async fn sign_and_commit(
         &self,
-        before: &Register,
+        before: &Registry,
         mut draft: RegistryDraft,
         merged: Option<&Directory>,
     ) -> Result<()> {
@@ -183,7 +194,7 @@ impl Keeper {
     /// can be made from the registry again.
     async fn commit(
         &self,
-        before: &Register,
+        before: &Registry,
         draft: RegistryDraft,
         signed: Option<SignedDirectory>,
     ) -> Result<()> {
@@ -214,7 +225,7 @@ impl Keeper {
     /// queue always keeps the newest directory.
     pub(crate) async fn recover_forgotten_directories(self: Arc<Self>) -> Result<()> {
         loop {
-            let signed = self.node.trust.forgotten_directory().await?;
+            let signed = self.node.trust.next_unmerged().await?;
             self.merge_forgotten(&signed).await?;
         }
     }
@@ -222,7 +233,7 @@ impl Keeper {
     /// Merges a directory that this monitor signed after the backup that it was restored from. Does
     /// nothing if the current directory already includes it.
     pub(super) async fn merge_forgotten(&self, signed: &SignedDirectory) -> Result<()> {
-        let forgotten = signed.open(&self.keys()?.public())?;
+        let forgotten = signed.verify(&self.keys()?.public())?;
         let _edit_guard = self.edit_lock.lock().await;
         let is_known = self
             .node
@@ -263,7 +274,7 @@ impl Keeper {
     /// Adds a line to the audit log about a change to accounts, settings or alerts. The admins of
     /// the whole network and of `organisation` can read it. It stays out of the node's log, which
     /// viewers can read.
-    pub(crate) async fn note(
+    pub(crate) async fn append_audit_line(
         &self,
         actor: &Actor,
         organisation: &str,
@@ -274,27 +285,30 @@ impl Keeper {
     }
 
     /// Searches the lines of the audit log that the reader may see, newest first.
-    pub(crate) async fn audit(
+    pub(crate) async fn search_audit_log(
         &self,
         reader: &Actor,
         search: &AuditSearch,
         limit: u32,
-    ) -> Result<Vec<Event>> {
+    ) -> Result<Vec<AuditEvent>> {
         audit_log::search(&self.node.store, reader, search, limit).await
     }
 
     /// The statement that deletes the audit lines from before `horizon`.
-    pub(crate) fn trim(horizon: DateTime<Utc>) -> Query {
+    pub(crate) fn delete_audit_lines(horizon: DateTime<Utc>) -> StoreQuery {
         audit_log::delete_before(horizon)
     }
 
     /// Lists the earlier versions of all route tables, newest first.
-    pub(crate) async fn earlier_routes(&self, reader: &Actor) -> Result<Vec<EarlierRoutes>> {
+    pub(crate) async fn route_table_versions(
+        &self,
+        reader: &Actor,
+    ) -> Result<Vec<RouteTableVersion>> {
         route_history::list(&self.node.store, reader).await
     }
 
     /// The text of an earlier version of a route table.
-    pub(crate) async fn earlier_csv(
+    pub(crate) async fn route_table_version_csv(
         &self,
         reader: &Actor,
         name: &str,
@@ -304,39 +318,42 @@ impl Keeper {
     }
 
     /// The rows of `towpath admin list`.
-    pub(crate) async fn list(&self, list: List) -> Result<Vec<Value>> {
-        let registry = self.register();
+    pub(crate) async fn list(&self, list: DirectoryListing) -> Result<Vec<Value>> {
+        let registry = self.registry();
         let admin = Actor::shell();
         let rows = match list {
-            List::Nodes => json!(registry.member_views(&admin, Utc::now())),
-            List::Shares => json!(
+            DirectoryListing::Nodes => json!(registry.member_views(&admin, Utc::now())),
+            DirectoryListing::Shares => json!(
                 registry
-                    .catalogue(&admin, &Search::default(), usize::MAX)
+                    .catalogue(&admin, &CatalogueSearch::default(), usize::MAX)
                     .entries
             ),
-            List::Categories => json!(registry.branches(&admin)),
-            List::Requests => json!(registry.request_views(&admin, None)),
-            List::Rights => json!(registry.right_views(&admin)),
-            List::Routes => {
+            DirectoryListing::Categories => json!(registry.category_views(&admin)),
+            DirectoryListing::Requests => json!(registry.request_views(&admin, None)),
+            DirectoryListing::Rights => json!(registry.right_views(&admin)),
+            DirectoryListing::Routes => {
                 let tables = registry.route_tables(&admin).into_iter();
                 tables
                     .map(|table| json!({ "name": table.name, "csv": table.csv }))
                     .collect()
             }
-            List::RouteVersions => json!(self.earlier_routes(&admin).await?),
-            List::Audit => {
+            DirectoryListing::RouteVersions => json!(self.route_table_versions(&admin).await?),
+            DirectoryListing::Audit => {
                 let search = AuditSearch::default();
-                json!(self.audit(&admin, &search, MAX_LISTED_AUDIT_LINES).await?)
+                json!(
+                    self.search_audit_log(&admin, &search, MAX_LISTED_AUDIT_LINES)
+                        .await?
+                )
             }
         };
         Ok(serde_json::from_value(rows)?)
     }
 
-    fn current(&self) -> Arc<Register> {
+    fn current(&self) -> Arc<Registry> {
         lock(&self.registry).clone()
     }
 
-    fn keys(&self) -> Result<&Keys> {
+    fn keys(&self) -> Result<&NodeKeys> {
         self.node.trust.keys().context("a monitor has keys")
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use towpath_store::now;
-use towpath_wire::trust::{Directory, Revision};
+use towpath_wire::trust::{Directory, DirectoryRevision};
 
 use super::{
     draft::RegistryDraft,
@@ -37,7 +37,7 @@ pub(super) fn next_directory(
     next.version = parents()
         .map(|parent| parent.version + 1)
         .fold(now(), i64::max);
-    let revision = Revision {
+    let revision = DirectoryRevision {
         run,
         version: next.version,
     };

@@ -8,10 +8,10 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
 use towpath_store::{Batch, Store};
 
-use super::registry::Register;
+use super::registry::Registry;
 
-pub(super) async fn load(store: &Store) -> Result<Register> {
-    Ok(Register {
+pub(super) async fn load(store: &Store) -> Result<Registry> {
+    Ok(Registry {
         nodes: load_map(store, "node").await?,
         shares: load_map(store, "share").await?,
         requests: load_map(store, "requests").await?,
@@ -24,7 +24,7 @@ pub(super) async fn load(store: &Store) -> Result<Register> {
 }
 
 /// The statements that turn the stored `old` into `new`. Only rows that differ are written.
-pub(super) fn changes(old: &Register, new: &Register) -> Batch {
+pub(super) fn changes(old: &Registry, new: &Registry) -> Batch {
     let mut batch = Batch::default();
     diff_map(&mut batch, "node", &old.nodes, &new.nodes);
     diff_map(&mut batch, "share", &old.shares, &new.shares);

@@ -4,30 +4,30 @@
 //! refused if the thing has another version by then.
 
 use axum::http::StatusCode;
-use towpath_node::api::{Answer, Refusal};
-use towpath_wire::{Name, ShareId, trust::Membership};
-use towpath_words::Voice;
+use towpath_node::api::{ApiError, ApiResult};
+use towpath_wire::{Name, ShareId, trust::MembershipState};
+use towpath_words::Locale;
 
-use super::{commands::Change, form_fields::Fields, registry::Register};
+use super::{commands::DirectoryChange, form_fields::FieldParser, registry::Registry};
 use crate::edit_checks::{ABSENT_VERSION, version_conflict, version_of};
 
 /// Refuses the change if the thing that it is about does not have the version `seen`.
 pub(super) fn check_seen(
-    registry: &Register,
-    change: &Change,
+    registry: &Registry,
+    change: &DirectoryChange,
     seen: &str,
-    voice: Voice,
-) -> Answer<()> {
-    let fields = Fields(voice);
+    locale: Locale,
+) -> ApiResult<()> {
+    let fields = FieldParser(locale);
     let (field, version) = match change {
-        Change::Invite { node, .. } | Change::Node { node, .. } => {
+        DirectoryChange::Invite { node, .. } | DirectoryChange::Node { node, .. } => {
             ("node", node_version(registry, &fields.name("node", node)?))
         }
-        Change::Approve { share, node }
-        | Change::Return { share, node, .. }
-        | Change::Revoke { share, node, .. }
-        | Change::Request { share, node, .. }
-        | Change::Withdraw { share, node } => (
+        DirectoryChange::Approve { share, node }
+        | DirectoryChange::Return { share, node, .. }
+        | DirectoryChange::Revoke { share, node, .. }
+        | DirectoryChange::Request { share, node, .. }
+        | DirectoryChange::Withdraw { share, node } => (
             "node",
             request_version(
                 registry,
@@ -35,13 +35,13 @@ pub(super) fn check_seen(
                 &fields.name("node", node)?,
             ),
         ),
-        Change::Describe { share, .. } => (
+        DirectoryChange::Describe { share, .. } => (
             "share",
             share_version(registry, &fields.share("share", share)?),
         ),
-        Change::SetRoutes { name, .. }
-        | Change::RestoreRoutes { name, .. }
-        | Change::RemoveRoutes { name } => (
+        DirectoryChange::SetRoutes { name, .. }
+        | DirectoryChange::RestoreRoutes { name, .. }
+        | DirectoryChange::RemoveRoutes { name } => (
             "name",
             routes_version(registry, &fields.name("name", name)?),
         ),
@@ -50,26 +50,27 @@ pub(super) fn check_seen(
     if version == seen {
         Ok(())
     } else if seen == ABSENT_VERSION {
-        let why = voice.say("that name is taken; choose another, or edit the one that has it");
-        Err(Refusal::new(StatusCode::CONFLICT, why).of_field(field))
+        let why = locale.say("that name is taken; choose another, or edit the one that has it");
+        Err(ApiError::new(StatusCode::CONFLICT, why).in_field(field))
     } else {
-        Err(version_conflict(voice))
+        Err(version_conflict(locale))
     }
 }
 
 /// A removed node counts as absent until it is invited again, so a form may add its name anew.
-pub(super) fn node_version(registry: &Register, name: &Name) -> String {
+pub(super) fn node_version(registry: &Registry, name: &Name) -> String {
     let node = registry.nodes.get(name);
-    let node = node
-        .filter(|node| node.membership() != Some(Membership::Removed) || node.invitation.is_some());
+    let node = node.filter(|node| {
+        node.membership() != Some(MembershipState::Removed) || node.invitation.is_some()
+    });
     version_of(node.map(|node| (&node.organisation, &node.contact, &node.groups)))
 }
 
-pub(super) fn request_version(registry: &Register, share: &ShareId, node: &Name) -> String {
+pub(super) fn request_version(registry: &Registry, share: &ShareId, node: &Name) -> String {
     version_of(registry.request(share, node).map(|record| &record.request))
 }
 
-pub(super) fn share_version(registry: &Register, id: &ShareId) -> String {
+pub(super) fn share_version(registry: &Registry, id: &ShareId) -> String {
     version_of(
         registry
             .shares
@@ -78,6 +79,6 @@ pub(super) fn share_version(registry: &Register, id: &ShareId) -> String {
     )
 }
 
-pub(super) fn routes_version(registry: &Register, name: &Name) -> String {
+pub(super) fn routes_version(registry: &Registry, name: &Name) -> String {
     version_of(registry.routes.get(name))
 }

@@ -6,13 +6,13 @@ use anyhow::Result;
 
 /// The file format of an export. It is parsed from a file name's extension.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Format {
+pub enum ExportFormat {
     Xlsx,
     Docx,
     Csv,
 }
 
-impl FromStr for Format {
+impl FromStr for ExportFormat {
     type Err = &'static str;
 
     fn from_str(extension: &str) -> Result<Self, Self::Err> {
@@ -25,7 +25,7 @@ impl FromStr for Format {
     }
 }
 
-impl Format {
+impl ExportFormat {
     /// Returns the media type for an HTTP response.
     pub(crate) fn content_type(self) -> &'static str {
         match self {

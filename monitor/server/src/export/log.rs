@@ -2,31 +2,31 @@
 
 use anyhow::Result;
 use towpath_wire::log::LogLine;
-use towpath_words::Voice;
+use towpath_words::Locale;
 
 use super::{
-    format::Format,
+    format::ExportFormat,
     table::{ExportCell, ExportLayout, ExportRow},
     writer::TableExport,
 };
 
 /// Turns batches of log lines into rows.
 pub(crate) struct LogRows {
-    voice: Voice,
+    locale: Locale,
     /// Whether the previous batch had only the warnings and errors from the ledger.
     was_partial: bool,
 }
 
 impl LogRows {
-    pub(crate) fn new(voice: Voice) -> Self {
+    pub(crate) fn new(locale: Locale) -> Self {
         Self {
-            voice,
+            locale,
             was_partial: false,
         }
     }
 
     pub(crate) fn layout(&self) -> ExportLayout {
-        let say = |phrase| self.voice.say(phrase);
+        let say = |phrase| self.locale.say(phrase);
         let headings = [
             say("Time"),
             say("Node"),
@@ -34,7 +34,7 @@ impl LogRows {
             say("Component"),
             say("Message"),
         ];
-        ExportLayout::new(say("Logs"), &headings, self.voice)
+        ExportLayout::new(say("Logs"), &headings, self.locale)
     }
 
     /// Returns the rows for one batch. `partial_reason` says why the node's own log could not be
@@ -48,7 +48,7 @@ impl LogRows {
         if !self.was_partial
             && let Some(reason) = partial_reason
         {
-            let note = self.voice.count(
+            let note = self.locale.count(
                 "The node could not be asked, so from here on there are only its warnings and errors: {n}",
                 reason,
             );
@@ -57,9 +57,9 @@ impl LogRows {
         self.was_partial = partial_reason.is_some();
         for line in lines {
             let texts = [
-                &self.voice.time(line.at),
+                &self.locale.time(line.at),
                 line.node.as_str(),
-                self.voice.say(line.level.as_str()),
+                self.locale.say(line.level.as_str()),
                 &line.component,
                 &line.text,
             ];
@@ -76,8 +76,8 @@ pub struct LogExport {
 }
 
 impl LogExport {
-    pub fn new(format: Format, voice: Voice) -> Self {
-        let rows = LogRows::new(voice);
+    pub fn new(format: ExportFormat, locale: Locale) -> Self {
+        let rows = LogRows::new(locale);
         Self {
             export: TableExport::new(format, rows.layout()),
             rows,

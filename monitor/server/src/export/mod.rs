@@ -17,7 +17,7 @@ mod table;
 mod writer;
 mod xlsx;
 
-pub use format::Format;
+pub use format::ExportFormat;
 pub use log::LogExport;
 pub(crate) use log::LogRows;
 pub(crate) use table::{ExportCell, ExportLayout, ExportRow};

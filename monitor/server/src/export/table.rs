@@ -1,6 +1,6 @@
 //! The parts of an exported table, whatever its format: cells, rows, headings and notes.
 
-use towpath_words::Voice;
+use towpath_words::Locale;
 
 pub(crate) type ExportRow = Vec<ExportCell>;
 
@@ -47,9 +47,9 @@ pub(crate) struct ExportLayout {
 
 impl ExportLayout {
     /// Makes a layout whose title names the time zone of the table's times.
-    pub(crate) fn new(title: &str, headings: &[&str], voice: Voice) -> Self {
+    pub(crate) fn new(title: &str, headings: &[&str], locale: Locale) -> Self {
         Self {
-            title: format!("{title} ({})", voice.zone.name()),
+            title: format!("{title} ({})", locale.zone.name()),
             headings: headings.iter().map(ExportCell::from).collect(),
             notes: Vec::new(),
         }

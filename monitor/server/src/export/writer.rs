@@ -6,21 +6,21 @@ use super::{
     csv::CsvEncoder,
     docx::DocxEncoder,
     encoder::TableEncoder,
-    format::Format,
+    format::ExportFormat,
     table::{ExportLayout, ExportRow},
     xlsx::{self, XlsxEncoder},
 };
 
 /// A file that is being written. Each call returns the next bytes of the file.
 pub(crate) struct TableExport {
-    format: Format,
+    format: ExportFormat,
     layout: ExportLayout,
     /// The encoder is made when the first rows come, because those set the widths of the columns.
     encoder: Option<Box<dyn TableEncoder>>,
 }
 
 impl TableExport {
-    pub(crate) fn new(format: Format, layout: ExportLayout) -> Self {
+    pub(crate) fn new(format: ExportFormat, layout: ExportLayout) -> Self {
         Self {
             format,
             layout,
@@ -31,13 +31,13 @@ impl TableExport {
     fn take_encoder(&mut self, first_rows: &[ExportRow]) -> Result<Box<dyn TableEncoder>> {
         Ok(match (self.encoder.take(), self.format) {
             (Some(encoder), _) => encoder,
-            (None, Format::Xlsx) => Box::new(XlsxEncoder::begin(
+            (None, ExportFormat::Xlsx) => Box::new(XlsxEncoder::begin(
                 &self.layout,
                 first_rows,
                 xlsx::MAX_ROWS,
             )?),
-            (None, Format::Docx) => Box::new(DocxEncoder::begin(&self.layout, first_rows)?),
-            (None, Format::Csv) => Box::new(CsvEncoder::begin(&self.layout)?),
+            (None, ExportFormat::Docx) => Box::new(DocxEncoder::begin(&self.layout, first_rows)?),
+            (None, ExportFormat::Csv) => Box::new(CsvEncoder::begin(&self.layout)?),
         })
     }
 

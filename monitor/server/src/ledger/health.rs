@@ -7,7 +7,7 @@ use chrono::{DateTime, Utc};
 use towpath_node::lock;
 use towpath_wire::{
     Name,
-    health::{Health, Outage, SubscriptionHealth},
+    health::{HealthReport, ReportedOutage, SubscriptionHealth},
 };
 
 use super::{
@@ -48,7 +48,7 @@ pub(super) fn health_statements(
     db: &LedgerDb,
     host_samples: &RecordedHostSamples,
     node: &Name,
-    health: &Health,
+    health: &HealthReport,
     register: &dyn RegistryFacts,
     at: DateTime<Utc>,
 ) -> Vec<Sql> {
@@ -86,7 +86,7 @@ pub(super) fn health_statements(
         with_unfinished_items,
         at,
     ));
-    let with_differences = feeds_where(feeds, |feed| feed.different > 0);
+    let with_differences = feeds_where(feeds, |feed| feed.differences > 0);
     statements.extend(exceptions::clear_resolved(
         node,
         "verification",
@@ -102,7 +102,7 @@ fn insert_sample(
     db: &LedgerDb,
     host_samples: &RecordedHostSamples,
     node: &Name,
-    health: &Health,
+    health: &HealthReport,
     at: DateTime<Utc>,
 ) -> Vec<Sql> {
     let feeds = &health.subscriptions;
@@ -120,7 +120,7 @@ fn insert_sample(
 }
 
 /// Stores a time without a broker as an exception that has ended already.
-fn insert_outage(db: &LedgerDb, node: &Name, outage: &Outage) -> Vec<Sql> {
+fn insert_outage(db: &LedgerDb, node: &Name, outage: &ReportedOutage) -> Vec<Sql> {
     let origin = ExceptionOrigin {
         kind: "outage",
         node: node.as_str(),
@@ -130,7 +130,7 @@ fn insert_outage(db: &LedgerDb, node: &Name, outage: &Outage) -> Vec<Sql> {
         at: outage.from,
     };
     let id = row_id(&[node, &outage.from]);
-    let cause = outage.cause.shortened(2000);
+    let cause = outage.cause.truncated(2000);
     exceptions::insert(
         db,
         &id,

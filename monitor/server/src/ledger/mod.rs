@@ -54,9 +54,9 @@ use std::{
 use anyhow::{Context, Result};
 use chrono::{DateTime, TimeDelta, Utc};
 use towpath_config::DatabaseUrl;
-use towpath_node::{View, lock};
-use towpath_wire::{Body, Cause, Message, Name, outbox::Resend};
-use towpath_words::Voice;
+use towpath_node::{DirectoryView, lock};
+use towpath_wire::{Body, Cause, Message, Name, outbox::ResendRequest};
+use towpath_words::Locale;
 
 use crate::access_scope::AccessScope;
 use db::{LedgerDb, Sql, sql};
@@ -123,17 +123,17 @@ impl Ledger {
     /// Records a group of messages from the ledger's queue, in one transaction. Returns the resend
     /// requests that the caller must send, each with its node.
     ///
-    /// `monitor` is this monitor's node, and `voice` has the time zone of the daily totals. Records
+    /// `monitor` is this monitor's node, and `locale` has the time zone of the daily totals. Records
     /// from before `horizon` are past `keep_for`, and may have been deleted.
     pub(crate) async fn record(
         &self,
         messages: Vec<Message>,
         monitor: &Name,
-        directory: &View,
+        directory: &DirectoryView,
         register: &Arc<impl RegistryFacts + 'static>,
-        voice: Voice,
+        locale: Locale,
         horizon: DateTime<Utc>,
-    ) -> Result<Vec<(Name, Resend)>> {
+    ) -> Result<Vec<(Name, ResendRequest)>> {
         let db = self.store.db().await?;
         let own_sent_at = lock(&self.resend).own_sent_at;
         let context = IntakeContext {
@@ -144,7 +144,7 @@ impl Ledger {
         let mut intake = Intake::of(db, messages, context).await?;
         let mut writes = LedgerWrites {
             statements: std::mem::take(&mut intake.statements),
-            totals: TotalsAccumulator::new(voice, register.clone()),
+            totals: TotalsAccumulator::new(locale, register.clone()),
         };
         let register: &dyn RegistryFacts = register.as_ref();
         let accepted = std::mem::take(&mut intake.messages);
@@ -163,7 +163,7 @@ impl Ledger {
 
         let requests = lock(&self.resend).observe(&intake, Instant::now());
         let is_own_heartbeat = |message: &&Message| {
-            message.source == *monitor && matches!(message.body, Body::Pulse(_))
+            message.source == *monitor && matches!(message.body, Body::Heartbeat(_))
         };
         if let Some(heartbeat) = messages.iter().rfind(is_own_heartbeat) {
             *lock(&self.last_heartbeat_at) = Some(heartbeat.sent_at);
@@ -186,7 +186,7 @@ impl Ledger {
                 health::health_statements(db, &self.host_samples, node, health, register, at)
             }
             Body::Log(log) => log::line_statements(db, node, &log.lines),
-            Body::Report(report) => {
+            Body::CommandReport(report) => {
                 verifications::report_statements(db, node, report, register, at).await?
             }
             _ => Vec::new(),
@@ -194,13 +194,13 @@ impl Ledger {
     }
 
     /// Returns when the ledger's tables were first made.
-    pub(crate) async fn begun(&self) -> Result<DateTime<Utc>> {
+    pub(crate) async fn created_at(&self) -> Result<DateTime<Utc>> {
         self.store.created_at().await
     }
 
     /// Returns a time such that everything in the ledger's queue at that time has been recorded. It
     /// is `None` until the monitor's first heartbeat has come back through the queue.
-    pub(crate) fn heard_upto(&self) -> Option<DateTime<Utc>> {
+    pub(crate) fn recorded_until(&self) -> Option<DateTime<Utc>> {
         *lock(&self.last_heartbeat_at)
     }
 
@@ -220,7 +220,7 @@ impl Ledger {
     }
 
     /// Notes on these exceptions which account ordered their retry.
-    pub(crate) async fn note_retry(&self, ids: &[String], by: &str) -> Result<()> {
+    pub(crate) async fn record_retry(&self, ids: &[String], by: &str) -> Result<()> {
         let db = self.store.db().await?;
         db.commit(exceptions::mark_retried(ids, by)).await
     }

@@ -9,7 +9,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use chrono::{DateTime, NaiveDate, NaiveTime, Utc};
 use serde::{Deserialize, Serialize};
 use towpath_wire::Name;
-use towpath_words::Voice;
+use towpath_words::Locale;
 use utoipa::ToSchema;
 
 use super::{
@@ -74,7 +74,7 @@ impl std::iter::Sum for TransferAmount {
 /// What one group of messages adds to the totals.
 pub(super) struct TotalsAccumulator {
     /// Has the monitor's time zone, in which days begin.
-    voice: Voice,
+    locale: Locale,
     register: Arc<dyn RegistryFacts>,
     sums: BTreeMap<TotalKey, TransferAmount>,
 }
@@ -105,16 +105,16 @@ pub(super) fn node_minutes_condition(node: &Name, [from, until]: [DateTime<Utc>;
 }
 
 impl TotalsAccumulator {
-    pub(super) fn new(voice: Voice, register: Arc<dyn RegistryFacts>) -> Self {
+    pub(super) fn new(locale: Locale, register: Arc<dyn RegistryFacts>) -> Self {
         Self {
-            voice,
+            locale,
             register,
             sums: BTreeMap::new(),
         }
     }
 
     pub(super) fn is_same_day(&self, one: DateTime<Utc>, other: DateTime<Utc>) -> bool {
-        self.voice.day(one) == self.voice.day(other)
+        self.locale.day(one) == self.locale.day(other)
     }
 
     /// Adds an amount to the minute and the day of `at`.
@@ -123,7 +123,7 @@ impl TotalsAccumulator {
             return;
         }
         let minute = self.minute_start(share, node, at);
-        let day = midnight_millis(self.voice.day(at));
+        let day = midnight_millis(self.locale.day(at));
         for (span, start) in [("minute", minute), ("day", day)] {
             let key = TotalKey {
                 span,

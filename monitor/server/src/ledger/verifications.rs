@@ -8,7 +8,7 @@ use anyhow::Result;
 use chrono::{DateTime, Utc};
 use towpath_wire::{
     Cause, Name, ShareId, cause,
-    command::{Reply, Report, Verification},
+    command::{CommandReply, CommandReport, Verification},
 };
 
 use super::{
@@ -51,7 +51,7 @@ pub(super) fn result_statements(
         .error
         .clone()
         .unwrap_or_else(|| VerificationFindings::write(result).into())
-        .shortened(8000);
+        .truncated(8000);
     let share = result.share.to_string();
     let subscription = truncated(&result.subscription, 121);
     let id = row_id(&[node, &subscription, &share, &at]);
@@ -125,7 +125,7 @@ pub(super) fn result_statements(
 pub(super) async fn report_statements(
     db: &LedgerDb,
     node: &Name,
-    report: &Report,
+    report: &CommandReport,
     register: &dyn RegistryFacts,
     at: DateTime<Utc>,
 ) -> Result<Vec<Sql>> {
@@ -143,7 +143,7 @@ pub(super) async fn report_statements(
     let mut end_order = sql!("DELETE FROM verifications WHERE id = ?", ticket);
     for reply in &report.replies {
         match reply {
-            Reply::Verified(result) => statements.extend(result_statements(
+            CommandReply::Verified(result) => statements.extend(result_statements(
                 db,
                 node,
                 result,
@@ -151,7 +151,9 @@ pub(super) async fn report_statements(
                 register,
                 at,
             )),
-            Reply::Failed(cause) | Reply::Mistaken(cause) => end_order = mark_failed(ticket, cause),
+            CommandReply::Failed(cause) | CommandReply::UsageError(cause) => {
+                end_order = mark_failed(ticket, cause)
+            }
             _ => {}
         }
     }
@@ -161,7 +163,7 @@ pub(super) async fn report_statements(
 
 /// Marks an ordered verification as failed, with the reason.
 pub(super) fn mark_failed(ticket: &str, cause: &Cause) -> Sql {
-    let cause = cause.shortened(2000);
+    let cause = cause.truncated(2000);
     let text =
         "UPDATE verifications SET outcome = 'failed', detail = ?, detail_coded = ? WHERE id = ?";
     sql!(text, &cause, cause.stored_code(), ticket)
@@ -185,7 +187,7 @@ pub(crate) struct VerificationTask<'a> {
     pub(crate) share: Option<&'a ShareId>,
     pub(crate) repair: bool,
     /// The account that gave the order.
-    pub(crate) by: &'a str,
+    pub(crate) ordered_by: &'a str,
 }
 
 /// Stores an ordered verification as running, with its ticket as its id.
@@ -203,7 +205,7 @@ pub(super) fn insert_running(
         task.node,
         subscription,
         share,
-        task.by,
+        task.ordered_by,
         task_name,
         "running",
         0i64,

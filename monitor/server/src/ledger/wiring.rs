@@ -17,29 +17,29 @@ use crate::{
     Monitor,
     access_scope::AccessScope,
     alerts,
-    directory::{Keeper, Register},
+    directory::{Registry, RegistryService},
 };
 
 const RETENTION_INTERVAL: Duration = Duration::from_secs(3600);
 
 impl Monitor {
     /// Deletes expired alerts, audit lines and ledger records, every hour until it fails.
-    pub(crate) async fn trim(self) -> Result<()> {
+    pub(crate) async fn run_retention(self) -> Result<()> {
         let mut ticks = every(RETENTION_INTERVAL, DateTime::UNIX_EPOCH);
         while ticks.next().await.is_some() {
-            let setup = self.setup();
+            let setup = self.settings();
             let periods = RetentionPeriods {
-                records: setup.settings.keep_for,
-                totals: setup.settings.keep_totals_for,
-                samples: setup.settings.keep_samples_for,
+                records: setup.monitor_config.keep_for,
+                totals: setup.monitor_config.keep_totals_for,
+                samples: setup.monitor_config.keep_samples_for,
             };
             let now = Utc::now();
             let expired_state = [
-                alerts::trim(now - periods.records),
-                Keeper::trim(now - periods.totals),
+                alerts::delete_closed_alerts(now - periods.records),
+                RegistryService::delete_audit_lines(now - periods.totals),
             ];
             self.node.store.commit(expired_state).await?;
-            let register = self.directory.register();
+            let register = self.directory.registry();
             self.ledger
                 .delete_expired(periods, register.as_ref(), now)
                 .await?;
@@ -52,7 +52,7 @@ impl Monitor {
     pub(crate) async fn update_awaited_nodes(&self) -> Result<()> {
         let in_state = self.ledger_progress_in_state().await?;
         let in_ledger = self.ledger.progress().await?;
-        let register = self.directory.register();
+        let register = self.directory.registry();
         if in_ledger.shows_restore(in_state) {
             let nodes = self.nodes_with_outbox().await;
             self.ledger.wait_again_for(&nodes, in_state).await?;
@@ -79,7 +79,7 @@ impl Monitor {
     }
 
     async fn nodes_with_outbox(&self) -> Vec<Name> {
-        let board = self.board_view(&AccessScope::Network).await;
+        let board = self.alerts_view(&AccessScope::Network).await;
         board
             .nodes()
             .filter(|(_, node)| node.health.has_outbox)
@@ -89,28 +89,28 @@ impl Monitor {
 }
 
 // Each method calls the inherent method of the same name, which Rust prefers to the trait's.
-impl RegistryFacts for Register {
+impl RegistryFacts for Registry {
     fn handovers(&self) -> Vec<(&Name, DateTime<Utc>)> {
-        Register::handovers(self).collect()
+        Registry::handovers(self).collect()
     }
 
     fn last_handover(&self, node: &str, before: DateTime<Utc>) -> Option<DateTime<Utc>> {
-        Register::last_handover(self, node, before)
+        Registry::last_handover(self, node, before)
     }
 
     fn organisation_at(&self, node: &Name, at: DateTime<Utc>) -> &str {
-        Register::organisation_at(self, node, at)
+        Registry::organisation_at(self, node, at)
     }
 
     fn receives(&self, node: &Name, share: &ShareId) -> bool {
-        Register::receives(self, node, share)
+        Registry::receives(self, node, share)
     }
 
     fn was_ever_approved(&self, share: &ShareId, node: &Name) -> bool {
-        Register::was_ever_approved(self, share, node)
+        Registry::was_ever_approved(self, share, node)
     }
 
     fn was_open_since(&self, share: &ShareId, at: DateTime<Utc>) -> bool {
-        Register::was_open_since(self, share, at)
+        Registry::was_open_since(self, share, at)
     }
 }

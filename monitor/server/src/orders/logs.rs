@@ -4,7 +4,7 @@ use serde::Serialize;
 use towpath_node::Node;
 use towpath_wire::{
     Cause, Name,
-    command::{Command, Reply},
+    command::{Command, CommandReply},
     log::{LogLine, LogSearch},
 };
 use utoipa::ToSchema;
@@ -15,7 +15,7 @@ use crate::ledger::LogCursor;
 /// One page of the log lines that match a search.
 #[derive(Serialize, ToSchema)]
 #[schema(as = FoundLines)]
-pub(crate) struct FoundLines {
+pub(crate) struct LogLinesPage {
     /// The lines, newest first.
     #[schema(value_type = Vec<Object>)]
     pub(crate) lines: Vec<LogLine>,
@@ -23,12 +23,12 @@ pub(crate) struct FoundLines {
     /// errors.
     #[schema(value_type = Option<String>)]
     #[serde(rename = "unasked")]
-    pub(crate) unasked: Option<Cause>,
+    pub(crate) node_log_error: Option<Cause>,
     /// Set if there may be older lines. To get them, repeat the request with this as `before`.
     pub(crate) before: Option<String>,
 }
 
-impl FoundLines {
+impl LogLinesPage {
     pub(super) fn new(
         lines: Vec<LogLine>,
         search: &LogSearch,
@@ -44,7 +44,7 @@ impl FoundLines {
         });
         Self {
             lines,
-            unasked: node_log_error,
+            node_log_error,
             before,
         }
     }
@@ -65,10 +65,10 @@ pub(super) async fn read_node_log(
             search: search.clone(),
         };
         let replies = send_order(monitor, node, command, None).await?;
-        let is_complete = replies.last() == Some(&Reply::Done);
+        let is_complete = replies.last() == Some(&CommandReply::Done);
         let count_before = lines.len();
         for reply in replies {
-            if let Reply::Line(line) = reply {
+            if let CommandReply::LogLine(line) = reply {
                 lines.push(line);
             }
         }

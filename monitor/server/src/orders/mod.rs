@@ -7,5 +7,5 @@ mod logs;
 mod send;
 mod service;
 
-pub(crate) use logs::FoundLines;
+pub(crate) use logs::LogLinesPage;
 pub(crate) use service::OrderService;

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use axum::http::StatusCode;
-use towpath_node::{Node, api::Refusal};
+use towpath_node::{Node, api::ApiError};
 use towpath_wire::{
     Body, Cause, Name, cause,
-    command::{Command, Order, Reply},
+    command::{Command, CommandReply, RemoteCommand},
 };
-use towpath_words::Voice;
+use towpath_words::Locale;
 
 const ORDER_TIMEOUT: Duration = Duration::from_secs(8);
 
@@ -19,11 +19,14 @@ pub(super) async fn send_order(
     node: &Name,
     command: Command,
     ticket: Option<String>,
-) -> Result<Vec<Reply>, OrderError> {
-    let request = Body::Order(Order { command, ticket });
-    let answer = monitor.post.ask(node, request, ORDER_TIMEOUT).await;
-    let answer = answer.map_err(|error| OrderError::bad_gateway(Cause::shown(&error)))?;
-    let Body::Report(report) = answer else {
+) -> Result<Vec<CommandReply>, OrderError> {
+    let request = Body::RemoteCommand(RemoteCommand { command, ticket });
+    let answer = monitor
+        .messenger
+        .request(node, request, ORDER_TIMEOUT)
+        .await;
+    let answer = answer.map_err(|error| OrderError::bad_gateway(Cause::from_display(&error)))?;
+    let Body::CommandReport(report) = answer else {
         let why = cause!(
             "answer-unknown",
             "{node} gave an answer that this release cannot read",
@@ -32,11 +35,11 @@ pub(super) async fn send_order(
         return Err(OrderError::bad_gateway(why));
     };
     let replies = report.replies.into_iter().map(|reply| match reply {
-        Reply::Mistaken(why) => Err(OrderError {
+        CommandReply::UsageError(why) => Err(OrderError {
             status: StatusCode::BAD_REQUEST,
             why,
         }),
-        Reply::Failed(why) => Err(OrderError::bad_gateway(why)),
+        CommandReply::Failed(why) => Err(OrderError::bad_gateway(why)),
         reply => Ok(reply),
     });
     replies.collect()
@@ -57,7 +60,7 @@ impl OrderError {
         }
     }
 
-    pub(super) fn to_refusal(&self, voice: Voice) -> Refusal {
-        Refusal::new(self.status, voice.cause(&self.why))
+    pub(super) fn to_refusal(&self, locale: Locale) -> ApiError {
+        ApiError::new(self.status, locale.cause(&self.why))
     }
 }

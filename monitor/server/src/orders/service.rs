@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use chrono::Utc;
-use towpath_node::{Node, api::Answer};
+use towpath_node::{Node, api::ApiResult};
 use towpath_wire::{
     Cause, Epoch, Name, cause,
-    command::{Command, Parked, Reply},
+    command::{Command, CommandReply, ParkedItem},
     log::{LogLine, LogSearch, Severity},
 };
-use towpath_words::Voice;
+use towpath_words::Locale;
 
 use super::{
-    logs::{FoundLines, read_node_log},
+    logs::{LogLinesPage, read_node_log},
     send::send_order,
 };
 use crate::{
@@ -38,8 +38,8 @@ impl OrderService {
         &self,
         task: &VerificationTask<'_>,
         subscription: Option<String>,
-        voice: Voice,
-    ) -> Answer<()> {
+        locale: Locale,
+    ) -> ApiResult<()> {
         let ticket = Epoch::random().to_string();
         self.ledger
             .begin_verification(&ticket, task, Utc::now())
@@ -51,7 +51,7 @@ impl OrderService {
         let outcome = send_order(&self.monitor, task.node, command, Some(ticket.clone())).await;
         if let Err(error) = outcome {
             self.ledger.fail_verification(&ticket, &error.why).await?;
-            return Err(error.to_refusal(voice));
+            return Err(error.to_refusal(locale));
         }
         Ok(())
     }
@@ -61,14 +61,16 @@ impl OrderService {
         &self,
         scope: &AccessScope,
         node: &Name,
-        voice: Voice,
-    ) -> Answer<Vec<Parked>> {
+        locale: Locale,
+    ) -> ApiResult<Vec<ParkedItem>> {
         let outcome = send_order(&self.monitor, node, Command::ParkedList, None).await;
-        let replies = outcome.map_err(|error| error.to_refusal(voice))?;
+        let replies = outcome.map_err(|error| error.to_refusal(locale))?;
         let hides_pages = self.hides_monitor_data(scope, node);
         let visible = replies.into_iter().filter_map(|reply| match reply {
-            Reply::Parked(job) if hides_pages && job.owner == towpath_pager::JOB_OWNER => None,
-            Reply::Parked(job) => Some(job),
+            CommandReply::Parked(job) if hides_pages && job.owner == towpath_pager::JOB_OWNER => {
+                None
+            }
+            CommandReply::Parked(job) => Some(job),
             _ => None,
         });
         Ok(visible.collect())
@@ -82,12 +84,12 @@ impl OrderService {
         node: &Name,
         mut ids: Option<Vec<i64>>,
         by: &str,
-        voice: Voice,
-    ) -> Answer<u64> {
+        locale: Locale,
+    ) -> ApiResult<u64> {
         let hides_pages = self.hides_monitor_data(scope, node);
         let mut items = None;
         if ids.is_some() || hides_pages {
-            let mut selected = self.list_parked(scope, node, voice).await?;
+            let mut selected = self.list_parked(scope, node, locale).await?;
             selected.retain(|job| ids.as_ref().is_none_or(|ids| ids.contains(&job.id)));
             if hides_pages {
                 ids = Some(selected.iter().map(|job| job.id).collect());
@@ -99,16 +101,16 @@ impl OrderService {
         let open_exceptions = self
             .ledger
             .view(scope)
-            .open_exceptions(node, items.as_deref())
+            .parked_exception_ids(node, items.as_deref())
             .await
             .unwrap_or_default();
         let outcome = send_order(&self.monitor, node, Command::ParkedRetry { ids }, None).await;
-        let replies = outcome.map_err(|error| error.to_refusal(voice))?;
-        if let Err(error) = self.ledger.note_retry(&open_exceptions, by).await {
+        let replies = outcome.map_err(|error| error.to_refusal(locale))?;
+        if let Err(error) = self.ledger.record_retry(&open_exceptions, by).await {
             tracing::warn!("the ledger has no note of who ordered a retry: {error:#}");
         }
         let counts = replies.iter().map(|reply| match reply {
-            Reply::Changed(count) => *count,
+            CommandReply::Changed(count) => *count,
             _ => 0,
         });
         Ok(counts.sum())
@@ -122,7 +124,7 @@ impl OrderService {
         node: Option<&Name>,
         search: &LogSearch,
         before: Option<LogCursor>,
-    ) -> Answer<FoundLines> {
+    ) -> ApiResult<LogLinesPage> {
         let wants_lower_levels = search.level.is_none_or(|level| level < Severity::Warn);
         let mut node_log_error = None;
         if let Some(node) = node
@@ -133,12 +135,16 @@ impl OrderService {
                 .search_node_log(scope, node, search, before.as_ref())
                 .await
             {
-                Ok(lines) => return Ok(FoundLines::new(lines, search, None)),
+                Ok(lines) => return Ok(LogLinesPage::new(lines, search, None)),
                 Err(why) => node_log_error = Some(why),
             }
         }
-        let lines = self.ledger.view(scope).log(node, search, before).await?;
-        Ok(FoundLines::new(lines, search, node_log_error))
+        let lines = self
+            .ledger
+            .view(scope)
+            .search_log(node, search, before)
+            .await?;
+        Ok(LogLinesPage::new(lines, search, node_log_error))
     }
 
     async fn search_node_log(
@@ -156,7 +162,7 @@ impl OrderService {
         }
         let cursor_time = before.map(|cursor| cursor.at);
         let search = LogSearch {
-            since: search.since.max(scope.has_node_since(node)),
+            since: search.since.max(scope.owned_since(node)),
             until: search.until.into_iter().chain(cursor_time).min(),
             ..search.clone()
         };

@@ -6,7 +6,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 use tokio::sync::watch;
 use towpath_node::crash;
-use towpath_wire::{Body, Head, Item, Kind, topic};
+use towpath_wire::{Body, Item, ShareHead, ShareKind, topic};
 
 use super::NoticeJournal;
 use crate::files::{health::FolderHealthCell, root::ShareRoot, serve::items::ItemBuilder};
@@ -33,11 +33,11 @@ impl NoticeJournal for FileNotices {
         self.root.journal.published()
     }
 
-    fn head(&self, seq: u64) -> Head {
+    fn head(&self, seq: u64) -> ShareHead {
         let health = self.health.get();
-        Head {
+        ShareHead {
             share: self.root.id.share.clone(),
-            of: Kind::Files,
+            kind: ShareKind::Files,
             epoch: self.root.journal.epoch.clone(),
             seq,
             halted: health.halted,
@@ -66,7 +66,7 @@ impl NoticeJournal for FileNotices {
         let notices = pack(&self.root.id.to_string(), items)
             .into_iter()
             .map(|pack| Body::Files(self.items.notice(pack.items)));
-        self.root.node.post.announce(notices).await?;
+        self.root.node.messenger.announce(notices).await?;
         crash::point("published");
         journal.set_published(last_seq);
         Ok(())
@@ -99,7 +99,7 @@ fn pack(share: &str, items: Vec<Item>) -> Vec<ItemPack> {
             *index = packs.len();
             packs.push(ItemPack::default());
         }
-        packs[*index].bytes += item.weight();
+        packs[*index].bytes += item.max_encoded_size();
         packs[*index].items.push(item);
     }
     packs.sort_by_key(|pack| pack.items[0].put().is_none());

@@ -19,7 +19,7 @@ use tokio::{
     time::{Instant, timeout, timeout_at},
 };
 use towpath_node::{Node, stall_in_scope};
-use towpath_wire::{Body, Cause, Head, ShareId, cause};
+use towpath_wire::{Body, Cause, ShareHead, ShareId, cause};
 
 use super::announcer::Announcer;
 
@@ -39,7 +39,7 @@ pub(super) trait NoticeJournal: Send + Sync {
     fn published(&self) -> u64;
 
     /// Builds a head for the journal up to `seq`.
-    fn head(&self, seq: u64) -> Head;
+    fn head(&self, seq: u64) -> ShareHead;
 
     /// Publishes some of the changes after [`Self::published`], and advances that in memory.
     async fn publish_next(&self) -> Result<()>;
@@ -64,9 +64,9 @@ impl<J: NoticeJournal> Announcer for NativeAnnouncer<J> {
         loop {
             // A head makes subscribers send requests, so those must be able to arrive first.
             self.node.until_answering().await;
-            self.node.post.bus().connected().await;
+            self.node.messenger.bus().connected().await;
             let Err(error) = self.announce_while_connected().await;
-            self.node.post.unless_disconnected(error).await?;
+            self.node.messenger.unless_disconnected(error).await?;
         }
     }
 }
@@ -85,9 +85,9 @@ impl<J: NoticeJournal> NativeAnnouncer<J> {
         loop {
             let published = self.journal.published();
             let mut head = self.head(published);
-            let withheld = self.node.trust.withholds(&head.share);
+            let withheld = self.node.trust.why_withheld(&head.share);
             head.halted = withheld.clone().or(head.halted);
-            self.node.post.announce([Body::Head(head)]).await?;
+            self.node.messenger.announce([Body::Head(head)]).await?;
             if withheld.is_some() {
                 // No data of an approved share leaves until the node's directory is current.
                 let _ = timeout(HEAD_INTERVAL, self.node.trust.until_current()).await;
@@ -100,7 +100,7 @@ impl<J: NoticeJournal> NativeAnnouncer<J> {
         }
     }
 
-    fn head(&self, seq: u64) -> Head {
+    fn head(&self, seq: u64) -> ShareHead {
         let mut head = self.journal.head(seq);
         head.halted = head.halted.or_else(stall_in_scope);
         // Anybody can read a head, so a share that needs approval does not reveal the reason.

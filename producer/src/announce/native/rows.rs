@@ -6,7 +6,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 use tokio::sync::watch;
 use towpath_node::{Node, crash};
-use towpath_wire::{Body, Head, Kind, ShareId};
+use towpath_wire::{Body, ShareHead, ShareId, ShareKind};
 
 use super::NoticeJournal;
 use crate::tables::{
@@ -38,10 +38,10 @@ impl NoticeJournal for RowNotices {
         self.journal.published()
     }
 
-    fn head(&self, seq: u64) -> Head {
-        Head {
+    fn head(&self, seq: u64) -> ShareHead {
+        ShareHead {
             share: self.id.share.clone(),
-            of: Kind::Rows,
+            kind: ShareKind::Rows,
             epoch: self.journal.end().epoch,
             seq,
             halted: self.health.get().halted,
@@ -55,9 +55,9 @@ impl NoticeJournal for RowNotices {
             .journal
             .batches_after(self.published(), end, PUBLISH_LIMITS)
             .await?;
-        let last_seq = batches.last().map_or(end, |batch| batch.mark.seq);
+        let last_seq = batches.last().map_or(end, |batch| batch.offset.seq);
         let notices = batches.into_iter().map(Body::Rows);
-        self.node.post.announce(notices).await?;
+        self.node.messenger.announce(notices).await?;
         crash::point("rows-published");
         self.journal.set_published(last_seq);
         Ok(())

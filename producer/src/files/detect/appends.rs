@@ -12,7 +12,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use towpath_disk::{Prefix, RunningHash};
+use towpath_disk::{FilePrefix, RunningHash};
 use towpath_node::lock;
 use towpath_wire::RelPath;
 
@@ -28,7 +28,7 @@ pub(super) struct AppendTracker(Mutex<HashMap<RelPath, AppendedFile>>);
 /// The state of a file when it was last hashed.
 #[derive(Clone)]
 struct AppendedFile {
-    prefix: Prefix,
+    prefix: FilePrefix,
     hash: RunningHash,
     was_closed: bool,
     read_at: Instant,
@@ -62,7 +62,7 @@ impl AppendTracker {
             Some(entry) if entry.hash == last.hash.hash() => entry,
             _ => return Ok(AppendShortcut::ReadWhole),
         };
-        if last.is_whole_read_due(plan, settle, now) || !last.prefix.begins(file)? {
+        if last.is_whole_read_due(plan, settle, now) || !last.prefix.is_start_of(file)? {
             return Ok(AppendShortcut::ReadWhole);
         }
         Ok(if last.has_grown(plan) {
@@ -78,7 +78,7 @@ impl AppendTracker {
     pub(super) fn record_read(
         &self,
         plan: &ReadPlan,
-        prefix: Prefix,
+        prefix: FilePrefix,
         hash: RunningHash,
         now: Instant,
     ) {

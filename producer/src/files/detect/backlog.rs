@@ -9,9 +9,9 @@ use std::{
 };
 
 use anyhow::Result;
-use towpath_config::Share;
-use towpath_disk::{Hint, Pending, Reading, Settler, Settling};
-use towpath_node::Hints;
+use towpath_config::ShareConfig;
+use towpath_disk::{Freshness, Hint, PendingFile, SettleQueue, SettleRules};
+use towpath_node::HintSource;
 use towpath_wire::{Cause, RelPath, cause};
 
 use super::{hash::VersionHasher, large_files::LargeFileQueue, scan::Scanner, skips::SkippedPaths};
@@ -33,11 +33,11 @@ const HASHING_RETRY_DELAY: Duration = Duration::from_millis(50);
 pub(super) struct PathBacklog {
     root: Arc<ShareRoot>,
     /// The filesystem's events, if it has any.
-    pub(super) events: Hints,
+    pub(super) events: HintSource,
     pub(super) scanner: Scanner,
     pub(super) disks: DiskTracker,
     /// The paths that wait to be examined.
-    pub(super) settler: Settler,
+    pub(super) settler: SettleQueue,
     /// The files that wait to be hashed.
     pub(super) large_files: LargeFileQueue,
     /// The paths that are not shared. Unreadable ones among them are retried.
@@ -48,11 +48,11 @@ impl PathBacklog {
     /// Starts to watch the folder, and schedules its first scan.
     pub(super) async fn start(root: &Arc<ShareRoot>, hasher: Arc<VersionHasher>) -> Result<Self> {
         let mut disks = DiskTracker::new(root.clone());
-        disks.refresh(Reading::Cached).await?;
+        disks.refresh(Freshness::Cached).await?;
         let events = watch_folder(root, &disks).await?;
         Ok(Self {
             root: root.clone(),
-            settler: Settler::new(settling_rules(&root.config, &events)),
+            settler: SettleQueue::new(settling_rules(&root.config, &events)),
             events,
             scanner: Scanner::new(root.clone()),
             disks,
@@ -64,7 +64,7 @@ impl PathBacklog {
     /// Does the periodic work: checks the disks, retries unreadable paths, and recovers from lost
     /// events.
     pub(super) async fn tick(&mut self, now: Instant) -> Result<()> {
-        self.refresh_disks(Reading::Cached).await?;
+        self.refresh_disks(Freshness::Cached).await?;
         for path in self.skipped.due_for_retry(now) {
             self.settler.hint(path, Hint::Touched, now);
         }
@@ -75,7 +75,7 @@ impl PathBacklog {
             );
             // Folders that were created in that time may have no watch, so watching starts anew.
             self.events = watch_folder(&self.root, &self.disks).await?;
-            self.settler.doubt_open_files();
+            self.settler.distrust_open_events();
             self.scanner.request_walk(RelPath::root());
         }
         self.settler.rules = settling_rules(&self.root.config, &self.events);
@@ -84,13 +84,13 @@ impl PathBacklog {
 
     /// Returns whether the disks inside the folder have changed. If so, the folder is watched and
     /// scanned anew.
-    pub(super) async fn refresh_disks(&mut self, freshness: Reading) -> Result<bool> {
+    pub(super) async fn refresh_disks(&mut self, freshness: Freshness) -> Result<bool> {
         let has_changed = self.disks.refresh(freshness).await?;
         if has_changed {
             if let Some(why) = self.disks.problem() {
                 tracing::warn!("share {}: {why}", self.root.id);
             }
-            self.events.doubt(true);
+            self.events.set_lost_hints_if(true);
             self.scanner.request_walk(RelPath::root());
         }
         Ok(has_changed)
@@ -131,19 +131,20 @@ impl PathBacklog {
         // A disk must be known before its files are journalled. Otherwise they would count as
         // deleted when the disk is unmounted.
         if differing > 0 {
-            self.refresh_disks(Reading::Fresh).await?;
+            self.refresh_disks(Freshness::Fresh).await?;
         }
         Ok(())
     }
 
     /// Takes one round of due paths. A file that is being hashed is postponed, and a path that is
     /// out of sight is dropped.
-    pub(super) fn take_due(&mut self) -> Vec<(RelPath, Pending)> {
+    pub(super) fn take_due(&mut self) -> Vec<(RelPath, PendingFile)> {
         let now = Instant::now();
         let mut due = Vec::new();
         for (path, pending) in self.settler.take_due(now, PATHS_PER_ROUND) {
             if self.large_files.is_committed(&path) {
-                self.settler.again(path, pending, now + HASHING_RETRY_DELAY);
+                self.settler
+                    .requeue(path, pending, now + HASHING_RETRY_DELAY);
             } else if let Some(earlier) = self.large_files.remove(&path) {
                 due.push((path, earlier.followed_by(pending)));
             } else if !self.disks.hides(&path) {
@@ -175,7 +176,7 @@ impl PathBacklog {
     }
 
     fn is_polled(&self) -> bool {
-        self.events.polling().is_some()
+        self.events.polling_reason().is_some()
     }
 
     /// Lists everything that has waited too long. `started_at` is when the first scan began.
@@ -225,7 +226,7 @@ impl PathBacklog {
 /// `writer_obstacle` says how the file's writer keeps it from being read, if it does.
 fn delayed_file(
     path: &RelPath,
-    pending: &Pending,
+    pending: &PendingFile,
     writer_obstacle: Option<Cause>,
 ) -> DelayedChange {
     DelayedChange {
@@ -234,29 +235,32 @@ fn delayed_file(
         is_blocked_by_writer: writer_obstacle.is_some(),
         why: writer_obstacle.unwrap_or_else(|| cause!("file-being-read", "is being read")),
         since: pending.since(),
-        unfollowed_since: pending.unfollowed_since(),
+        unfollowed_since: pending.unpublished_growth_since(),
     }
 }
 
-async fn watch_folder(root: &Arc<ShareRoot>, disks: &DiskTracker) -> Result<Hints, ShareHalted> {
+async fn watch_folder(
+    root: &Arc<ShareRoot>,
+    disks: &DiskTracker,
+) -> Result<HintSource, ShareHalted> {
     let remote = disks.remote_filesystem();
     let started = root.with_tree(move |root, _| {
         let config = &root.config;
-        Hints::start(&config.path, remote, config.watch, config.recursive)
+        HintSource::start(&config.path, remote, config.watch, config.recursive)
     });
     started
         .await?
-        .map_err(|why| ShareHalted(Cause::shown(&why)))
+        .map_err(|why| ShareHalted(Cause::from_display(&why)))
 }
 
 /// A `settle` in the config applies to every file, even one that was closed or renamed into place.
-fn settling_rules(config: &Share, events: &Hints) -> Settling {
-    Settling {
-        settle: config.settle.unwrap_or(Settling::DEFAULT_SETTLE),
-        unseen_settle: config.settle.unwrap_or(Settling::DEFAULT_UNSEEN_SETTLE),
+fn settling_rules(config: &ShareConfig, events: &HintSource) -> SettleRules {
+    SettleRules {
+        settle: config.settle.unwrap_or(SettleRules::DEFAULT_SETTLE),
+        blind_settle: config.settle.unwrap_or(SettleRules::DEFAULT_BLIND_SETTLE),
         after_close: config.settle.is_some(),
         after_rename: config.settle.is_some(),
-        is_polled: events.polling().is_some(),
+        is_polled: events.polling_reason().is_some(),
         is_remote: events.is_remote(),
         follows_busy_files: true,
     }

@@ -11,7 +11,9 @@ use std::{
 };
 
 use chrono::{DateTime, Utc};
-use towpath_disk::{Kind, Openness, Settling, Sighting, Stat, Tree, Verdict, may_be_temporary};
+use towpath_disk::{
+    FileKind, FileStat, Observation, OpenState, SettleRules, SettleVerdict, Tree, may_be_temporary,
+};
 use towpath_wire::RelPath;
 
 use super::{
@@ -49,12 +51,12 @@ impl PathExaminer {
         &self,
         tree: &mut Tree,
         due: &mut DuePath,
-        settling: &Settling,
+        settling: &SettleRules,
     ) -> PathObservation {
         let path = &due.path;
         let current = match tree.stat(path) {
             Ok(current) => current,
-            Err(error) => return PathObservation::from_error(error, Kind::Folder),
+            Err(error) => return PathObservation::from_error(error, FileKind::Folder),
         };
         if let Some(version) = self.hash_unlinked_pin(due, current) {
             return PathObservation::Hashed(version);
@@ -67,10 +69,10 @@ impl PathExaminer {
         {
             return PathObservation::Skipped(skip);
         }
-        if stat.kind == Kind::Folder {
-            return match tree.is_listable(path) {
+        if stat.kind == FileKind::Folder {
+            return match tree.check_listable(path) {
                 Ok(()) => PathObservation::Folder,
-                Err(error) => PathObservation::from_error(error, Kind::Folder),
+                Err(error) => PathObservation::from_error(error, FileKind::Folder),
             };
         }
         if !due.pending.was_written() && due.is_journalled_as_finished(&stat) {
@@ -78,12 +80,12 @@ impl PathExaminer {
         }
         tree.open_file(path)
             .and_then(|(file, stat)| self.examine_file(file, stat, due, settling))
-            .unwrap_or_else(|error| PathObservation::from_error(error, Kind::File))
+            .unwrap_or_else(|error| PathObservation::from_error(error, FileKind::File))
     }
 
     /// Hashes the path's pinned file, if that has lost its name and is unchanged. `current` is what
     /// the path has now.
-    fn hash_unlinked_pin(&self, due: &DuePath, current: Option<Stat>) -> Option<HashedVersion> {
+    fn hash_unlinked_pin(&self, due: &DuePath, current: Option<FileStat>) -> Option<HashedVersion> {
         let (file, stat) = self.pins.take_if_unlinked(&due.path, current)?;
         let plan = ReadPlan::new(&due.path, stat, due.journalled.clone(), false);
         let PathObservation::Hashed(version) = self.hasher.hash(&plan, &file) else {
@@ -100,27 +102,27 @@ impl PathExaminer {
     fn examine_file(
         &self,
         file: File,
-        stat: Stat,
+        stat: FileStat,
         due: &mut DuePath,
-        settling: &Settling,
+        settling: &SettleRules,
     ) -> io::Result<PathObservation> {
-        let openness = Openness::of(&file, due.path.name(), &stat);
+        let openness = OpenState::of(&file, due.path.name(), &stat);
         // The writer has not changed anything yet. An event or a scan will show when it does.
-        if openness == Openness::Open
+        if openness == OpenState::Open
             && due.is_journalled_as_finished(&stat)
             && has_old_mtime(&stat)
         {
             return Ok(PathObservation::Unchanged);
         }
-        due.needs_events = openness == Openness::Unknown;
+        due.needs_events = openness == OpenState::Unknown;
 
         let settling = self.settling_for(&due.path, settling);
-        let sighting = Sighting::new(stat.stamp, openness, &settling);
+        let sighting = Observation::new(stat.stamp, openness, &settling);
         let is_large = stat.stamp.size > LARGE_FILE_BYTES;
-        let verdict = due.pending.look(&file, sighting, &settling, is_large)?;
+        let verdict = due.pending.examine(&file, sighting, &settling, is_large)?;
         let is_followed = due.is_journalled_as_growing(&stat);
         if is_followed {
-            due.pending.note_followed(stat.stamp);
+            due.pending.record_growing_version(stat.stamp);
         }
 
         let mut plan = ReadPlan::new(
@@ -130,10 +132,10 @@ impl PathExaminer {
             due.pending.has_grown(),
         );
         match verdict {
-            Verdict::Wait(delay) => {
+            SettleVerdict::Wait(delay) => {
                 // The file may have been closed before its folder was watched.
-                let may_be_closed = openness != Openness::Open && !due.pending.was_written();
-                let is_closed_and_empty = openness == Openness::Closed && stat.stamp.size == 0;
+                let may_be_closed = openness != OpenState::Open && !due.pending.was_written();
+                let is_closed_and_empty = openness == OpenState::Closed && stat.stamp.size == 0;
                 if self.has_hold()
                     && (may_be_closed || is_closed_and_empty)
                     && !settling.after_close
@@ -145,11 +147,11 @@ impl PathExaminer {
             _ if self.may_be_stale_relay_copy(&due.path, &stat) => {
                 return Ok(PathObservation::Unsettled(RECHECK_DELAY));
             }
-            Verdict::Growing { .. } if is_followed => {
+            SettleVerdict::Growing { .. } if is_followed => {
                 return Ok(PathObservation::Unsettled(RECHECK_DELAY));
             }
-            Verdict::Growing { must_extend } => plan.mark_unfinished(must_extend),
-            Verdict::Finished => {}
+            SettleVerdict::Growing { must_extend } => plan.mark_unfinished(must_extend),
+            SettleVerdict::Finished => {}
         }
         self.hash_or_defer(plan, file, settling.settle)
     }
@@ -188,9 +190,9 @@ impl PathExaminer {
 
     /// A file whose name may be a temporary one of rsync or Python must also settle after it is
     /// closed, because such a file is renamed at that moment.
-    fn settling_for(&self, path: &RelPath, usual: &Settling) -> Settling {
+    fn settling_for(&self, path: &RelPath, usual: &SettleRules) -> SettleRules {
         if self.root.config.skip_temporary && may_be_temporary(path) {
-            Settling {
+            SettleRules {
                 after_close: true,
                 follows_busy_files: false,
                 ..*usual
@@ -202,7 +204,7 @@ impl PathExaminer {
 
     /// Returns whether the file was here before the share, in a folder that a subscription has yet
     /// to bring up to date.
-    fn may_be_stale_relay_copy(&self, path: &RelPath, stat: &Stat) -> bool {
+    fn may_be_stale_relay_copy(&self, path: &RelPath, stat: &FileStat) -> bool {
         self.root.journal.is_initial(&stat.stamp)
             && self
                 .root
@@ -217,13 +219,13 @@ impl PathExaminer {
 
 /// Two writes within one tick of the clock leave the same stamp. A new write cannot hide behind a
 /// stamp that is seconds old.
-fn has_old_mtime(stat: &Stat) -> bool {
+fn has_old_mtime(stat: &FileStat) -> bool {
     (Utc::now() - stat.stamp.modified()).num_seconds().abs() > 2
 }
 
 /// A file that has been there for minutes is unlikely to be removed in the next moments, and needs
 /// no pin.
-fn has_arrived_recently(stat: &Stat) -> bool {
+fn has_arrived_recently(stat: &FileStat) -> bool {
     let changed_at = DateTime::from_timestamp_nanos(stat.stamp.ctime);
     (Utc::now() - changed_at).num_minutes() < 5
 }

@@ -11,7 +11,7 @@ use std::{
     time::Instant,
 };
 
-use towpath_disk::{Kind, Prefix, RunningHash, Stat, hash_file};
+use towpath_disk::{FileKind, FilePrefix, FileStat, RunningHash, hash_file};
 use towpath_wire::Hash;
 
 use super::{
@@ -61,7 +61,7 @@ impl VersionHasher {
         match self.try_hash(plan, file) {
             Ok(Some(version)) => PathObservation::Hashed(version),
             Ok(None) => PathObservation::ChangedWhileRead(started.elapsed()),
-            Err(error) => PathObservation::from_error(error, Kind::File),
+            Err(error) => PathObservation::from_error(error, FileKind::File),
         }
     }
 
@@ -69,11 +69,11 @@ impl VersionHasher {
     fn try_hash(&self, plan: &ReadPlan, file: &File) -> io::Result<Option<HashedVersion>> {
         let stamp = plan.stat.stamp;
         let prefix = if plan.may_be_append {
-            Prefix::of(file, stamp)?
+            FilePrefix::of(file, stamp)?
         } else {
             None
         };
-        let opened = Stat::of(file)?;
+        let opened = FileStat::of(file)?;
         let is_unwritten = opened.stamp.unwritten_since(&stamp);
         let is_as_planned = is_unwritten || (plan.is_growing && prefix.is_some());
         if opened.stamp.inode != stamp.inode || !is_as_planned {
@@ -85,8 +85,8 @@ impl VersionHasher {
         let survives_writes =
             prefix.is_some() && (plan.is_growing || stamp.size > LARGE_FILE_BYTES);
         let is_intact = || match prefix {
-            Some(prefix) if survives_writes => prefix.begins(file),
-            _ => Ok(Stat::of(file)?.stamp.unwritten_since(&stamp)),
+            Some(prefix) if survives_writes => prefix.is_start_of(file),
+            _ => Ok(FileStat::of(file)?.stamp.unwritten_since(&stamp)),
         };
 
         // Once a version is copied, nothing that happens to the file can corrupt it. So with a copy
@@ -99,7 +99,7 @@ impl VersionHasher {
         let content = if plan.may_be_append {
             hash_in_order(plan, source)?
         } else if copy.file.is_some() {
-            hash_whole(source, &Stat::of(source)?)?
+            hash_whole(source, &FileStat::of(source)?)?
         } else {
             hash_whole(source, &opened)?
         };
@@ -165,7 +165,7 @@ impl VersionHasher {
         &self,
         plan: &ReadPlan,
         file: &File,
-        prefix: Option<Prefix>,
+        prefix: Option<FilePrefix>,
         content: ContentHash,
     ) -> io::Result<()> {
         let Some((prefix, running)) = prefix.zip(content.running) else {
@@ -175,13 +175,13 @@ impl VersionHasher {
         let recent = &self.context.recent;
         if content.is_appended
             && let Some(previous) = &plan.journalled
-            && let Some(previous_prefix) = Prefix::of(file, previous.stat.stamp)?
+            && let Some(previous_prefix) = FilePrefix::of(file, previous.stat.stamp)?
         {
             recent.insert_prefix(previous.hash, &plan.path, previous_prefix);
         }
         if content.is_appended
             || plan.is_growing
-            || !Stat::of(file)?.stamp.unwritten_since(&prefix.stamp)
+            || !FileStat::of(file)?.stamp.unwritten_since(&prefix.stamp)
         {
             recent.insert_prefix(content.hash, &plan.path, prefix);
         }
@@ -192,7 +192,7 @@ impl VersionHasher {
 }
 
 /// Returns `None` if the file does not keep this stat.
-fn hash_whole(source: &File, stat: &Stat) -> io::Result<Option<ContentHash>> {
+fn hash_whole(source: &File, stat: &FileStat) -> io::Result<Option<ContentHash>> {
     Ok(hash_file(source, stat)?.map(|hash| ContentHash {
         hash,
         running: None,

@@ -7,7 +7,7 @@ use std::{
 };
 
 use tokio::task::{JoinError, JoinSet};
-use towpath_disk::{Kind, Pending, Stat};
+use towpath_disk::{FileKind, FileStat, PendingFile};
 use towpath_wire::RelPath;
 
 use super::{hash::VersionHasher, observation::PathObservation, read_plan::ReadPlan};
@@ -43,16 +43,16 @@ struct ReadOrder {
 
 struct QueuedFile {
     order: ReadOrder,
-    stat: Stat,
+    stat: FileStat,
     queued_at: Instant,
-    pending: Pending,
+    pending: PendingFile,
     is_pinned: bool,
 }
 
 /// A file that has left the queue, with the result of hashing it.
 pub(super) struct LargeFileResult {
     pub(super) path: RelPath,
-    pub(super) pending: Pending,
+    pub(super) pending: PendingFile,
     pub(super) observation: PathObservation,
 }
 
@@ -71,7 +71,7 @@ impl LargeFileQueue {
     }
 
     /// Queues a file. Its path must not be in the queue already.
-    pub(super) fn add(&mut self, mut plan: Box<ReadPlan>, pending: Pending) {
+    pub(super) fn add(&mut self, mut plan: Box<ReadPlan>, pending: PendingFile) {
         if self.pinned_count >= MAX_PINNED {
             plan.pinned = None;
         }
@@ -106,7 +106,7 @@ impl LargeFileQueue {
     }
 
     /// Takes out a file that is waiting or has been hashed.
-    pub(super) fn remove(&mut self, path: &RelPath) -> Option<Pending> {
+    pub(super) fn remove(&mut self, path: &RelPath) -> Option<PendingFile> {
         let file = self.files.remove(path)?;
         self.pinned_count -= usize::from(file.is_pinned);
         self.waiting.remove(&file.order);
@@ -155,12 +155,12 @@ impl LargeFileQueue {
         self.files.len()
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = (&RelPath, &Pending)> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&RelPath, &PendingFile)> {
         self.files.iter().map(|(path, file)| (path, &file.pending))
     }
 
     /// Returns whether the file is queued with exactly this stat.
-    pub(super) fn has(&self, path: &RelPath, stat: &Stat) -> bool {
+    pub(super) fn has(&self, path: &RelPath, stat: &FileStat) -> bool {
         self.files.get(path).is_some_and(|file| file.stat == *stat)
     }
 
@@ -183,7 +183,7 @@ async fn hash_in_background(
         Some(file) => hasher.hash(&plan, file),
         None => match tree.open_file(&plan.path) {
             Ok((file, _)) => hasher.hash(&plan, &file),
-            Err(error) => PathObservation::from_error(error, Kind::File),
+            Err(error) => PathObservation::from_error(error, FileKind::File),
         },
     });
     // If the share is halted, the path goes back to the detector, which finds that out itself.

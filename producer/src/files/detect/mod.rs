@@ -39,7 +39,7 @@ use std::{
 
 use anyhow::Result;
 use tokio::time::{sleep, sleep_until};
-use towpath_disk::{Hint, Pending};
+use towpath_disk::{Hint, PendingFile};
 use towpath_wire::{Cause, RelPath};
 
 use super::{
@@ -117,8 +117,8 @@ impl ChangeDetector {
         let mut saved_unfinished = BTreeMap::new();
         for (path, waited) in root.journal.folder.unfinished().await? {
             let since = now.checked_sub(waited).unwrap_or(now);
-            let pending = Pending::new(Hint::Touched, since);
-            backlog.settler.again(path.clone(), pending, now);
+            let pending = PendingFile::new(Hint::Touched, since);
+            backlog.settler.requeue(path.clone(), pending, now);
             saved_unfinished.insert(path, since);
         }
         Ok(Self {
@@ -204,7 +204,7 @@ impl ChangeDetector {
         self.context.health.replace(FolderHealth {
             halted: None,
             is_scanned: self.is_scanned,
-            polling: backlog.events.polling(),
+            polling: backlog.events.polling_reason(),
             pending: backlog.count() as u64,
             skipped: backlog.skipped.counts(),
             is_hashing: backlog.large_files.count() > 0,

@@ -2,8 +2,8 @@
 
 use std::{io, time::Duration};
 
-use towpath_disk::{Kind, Pending, Stat, is_absent};
-use towpath_wire::{Cause, Hash, RelPath, status::Skip};
+use towpath_disk::{FileKind, FileStat, PendingFile, is_absent};
+use towpath_wire::{Cause, Hash, RelPath, status::NotSharedReason};
 
 use super::{read_plan::ReadPlan, skips::SkipReason};
 use crate::files::{hold::spool::UncommittedCopy, journal::entry::JournalEntry};
@@ -12,7 +12,7 @@ use crate::files::{hold::spool::UncommittedCopy, journal::entry::JournalEntry};
 pub(super) struct DuePath {
     pub(super) path: RelPath,
     /// What hints and earlier examinations have shown.
-    pub(super) pending: Pending,
+    pub(super) pending: PendingFile,
     pub(super) journalled: Option<JournalEntry>,
     /// Only events can show whether a writer has the file open. So the events that are in flight
     /// must be awaited before the result is recorded.
@@ -23,7 +23,7 @@ pub(super) struct DuePath {
 pub(super) enum PathObservation {
     Absent,
     Folder,
-    Skipped(Skip),
+    Skipped(NotSharedReason),
     Unreadable {
         why: Cause,
         is_folder: bool,
@@ -41,7 +41,7 @@ pub(super) enum PathObservation {
 
 /// A version of a file whose hash is known.
 pub(super) struct HashedVersion {
-    pub(super) stat: Stat,
+    pub(super) stat: FileStat,
     pub(super) hash: Hash,
     /// The copy for `hold`.
     pub(super) copy: Option<UncommittedCopy>,
@@ -57,7 +57,11 @@ pub(super) struct HashedVersion {
 }
 
 impl DuePath {
-    pub(super) fn new(path: RelPath, pending: Pending, journalled: Option<JournalEntry>) -> Self {
+    pub(super) fn new(
+        path: RelPath,
+        pending: PendingFile,
+        journalled: Option<JournalEntry>,
+    ) -> Self {
         Self {
             path,
             pending,
@@ -67,14 +71,14 @@ impl DuePath {
     }
 
     /// Returns whether the journal has the file with this stat, as a finished version.
-    pub(super) fn is_journalled_as_finished(&self, stat: &Stat) -> bool {
+    pub(super) fn is_journalled_as_finished(&self, stat: &FileStat) -> bool {
         self.journalled
             .as_ref()
             .is_some_and(|entry| entry.stat == *stat && !entry.growing)
     }
 
     /// Returns whether the journal has the file with this stat, as a growing version.
-    pub(super) fn is_journalled_as_growing(&self, stat: &Stat) -> bool {
+    pub(super) fn is_journalled_as_growing(&self, stat: &FileStat) -> bool {
         self.journalled
             .as_ref()
             .is_some_and(|entry| entry.stat == *stat && entry.growing)
@@ -83,13 +87,13 @@ impl DuePath {
 
 impl PathObservation {
     /// Classifies an error from the disk. `kind` is what the path is assumed to be.
-    pub(super) fn from_error(error: io::Error, kind: Kind) -> Self {
+    pub(super) fn from_error(error: io::Error, kind: FileKind) -> Self {
         if is_absent(&error) {
             return Self::Absent;
         }
         Self::Unreadable {
             why: error.into(),
-            is_folder: kind == Kind::Folder,
+            is_folder: kind == FileKind::Folder,
         }
     }
 

@@ -3,7 +3,7 @@
 
 use std::{collections::HashMap, fs::File, sync::Mutex};
 
-use towpath_disk::Stat;
+use towpath_disk::FileStat;
 use towpath_node::lock;
 use towpath_wire::RelPath;
 
@@ -12,11 +12,11 @@ const MAX_FILES: usize = 2048;
 
 /// The open files by path, each with its stat at the time when it was pinned.
 #[derive(Default)]
-pub(super) struct PinnedFiles(Mutex<HashMap<RelPath, (File, Stat)>>);
+pub(super) struct PinnedFiles(Mutex<HashMap<RelPath, (File, FileStat)>>);
 
 impl PinnedFiles {
     /// Keeps the file open, unless too many are.
-    pub(super) fn pin(&self, path: &RelPath, file: File, stat: Stat) {
+    pub(super) fn pin(&self, path: &RelPath, file: File, stat: FileStat) {
         let mut files = lock(&self.0);
         if files.len() < MAX_FILES || files.contains_key(path) {
             files.insert(path.clone(), (file, stat));
@@ -32,8 +32,8 @@ impl PinnedFiles {
     pub(super) fn take_if_unlinked(
         &self,
         path: &RelPath,
-        current: Option<Stat>,
-    ) -> Option<(File, Stat)> {
+        current: Option<FileStat>,
+    ) -> Option<(File, FileStat)> {
         let mut files = lock(&self.0);
         let (_, pinned) = files.get(path)?;
         if current.is_some_and(|current| current.stamp.inode == pinned.stamp.inode) {

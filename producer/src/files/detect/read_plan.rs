@@ -3,7 +3,7 @@
 
 use std::{fs::File, sync::Arc};
 
-use towpath_disk::{RunningHash, Stat};
+use towpath_disk::{FileStat, RunningHash};
 use towpath_wire::RelPath;
 
 use crate::files::journal::entry::JournalEntry;
@@ -14,7 +14,7 @@ pub(super) const LARGE_FILE_BYTES: u64 = 1 << 20;
 #[derive(Clone)]
 pub(super) struct ReadPlan {
     pub(super) path: RelPath,
-    pub(super) stat: Stat,
+    pub(super) stat: FileStat,
     pub(super) journalled: Option<JournalEntry>,
     /// No writer had the file open when it had this stat.
     pub(super) is_closed: bool,
@@ -34,7 +34,7 @@ impl ReadPlan {
     /// Plans to hash a finished file whole. `has_grown` says that it was seen being appended to.
     pub(super) fn new(
         path: &RelPath,
-        stat: Stat,
+        stat: FileStat,
         journalled: Option<JournalEntry>,
         has_grown: bool,
     ) -> Self {

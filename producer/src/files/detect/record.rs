@@ -7,8 +7,8 @@ use std::{
 };
 
 use anyhow::Result;
-use towpath_disk::{Hint, Pending, Reading};
-use towpath_node::{Arrival, Arrivals, crash};
+use towpath_disk::{Freshness, Hint, PendingFile};
+use towpath_node::{ArrivalLog, FileOrigin, crash};
 use towpath_wire::{RelPath, Upstream};
 
 use super::{
@@ -114,7 +114,10 @@ impl<'a> ChangeRecorder<'a> {
         let backlog = &mut *self.backlog;
         let was_unreadable = backlog.skipped.is_unreadable(&path);
         // An event that arrived after the examination began has reported a write.
-        let is_rewritten = backlog.settler.get(&path).is_some_and(Pending::was_written);
+        let is_rewritten = backlog
+            .settler
+            .get(&path)
+            .is_some_and(PendingFile::was_written);
         backlog.skipped.record(&path, observation.skip_reason());
         if !needs_pin(&observation) {
             self.examiner.pins.unpin(&path);
@@ -130,33 +133,35 @@ impl<'a> ChangeRecorder<'a> {
                 // An unreadable folder could not be watched, and a disk that was unmounted has lost
                 // its watches.
                 let may_lack_watches = was_unreadable || backlog.disks.is_mount_point(&path);
-                backlog.events.doubt(may_lack_watches);
+                backlog.events.set_lost_hints_if(may_lack_watches);
                 backlog.scanner.request_walk(path);
                 self.missing.extend(journalled);
             }
-            PathObservation::Unsettled(delay) => backlog.settler.again(path, pending, now + delay),
+            PathObservation::Unsettled(delay) => {
+                backlog.settler.requeue(path, pending, now + delay)
+            }
             PathObservation::ChangedWhileRead(wasted) => {
                 // Wasted reads of a busy file take at most a fifth of the time.
-                pending.rest_until(now + wasted * 4);
+                pending.cool_down_until(now + wasted * 4);
                 backlog
                     .settler
-                    .again(path, pending, now + CHANGED_RETRY_DELAY);
+                    .requeue(path, pending, now + CHANGED_RETRY_DELAY);
             }
             PathObservation::Large(plan) if is_rewritten && !plan.is_growing => {
-                backlog.settler.again(path, pending, now);
+                backlog.settler.requeue(path, pending, now);
             }
             PathObservation::Large(plan) => backlog.large_files.add(plan, pending),
             PathObservation::Hashed(version) if is_rewritten && !version.survives_writes => {
-                backlog.settler.again(path, pending, now);
+                backlog.settler.requeue(path, pending, now);
             }
             PathObservation::Hashed(version) => {
                 if version.is_unlinked {
-                    backlog.settler.again(path.clone(), pending, now);
+                    backlog.settler.requeue(path.clone(), pending, now);
                 } else if version.is_growing && !version.arrived_growing {
-                    pending.note_followed(version.stat.stamp);
+                    pending.record_growing_version(version.stat.stamp);
                     backlog
                         .settler
-                        .again(path.clone(), pending, now + GROWING_RECHECK_DELAY);
+                        .requeue(path.clone(), pending, now + GROWING_RECHECK_DELAY);
                 }
                 self.add_version(path, journalled, version);
             }
@@ -211,7 +216,7 @@ impl<'a> ChangeRecorder<'a> {
         }
         // A disk may have been unmounted while the paths were examined.
         let backlog = &mut *self.backlog;
-        let have_disks_changed = backlog.refresh_disks(Reading::Fresh).await?;
+        let have_disks_changed = backlog.refresh_disks(Freshness::Fresh).await?;
         let returned = backlog.disks.find_returned(&missing).await?;
         let now = Instant::now();
         missing.retain(|JournalEntry { path, stat, .. }| {
@@ -222,10 +227,10 @@ impl<'a> ChangeRecorder<'a> {
             // If the file was renamed, subscribers need the old name until they learn the new one.
             let may_be_renamed = backlog.large_files.has_inode(stat.stamp.inode);
             if have_disks_changed || returned.contains(path) || may_be_renamed {
-                let pending = Pending::new(Hint::Touched, now);
+                let pending = PendingFile::new(Hint::Touched, now);
                 backlog
                     .settler
-                    .again(path.clone(), pending, now + REMOVAL_RETRY_DELAY);
+                    .requeue(path.clone(), pending, now + REMOVAL_RETRY_DELAY);
                 return false;
             }
             !is_recreated && !backlog.disks.hides(path)
@@ -235,7 +240,7 @@ impl<'a> ChangeRecorder<'a> {
         // this node's own.
         let root = &self.context.root;
         if root.config.is_relay && !missing.is_empty() {
-            let arrivals = Arrivals::within(&root.config.path).await;
+            let arrivals = ArrivalLog::within(&root.config.path).await;
             let versions = missing.iter().map(|entry| (&entry.path, entry.version()));
             let forget = arrivals.forget(versions);
             root.node.store.commit([forget]).await?;
@@ -260,7 +265,7 @@ fn needs_pin(observation: &PathObservation) -> bool {
 async fn find_relay_arrivals(
     context: &DetectorContext,
     results: &mut [(DuePath, PathObservation)],
-) -> Result<HashMap<RelPath, Arrival>> {
+) -> Result<HashMap<RelPath, FileOrigin>> {
     let root = &context.root;
     if !root.config.is_relay {
         return Ok(HashMap::new());
@@ -275,7 +280,7 @@ async fn find_relay_arrivals(
         .iter()
         .map(|(path, version)| (*path, version.stat.version(version.hash)))
         .collect();
-    let folder = Arrivals::within(&root.config.path).await;
+    let folder = ArrivalLog::within(&root.config.path).await;
     let arrivals = folder.find(&root.node.store, &versions).await?;
 
     let mut by_path = HashMap::new();
@@ -290,7 +295,7 @@ async fn find_relay_arrivals(
     Ok(by_path)
 }
 
-fn set_origin(version: &mut NewVersion, arrival: &Arrival) {
+fn set_origin(version: &mut NewVersion, arrival: &FileOrigin) {
     version.trail = arrival.trail.clone();
     let last_share = arrival.trail.last().cloned();
     version.upstream = last_share

@@ -11,8 +11,8 @@ use std::{
 };
 
 use anyhow::Result;
-use towpath_disk::{Found, Hint, Settler, Stat, Walk};
-use towpath_node::Hints;
+use towpath_disk::{FileStat, Hint, SettleQueue, Walk, WalkEntry};
+use towpath_node::HintSource;
 use towpath_wire::RelPath;
 
 use super::{
@@ -46,7 +46,7 @@ struct FolderWalk {
     folder: RelPath,
     walk: Walk,
     /// The files of the last step. They are compared with the journal while the next step runs.
-    uncompared: Vec<(RelPath, Stat)>,
+    uncompared: Vec<(RelPath, FileStat)>,
     started_at: Instant,
     /// The journal's end at the start of the walk.
     start_seq: u64,
@@ -74,7 +74,7 @@ impl Scanner {
 
     /// Requests a walk, unless one of this folder or of a parent is waiting to start.
     pub(super) fn request_walk(&mut self, folder: RelPath) {
-        let parent = |path: &RelPath| (!path.is_root()).then(|| path.folder());
+        let parent = |path: &RelPath| (!path.is_root()).then(|| path.parent());
         let mut ancestors = std::iter::successors(Some(folder.clone()), parent);
         if !ancestors.any(|path| self.requested_walks.contains(&path)) {
             self.requested_walks.insert(folder);
@@ -124,8 +124,8 @@ impl Scanner {
     /// new names before the old names are removed.
     pub(super) async fn step(
         &mut self,
-        events: &mut Hints,
-        settler: &mut Settler,
+        events: &mut HintSource,
+        settler: &mut SettleQueue,
         skipped: &mut SkippedPaths,
         large_files: &LargeFileQueue,
     ) -> Result<usize> {
@@ -200,18 +200,21 @@ impl Scanner {
         // The test for an empty set saves building a key for each file of an unchanged folder.
         let differing = comparison.differing;
         files.retain(|(path, stat)| {
-            !differing.is_empty() && differing.contains(&path.key()) && !large_files.has(path, stat)
+            !differing.is_empty()
+                && differing.contains(&path.to_key())
+                && !large_files.has(path, stat)
         });
         for found in found {
             match found {
-                Found::Unreadable(path, error) => {
+                WalkEntry::Unreadable(path, error) => {
                     let reason = SkipReason::Unreadable {
                         why: error.into(),
                         is_folder: true,
                     };
                     skipped.record(&path, Some(reason));
                 }
-                Found::Entry(path, stat) => match self.root.rules.skip_reason(&path, stat.kind) {
+                WalkEntry::Entry(path, stat) => match self.root.rules.skip_reason(&path, stat.kind)
+                {
                     Some(skip) => skipped.record(&path, Some(SkipReason::ByRule(skip))),
                     None => state.uncompared.push((path, stat)),
                 },

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use towpath_wire::{Cause, RelPath, cause, status::Skip};
+use towpath_wire::{Cause, RelPath, cause, status::NotSharedReason};
 
 /// Counting stops at this many paths, to bound the memory.
 const MAX_COUNTED: usize = 200_000;
@@ -21,17 +21,17 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 pub(super) struct SkippedPaths {
     /// The paths that a rule skips, by a hash of the path. Each has the number of the last recount
     /// that found it.
-    by_rule: HashMap<u64, (Skip, u32)>,
+    by_rule: HashMap<u64, (NotSharedReason, u32)>,
     /// The number of the current recount. Each walk of the whole folder is one.
     recount: u32,
-    counts: BTreeMap<Skip, u64>,
-    named: BTreeMap<RelPath, Skip>,
+    counts: BTreeMap<NotSharedReason, u64>,
+    named: BTreeMap<RelPath, NotSharedReason>,
     unreadable: BTreeMap<RelPath, UnreadablePath>,
     retried_at: Option<Instant>,
 }
 
 pub(super) enum SkipReason {
-    ByRule(Skip),
+    ByRule(NotSharedReason),
     Unreadable { why: Cause, is_folder: bool },
 }
 
@@ -76,7 +76,7 @@ impl SkippedPaths {
         }
     }
 
-    fn count_named(&self, skip: Skip) -> usize {
+    fn count_named(&self, skip: NotSharedReason) -> usize {
         self.named.values().filter(|named| **named == skip).count()
     }
 
@@ -118,9 +118,9 @@ impl SkippedPaths {
         self.unreadable.keys().cloned().collect()
     }
 
-    pub(super) fn counts(&self) -> BTreeMap<Skip, u64> {
+    pub(super) fn counts(&self) -> BTreeMap<NotSharedReason, u64> {
         let mut counts = self.counts.clone();
-        counts.insert(Skip::Unreadable, self.unreadable.len() as u64);
+        counts.insert(NotSharedReason::Unreadable, self.unreadable.len() as u64);
         counts.retain(|_, count| *count > 0);
         counts
     }

@@ -9,7 +9,7 @@ use anyhow::{Result, bail};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use towpath_store::now;
-use towpath_wire::{Attendance, Filter, Name, RelPath, Selector, cause};
+use towpath_wire::{Filter, LeaseRenewal, Name, RelPath, Selector, cause};
 
 use super::leases::GroupLeases;
 use crate::files::journal::entry::ListedChange;
@@ -54,7 +54,7 @@ pub(super) struct GroupSnapshot {
 
 impl GroupCheckpoint {
     /// The checkpoint of a group that its first member has just created.
-    pub(super) fn new(attendance: &Attendance, selector: &Selector, journal_end: u64) -> Self {
+    pub(super) fn new(attendance: &LeaseRenewal, selector: &Selector, journal_end: u64) -> Self {
         Self {
             filter: selector.filter().clone(),
             lease_ms: lease_ms(attendance),
@@ -82,7 +82,7 @@ impl WorkGroup {
     pub(super) fn renew_member(
         &mut self,
         member: &Name,
-        attendance: &Attendance,
+        attendance: &LeaseRenewal,
         selector: Selector,
     ) -> Result<()> {
         let lease_ms = lease_ms(attendance);
@@ -103,7 +103,7 @@ impl WorkGroup {
             self.leases.term = Duration::from_millis(lease_ms.into());
         }
         self.leases
-            .renew(member, &attendance.working, Instant::now());
+            .renew(member, &attendance.in_progress, Instant::now());
         self.seen_at = now();
         Ok(())
     }
@@ -145,6 +145,6 @@ impl WorkGroup {
     }
 }
 
-fn lease_ms(attendance: &Attendance) -> u32 {
+fn lease_ms(attendance: &LeaseRenewal) -> u32 {
     attendance.lease_ms.clamp(MIN_LEASE_MS, MAX_LEASE_MS)
 }

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use towpath_wire::{Name, Outcome, Receipt};
+use towpath_wire::{Name, Receipt, ReceiptOutcome};
 
 /// How many files may be outstanding for each member, not counting those that have failed.
 const MAX_FILES_PER_MEMBER: usize = 64;
@@ -100,11 +100,14 @@ impl GroupLeases {
         }
         if matches!(
             receipt.outcome,
-            Outcome::Saved | Outcome::Unchanged | Outcome::Superseded
+            ReceiptOutcome::Saved | ReceiptOutcome::Unchanged | ReceiptOutcome::Superseded
         ) {
             return self.end(receipt.seq);
         }
-        let is_parked = matches!(receipt.outcome, Outcome::Parked | Outcome::Dropped);
+        let is_parked = matches!(
+            receipt.outcome,
+            ReceiptOutcome::Parked | ReceiptOutcome::Dropped
+        );
         lease.failures.insert(member.clone(), is_parked);
 
         let has_parked = |member| lease.failures.get(member) == Some(&true);
@@ -154,14 +157,14 @@ impl GroupLeases {
 
 #[cfg(test)]
 mod tests {
-    use towpath_wire::Outcome::*;
+    use towpath_wire::ReceiptOutcome::*;
 
     use super::*;
 
-    fn receipt(seq: u64, outcome: Outcome, declined: bool) -> Receipt {
+    fn receipt(seq: u64, outcome: ReceiptOutcome, declined: bool) -> Receipt {
         Receipt {
             declined,
-            ..Receipt::bare(seq, outcome, None)
+            ..Receipt::without_subject(seq, outcome, None)
         }
     }
 

@@ -21,7 +21,7 @@ use tokio::sync::Notify;
 use towpath_node::lock;
 use towpath_store::{Batch, Store, now};
 use towpath_wire::{
-    Attendance, Epoch, Name, Receipts, RelPath, Selector, cause, status::GroupStatus,
+    Epoch, LeaseRenewal, Name, Receipts, RelPath, Selector, cause, status::GroupStatus,
 };
 
 use super::journal::FileJournal;
@@ -68,7 +68,7 @@ impl WorkGroups {
         &self,
         journal: &FileJournal,
         member: &Name,
-        attendance: &Attendance,
+        attendance: &LeaseRenewal,
         selector: Selector,
     ) -> Result<u64> {
         let name = &attendance.group;

@@ -8,7 +8,7 @@ use std::{
 use anyhow::Result;
 use tokio::time::sleep;
 use towpath_node::crash;
-use towpath_wire::{Body, Name, Notice, Offer};
+use towpath_wire::{Body, GroupOffer, Name, Notice};
 
 use super::WorkGroups;
 use crate::files::{journal::entry::ListedChange, root::ShareRoot, serve::items::ItemBuilder};
@@ -29,7 +29,7 @@ pub(in crate::files) struct OfferPublisher {
 
 impl OfferPublisher {
     pub(in crate::files) async fn run(self) -> Result<()> {
-        let messenger = &self.root.node.post;
+        let messenger = &self.root.node.messenger;
         let mut end = self.root.journal.watch_end();
         loop {
             messenger.bus().connected().await;
@@ -134,7 +134,7 @@ impl OfferPublisher {
         let (lease_ms, members) = terms.unwrap_or_default();
         let items = self.items.with_content(changes, |_| true).await;
         let files_per_offer = (items.len() / (4 * members.max(1))).clamp(1, MAX_FILES_PER_OFFER);
-        let offer = Offer {
+        let offer = GroupOffer {
             group: name.clone(),
             lease_ms,
         };

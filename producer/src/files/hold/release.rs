@@ -8,7 +8,7 @@ use futures_util::StreamExt;
 use tokio::time::{Instant, sleep};
 use towpath_node::every;
 use towpath_store::now;
-use towpath_wire::{Collected, Position, Selector};
+use towpath_wire::{CollectedChanges, JournalOffset, Selector};
 
 use super::spool::HoldSpool;
 use crate::{
@@ -32,12 +32,12 @@ pub(in crate::files) struct HoldReleaser {
 /// Which files one collector selects, and which versions it has.
 struct CollectorProgress {
     selector: Selector,
-    collected: Collected,
+    collected: CollectedChanges,
 }
 
 impl CollectorProgress {
     fn needs(&self, version: &HeldVersion) -> bool {
-        !self.collected.has(version.seq) && self.selector.selects(&version.path)
+        !self.collected.contains(version.seq) && self.selector.selects(&version.path)
     }
 }
 
@@ -53,7 +53,7 @@ impl HoldReleaser {
         let mut ticks = every(RELEASE_INTERVAL, Utc::now());
         while ticks.next().await.is_some() {
             let pass_started = Instant::now();
-            let cutoff = now() - hold.at_most.as_millis() as i64;
+            let cutoff = now() - hold.max_age.as_millis() as i64;
             if journal.held.page_after(0).await?.is_empty() {
                 continue;
             }
@@ -81,12 +81,12 @@ impl HoldReleaser {
         let root = &self.root;
         let mut collectors = Vec::new();
         for record in subscribers::collectors(&root.node.store, &root.id.share).await? {
-            let mut collected = Collected::default();
+            let mut collected = CollectedChanges::default();
             if let Some(epoch) = record.epoch {
-                let offset = Position {
+                let offset = JournalOffset {
                     epoch,
-                    seq: record.collected.upto,
-                    began: 0,
+                    seq: record.collected.max_seq,
+                    listing_start_seq: 0,
                 };
                 if root.journal.can_resume_from(&offset, 0).await? {
                     collected = record.collected;

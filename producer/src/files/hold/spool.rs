@@ -18,9 +18,9 @@ use std::{
 
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
-use towpath_config::Share;
-use towpath_disk::{Staging, Stat};
-use towpath_node::{backup::Spooled, blocking, lock};
+use towpath_config::ShareConfig;
+use towpath_disk::{FileStat, Staging};
+use towpath_node::{backup::SpooledFiles, blocking, lock};
 use towpath_wire::{Cause, Hash, Name, cause};
 
 use crate::files::journal::{FileJournal, held::HeldVersion};
@@ -31,7 +31,7 @@ const SPOOL_FOLDER: &str = "spool";
 const FAILURE_REPORT_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Describes the copies that `hold` keeps, so that a backup can include them.
-pub const HELD_FILES: Spooled = Spooled {
+pub const HELD_FILES: SpooledFiles = SpooledFiles {
     table: "held_files",
     files: "SELECT held_files.share || '.' || held_files.seq AS key,
             'spool/.towpath-' || name || '/' || copy AS path
@@ -73,7 +73,7 @@ impl HoldSpool {
     /// Opens the spool, and removes the copies that the journal does not know.
     pub(in crate::files) async fn open(
         state_dir: &Path,
-        config: &Share,
+        config: &ShareConfig,
         journal: &FileJournal,
     ) -> Result<Arc<Self>> {
         // Short hashes of the names need less memory than the names.
@@ -105,7 +105,7 @@ impl HoldSpool {
         });
         let share = config.name.clone();
         let tidy = move || {
-            Staging::tidy(&folder, share.as_str(), true, |name, _| {
+            Staging::clean_up(&folder, share.as_str(), true, |name, _| {
                 known.contains(&short_hash(name))
             })
         };
@@ -167,9 +167,9 @@ impl HoldSpool {
         };
         let target = self
             .staging()
-            .and_then(|staging| staging.file(&copy.name))
+            .and_then(|staging| staging.open_work_file(&copy.name))
             .map_err(failed)?;
-        towpath_disk::copy(file, &target, size).map_err(failed)?;
+        towpath_disk::copy_contents(file, &target, size).map_err(failed)?;
         Ok((copy, target))
     }
 
@@ -219,7 +219,7 @@ impl HoldSpool {
     }
 
     /// Opens a copy for reading. This call blocks.
-    pub(in crate::files) fn open_copy(&self, name: &str) -> io::Result<(File, Stat)> {
+    pub(in crate::files) fn open_copy(&self, name: &str) -> io::Result<(File, FileStat)> {
         self.staging()?.read(name)
     }
 
@@ -273,5 +273,5 @@ impl Drop for UncommittedCopy {
 
 /// Removes all copies of a share that no longer runs. This call blocks.
 pub(crate) fn remove_spool(state_dir: &Path, share: &str) -> io::Result<()> {
-    Staging::tidy(&state_dir.join(SPOOL_FOLDER), share, true, |_, _| false).map(drop)
+    Staging::clean_up(&state_dir.join(SPOOL_FOLDER), share, true, |_, _| false).map(drop)
 }

@@ -2,9 +2,9 @@
 //!
 //! Each statement takes all its rows as one JSON array, so a set of any size needs five statements.
 
-use towpath_disk::{Stamp, Stat};
+use towpath_disk::{FileStamp, FileStat};
 use towpath_store::{Batch, json_rows, now};
-use towpath_wire::{FileSummary, Hash, INLINE_LIMIT, RelPath, ShareId, Upstream};
+use towpath_wire::{FileSummary, Hash, MAX_INLINE_BYTES, RelPath, ShareId, Upstream};
 
 use super::share_store::ShareStore;
 
@@ -52,14 +52,14 @@ const INSERT_TOMBSTONES: &str = "INSERT OR REPLACE INTO shared_files (share, seq
 pub(in crate::files) struct FileChanges {
     pub(in crate::files) put: Vec<NewVersion>,
     /// Files that are the same version with a new ctime or inode. They are not announced.
-    pub(in crate::files) restamped: Vec<(RelPath, Stamp)>,
+    pub(in crate::files) restamped: Vec<(RelPath, FileStamp)>,
     pub(in crate::files) removed: Vec<RelPath>,
 }
 
 /// A version of a file that is about to enter the journal.
 pub(in crate::files) struct NewVersion {
     pub(in crate::files) path: RelPath,
-    pub(in crate::files) stat: Stat,
+    pub(in crate::files) stat: FileStat,
     pub(in crate::files) hash: Hash,
     /// The file was unfinished when this version was read.
     pub(in crate::files) growing: bool,
@@ -88,13 +88,13 @@ impl FileChanges {
         &self,
         db: &ShareStore,
         start: u64,
-        is_initial: impl Fn(&Stamp) -> bool,
+        is_initial: impl Fn(&FileStamp) -> bool,
     ) -> Batch {
         // The order of the values is that of `value->>N` in the statements.
         let versions = self.put.iter().map(|version| {
             let stamp = &version.stat.stamp;
             (
-                version.path.key(),
+                version.path.to_key(),
                 &version.hash,
                 stamp.mode,
                 stamp.size,
@@ -110,12 +110,12 @@ impl FileChanges {
         let held = self
             .put
             .iter()
-            .filter_map(|version| Some((version.path.key(), version.copy.as_ref()?)));
+            .filter_map(|version| Some((version.path.to_key(), version.copy.as_ref()?)));
         let stamps = self
             .restamped
             .iter()
-            .map(|(path, stamp)| (path.key(), stamp.ctime, stamp.inode as i64));
-        let removed = self.removed.iter().map(RelPath::key);
+            .map(|(path, stamp)| (path.to_key(), stamp.ctime, stamp.inode as i64));
+        let removed = self.removed.iter().map(RelPath::to_key);
 
         let now = now();
         let last_put_seq = start + self.put.len() as u64;
@@ -124,7 +124,7 @@ impl FileChanges {
                 .bind(start as i64)
                 .bind(now)
                 .bind(json_rows(versions))
-                .bind(INLINE_LIMIT as i64),
+                .bind(MAX_INLINE_BYTES as i64),
             db.query(INSERT_HELD).bind(json_rows(held)),
             db.query(UPDATE_STAMPS).bind(json_rows(stamps)),
             db.query(INSERT_TOMBSTONES)

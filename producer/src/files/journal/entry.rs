@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use sqlx::{Row, sqlite::SqliteRow};
-use towpath_disk::{Kind, Stamp, Stat};
-use towpath_wire::{Hash, INLINE_LIMIT, RelPath, ShareId, Version};
+use towpath_disk::{FileKind, FileStamp, FileStat};
+use towpath_wire::{Hash, MAX_INLINE_BYTES, RelPath, ShareId, Version};
 
 /// The latest state of one path.
 #[derive(Debug, Clone)]
@@ -13,7 +13,7 @@ pub(crate) struct JournalEntry {
     /// False for a tombstone.
     pub(crate) live: bool,
     pub(crate) hash: Hash,
-    pub(crate) stat: Stat,
+    pub(crate) stat: FileStat,
     /// The same file was announced under another name before.
     pub(crate) renamed: bool,
     /// The file was unfinished when this version was read.
@@ -46,7 +46,7 @@ impl JournalEntry {
     }
 
     pub(super) fn from_row(row: &SqliteRow) -> Result<Self> {
-        let stamp = Stamp {
+        let stamp = FileStamp {
             size: row.try_get("size")?,
             mtime: row.try_get("mtime")?,
             ctime: row.try_get("ctime")?,
@@ -58,8 +58,8 @@ impl JournalEntry {
             path: RelPath::from_key(row.try_get("path")?)?,
             live: row.try_get("live")?,
             hash: row.try_get::<&str, _>("hash")?.parse()?,
-            stat: Stat {
-                kind: Kind::File,
+            stat: FileStat {
+                kind: FileKind::File,
                 stamp,
             },
             renamed: row.try_get("renamed")?,
@@ -78,7 +78,7 @@ impl ListedChange {
     /// to go inline.
     pub(crate) fn inline_weight(&self) -> Option<usize> {
         let size = self.entry.stat.stamp.size;
-        (self.entry.live && size <= INLINE_LIMIT).then_some(size as usize / 3 * 4)
+        (self.entry.live && size <= MAX_INLINE_BYTES).then_some(size as usize / 3 * 4)
     }
 
     pub(super) fn from_row(row: &SqliteRow) -> Result<Self> {

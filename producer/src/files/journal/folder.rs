@@ -58,7 +58,7 @@ impl FolderRecord {
     pub(in crate::files) async fn set_disks(&self, disks: BTreeMap<RelPath, String>) -> Result<()> {
         let by_key: BTreeMap<_, _> = disks
             .iter()
-            .map(|(folder, identity)| (folder.key(), identity))
+            .map(|(folder, identity)| (folder.to_key(), identity))
             .collect();
         let json = serde_json::to_string(&by_key)?;
         let update = self.db.query("UPDATE shares SET disks = ?2 WHERE id = ?1");
@@ -88,7 +88,7 @@ impl FolderRecord {
         let wall_time = |since: &Instant| now() - since.elapsed().as_millis() as i64;
         let times: BTreeMap<_, _> = files
             .iter()
-            .map(|(path, since)| (path.key(), wall_time(since)))
+            .map(|(path, since)| (path.to_key(), wall_time(since)))
             .collect();
         let json = serde_json::to_string(&times)?;
         let sql = "UPDATE shares SET unfinished = ?2 WHERE id = ?1";

@@ -32,10 +32,10 @@ use std::{
 use anyhow::{Result, anyhow};
 use sqlx::Row;
 use tokio::sync::watch;
-use towpath_disk::{Stamp, Stat};
+use towpath_disk::{FileStamp, FileStat};
 use towpath_node::{Outbox, lock};
-use towpath_store::{Query, Store, json_rows, now};
-use towpath_wire::{Body, Epoch, Hash, Name, Position, RelPath, Summary, cause};
+use towpath_store::{Store, StoreQuery, json_rows, now};
+use towpath_wire::{Body, Epoch, Hash, JournalOffset, Name, RelPath, Summary, cause};
 
 use changes::FileChanges;
 use entry::{JournalEntry, ListedChange};
@@ -191,7 +191,7 @@ impl FileJournal {
     /// has been forgotten.
     pub(super) async fn can_resume_from(
         &self,
-        offset: &Position,
+        offset: &JournalOffset,
         highest_noticed: u64,
     ) -> Result<bool> {
         let sql = "SELECT floor, coalesce(last_seq, seq)
@@ -202,7 +202,7 @@ impl FileJournal {
         };
         let forgotten_up_to: u64 = row.try_get(0)?;
         let epoch_end: u64 = row.try_get(1)?;
-        let reached = offset.seq.max(offset.began);
+        let reached = offset.seq.max(offset.listing_start_seq);
         Ok(reached >= forgotten_up_to && reached.max(highest_noticed) <= epoch_end)
     }
 
@@ -213,7 +213,10 @@ impl FileJournal {
     ) -> Result<HashMap<RelPath, JournalEntry>> {
         let sql = "SELECT * FROM shared_files
             WHERE share = ? AND path IN (SELECT value FROM jsonb_each(?)) AND live";
-        let query = self.db.query(sql).bind(json_rows(paths.map(RelPath::key)));
+        let query = self
+            .db
+            .query(sql)
+            .bind(json_rows(paths.map(RelPath::to_key)));
         let entries = self.fetch_entries(query).await?;
         Ok(entries
             .into_iter()
@@ -228,7 +231,7 @@ impl FileJournal {
     /// Compares the stamps that a scan has found with the journal's, in one query.
     pub(super) async fn compare_stamps(
         &self,
-        files: &[(RelPath, Stat)],
+        files: &[(RelPath, FileStat)],
         seq: u64,
     ) -> Result<StampComparison> {
         let sql = "SELECT json_group_array(key) FILTER (WHERE growing
@@ -238,7 +241,7 @@ impl FileJournal {
             LEFT JOIN shared_files AS file ON share = ?1 AND file.path = key AND live";
         let stamps: BTreeMap<_, _> = files
             .iter()
-            .map(|(path, stat)| (path.key(), stamp_text(stat.stamp)))
+            .map(|(path, stat)| (path.to_key(), stamp_text(stat.stamp)))
             .collect();
         let query = self
             .db
@@ -262,7 +265,10 @@ impl FileJournal {
                 (SELECT 1 FROM shared_files AS file
                 WHERE share = ?1 AND file.path > value || '/' AND file.path < value || '0'
                 AND live)";
-        let query = self.db.query(sql).bind(json_rows(paths.map(RelPath::key)));
+        let query = self
+            .db
+            .query(sql)
+            .bind(json_rows(paths.map(RelPath::to_key)));
         let rows = self.db.all_rows(query).await?;
         rows.iter()
             .map(|row| Ok(RelPath::from_key(row.try_get(0)?)?))
@@ -281,7 +287,7 @@ impl FileJournal {
             WHERE share = ? AND path > ? AND path < CAST(? AS TEXT) AND live
             ORDER BY path LIMIT ?";
         let (low, high) = key_bounds(folder);
-        let low = after.map_or(low, RelPath::key);
+        let low = after.map_or(low, RelPath::to_key);
         let query = self.db.query(sql).bind(low).bind(high).bind(limit);
         self.fetch_entries(query).await
     }
@@ -333,7 +339,7 @@ impl FileJournal {
 
     /// Returns whether a file that is found now was already in the folder when that was first
     /// shared.
-    pub(super) fn is_initial(&self, stamp: &Stamp) -> bool {
+    pub(super) fn is_initial(&self, stamp: &FileStamp) -> bool {
         lock(&self.first_shared_at).is_some_and(|shared_at| stamp.ctime / 1_000_000 < shared_at)
     }
 
@@ -397,15 +403,15 @@ impl FileJournal {
         Ok(())
     }
 
-    async fn fetch_entries(&self, query: Query) -> Result<Vec<JournalEntry>> {
+    async fn fetch_entries(&self, query: StoreQuery) -> Result<Vec<JournalEntry>> {
         let rows = self.db.all_rows(query).await?;
         rows.iter().map(JournalEntry::from_row).collect()
     }
 }
 
 /// Formats a stamp as the SQL of [`FileJournal::compare_stamps`] does.
-fn stamp_text(stamp: Stamp) -> String {
-    let Stamp {
+fn stamp_text(stamp: FileStamp) -> String {
+    let FileStamp {
         size,
         mtime,
         ctime,
@@ -422,6 +428,6 @@ fn key_bounds(folder: &RelPath) -> (String, Vec<u8>) {
         (String::new(), vec![0xff])
     } else {
         // `0` is the character after `/`.
-        (folder.key() + "/", (folder.key() + "0").into())
+        (folder.to_key() + "/", (folder.to_key() + "0").into())
     }
 }

@@ -1,6 +1,6 @@
 //! Tests of the journal's SQL, on a real store in a temporary folder.
 
-use towpath_disk::Kind;
+use towpath_disk::FileKind;
 
 use super::{changes::NewVersion, *};
 
@@ -8,9 +8,9 @@ fn path(text: &str) -> RelPath {
     RelPath::new(text).unwrap()
 }
 
-fn file_stat(stamp: Stamp) -> Stat {
-    Stat {
-        kind: Kind::File,
+fn file_stat(stamp: FileStamp) -> FileStat {
+    FileStat {
+        kind: FileKind::File,
         stamp,
     }
 }
@@ -19,7 +19,7 @@ fn file_stat(stamp: Stamp) -> Stat {
 fn put(paths: &[&str]) -> FileChanges {
     let version = |text: &&str| NewVersion {
         path: path(text),
-        stat: file_stat(Stamp::default()),
+        stat: file_stat(FileStamp::default()),
         hash: Hash::of(text.as_bytes()),
         growing: false,
         appended: false,
@@ -75,7 +75,7 @@ async fn a_folder_holds_only_what_is_below_it() {
 async fn a_file_differs_by_any_part_of_its_stamp() {
     let folder = tempfile::tempdir().unwrap();
     let journal = open(&folder).await;
-    let stamp = Stamp {
+    let stamp = FileStamp {
         size: 1,
         mtime: -2,
         ctime: 3,
@@ -93,18 +93,21 @@ async fn a_file_differs_by_any_part_of_its_stamp() {
     let compare = async |name, stamp, seq| {
         let files = [(path(name), file_stat(stamp))];
         let result = journal.compare_stamps(&files, seq).await.unwrap();
-        (result.differing.contains(&path(name).key()), result.known)
+        (
+            result.differing.contains(&path(name).to_key()),
+            result.known,
+        )
     };
     assert_eq!(compare("a\"中", stamp, 1).await, (false, 1));
     assert_eq!(compare("a\"中", stamp, 0).await, (false, 0));
     assert_eq!(compare("gone", stamp, 9).await, (true, 0));
     assert_eq!(compare("new", stamp, 9).await, (true, 0));
     for other in [
-        Stamp { size: 0, ..stamp },
-        Stamp { mtime: 0, ..stamp },
-        Stamp { ctime: 0, ..stamp },
-        Stamp { inode: 0, ..stamp },
-        Stamp { mode: 0, ..stamp },
+        FileStamp { size: 0, ..stamp },
+        FileStamp { mtime: 0, ..stamp },
+        FileStamp { ctime: 0, ..stamp },
+        FileStamp { inode: 0, ..stamp },
+        FileStamp { mode: 0, ..stamp },
     ] {
         assert_eq!(compare("a\"中", other, 1).await, (true, 1));
     }
@@ -151,10 +154,10 @@ async fn an_offset_counts_only_within_the_history() {
     second.record(put(&["c"])).await.unwrap();
 
     let can_resume = async |epoch: &Epoch, seq, began, highest_noticed| {
-        let offset = Position {
+        let offset = JournalOffset {
             epoch: epoch.clone(),
             seq,
-            began,
+            listing_start_seq: began,
         };
         second
             .can_resume_from(&offset, highest_noticed)

@@ -12,7 +12,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use towpath_disk::{Stat, Tree, cut};
+use towpath_disk::{FileStat, Tree, for_each_chunk};
 use towpath_node::blocking;
 use towpath_wire::{Cause, Chunk, Hash, cause};
 
@@ -163,7 +163,7 @@ impl ContentStore {
         };
         let grown = self.root.with_tree(move |_, tree| {
             let (file, _) = tree.open_file(&path).ok()?;
-            prefix.begins(&file).ok()?.then(|| VersionFile {
+            prefix.is_start_of(&file).ok()?.then(|| VersionFile {
                 file: Arc::new(file),
                 size: prefix.stamp.size,
             })
@@ -215,7 +215,7 @@ impl ContentStore {
             file: Arc::new(self.recent.copy(file, stamp.size)?),
             size: stamp.size,
         };
-        if !Stat::of(file).ok()?.stamp.unwritten_since(&stamp) {
+        if !FileStat::of(file).ok()?.stamp.unwritten_since(&stamp) {
             return None;
         }
         self.recent.insert_copy(entry.hash, copy.clone());
@@ -224,7 +224,7 @@ impl ContentStore {
 }
 
 fn journal_failed(error: anyhow::Error) -> ContentUnavailable {
-    ContentUnavailable::NotNow(Cause::shown(&error))
+    ContentUnavailable::NotNow(Cause::from_display(&error))
 }
 
 fn share_halted(_: ShareHalted) -> ContentUnavailable {
@@ -255,17 +255,22 @@ impl OpenContent {
     pub(super) async fn list_chunks(&self, offset: u64, limit: usize) -> io::Result<Bytes> {
         let file = self.file.clone();
         let size = self.size;
-        let max_chunks = limit.min(Chunk::PER_LIST);
+        let max_chunks = limit.min(Chunk::MAX_PER_LIST);
         let span = offset
             .saturating_mul(8)
             .clamp(MIN_CHUNK_LIST_SPAN, MAX_CHUNK_LIST_SPAN);
         blocking(move || {
             let mut chunks = Vec::new();
-            cut(&file, offset..size, Chunk::sizes(size), |start, chunk| {
-                chunks.push(chunk);
-                chunks.len() < max_chunks && start - offset < span
-            })?;
-            Ok(Chunk::write_list(&chunks))
+            for_each_chunk(
+                &file,
+                offset..size,
+                Chunk::size_bounds(size),
+                |start, chunk| {
+                    chunks.push(chunk);
+                    chunks.len() < max_chunks && start - offset < span
+                },
+            )?;
+            Ok(Chunk::encode_list(&chunks))
         })
         .await
     }

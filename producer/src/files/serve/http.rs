@@ -13,8 +13,10 @@ use axum::{
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http_range_header::parse_range_header;
-use towpath_node::api::bearer;
-use towpath_wire::{CHUNKS_TYPE, Chunk, Name, ZSTD_TYPE, cause, compress, compresses};
+use towpath_node::api::bearer_token;
+use towpath_wire::{
+    CHUNK_LIST_MEDIA_TYPE, Chunk, Name, ZSTD_MEDIA_TYPE, cause, compress, is_compressible,
+};
 
 use super::content::{ContentUnavailable, OpenContent};
 use crate::files::{FolderShares, root::ShareRoot};
@@ -42,7 +44,8 @@ async fn download(
     let download = AuthorizedDownload::open(&shares, &share, &ticket, &headers).await?;
     let size = download.content.size;
     let header_text = |name| headers.get(name).and_then(|value| value.to_str().ok());
-    let accepts_zstd = header_text(header::ACCEPT).is_some_and(|types| types.contains(ZSTD_TYPE));
+    let accepts_zstd =
+        header_text(header::ACCEPT).is_some_and(|types| types.contains(ZSTD_MEDIA_TYPE));
     let ranges = header_text(header::RANGE)
         .and_then(|text| parse_range_header(text).ok())
         .map(|ranges| ranges.validate(size));
@@ -74,13 +77,16 @@ async fn list_chunks(
     headers: HeaderMap,
 ) -> Result<Response, DownloadRefusal> {
     let download = AuthorizedDownload::open(&shares, &share, &ticket, &headers).await?;
-    let list = download.content.list_chunks(offset, Chunk::PER_LIST).await;
+    let list = download
+        .content
+        .list_chunks(offset, Chunk::MAX_PER_LIST)
+        .await;
     let list = list.map_err(|error| {
         let why = format!("cannot read the file: {error}");
         (StatusCode::SERVICE_UNAVAILABLE, why)
     })?;
     download.content.count_sent(list.len());
-    Ok(([(header::CONTENT_TYPE, CHUNKS_TYPE)], list).into_response())
+    Ok(([(header::CONTENT_TYPE, CHUNK_LIST_MEDIA_TYPE)], list).into_response())
 }
 
 /// Content that a client has been allowed to download.
@@ -115,7 +121,8 @@ impl AuthorizedDownload {
 
         let id = &share.root.id;
         let trust = &share.root.node.trust;
-        let client = bearer(headers).and_then(|token| trust.passed(id, ticket, token));
+        let client =
+            bearer_token(headers).and_then(|token| trust.verify_download_token(id, ticket, token));
         if trust.protects(&id.share) {
             let is_approved = client
                 .as_ref()
@@ -124,7 +131,7 @@ impl AuthorizedDownload {
                 let why = "the share is only for the nodes that are approved for it now";
                 return Err((StatusCode::FORBIDDEN, why.into()));
             }
-            if let Some(why) = trust.withholds(&id.share) {
+            if let Some(why) = trust.why_withheld(&id.share) {
                 return Err((StatusCode::SERVICE_UNAVAILABLE, why.into()));
             }
         }
@@ -150,7 +157,7 @@ impl AuthorizedDownload {
     fn is_still_allowed(&self) -> bool {
         let trust = &self.root.node.trust;
         let share = &self.root.id.share;
-        if trust.withholds(share).is_some() {
+        if trust.why_withheld(share).is_some() {
             return false;
         }
         match &self.client {
@@ -162,7 +169,7 @@ impl AuthorizedDownload {
     /// Responds with a range of the content, compressed if the client accepts that and it helps.
     async fn stream(self, range: Range<u64>, accepts_zstd: bool) -> Response {
         let Range { start, end } = range;
-        let is_compressed = accepts_zstd && is_compressible(&self.content, start..end).await;
+        let is_compressed = accepts_zstd && is_worth_compressing(&self.content, start..end).await;
         let encode = move |piece: Bytes| {
             if is_compressed {
                 compress(&piece)
@@ -188,7 +195,7 @@ impl AuthorizedDownload {
         });
 
         let content_type = if is_compressed {
-            ZSTD_TYPE
+            ZSTD_MEDIA_TYPE
         } else {
             "application/octet-stream"
         };
@@ -207,7 +214,7 @@ impl AuthorizedDownload {
 /// Tests whether a range is worth compressing. Many formats start with a header that is unlike the
 /// rest, so samples come from the middle, and for a long range also from the first and third
 /// quarter.
-async fn is_compressible(content: &OpenContent, Range { start, end }: Range<u64>) -> bool {
+async fn is_worth_compressing(content: &OpenContent, Range { start, end }: Range<u64>) -> bool {
     let length = end - start;
     let quarters: &[u64] = if length > PIECE_BYTES {
         &[2, 1, 3]
@@ -218,7 +225,7 @@ async fn is_compressible(content: &OpenContent, Range { start, end }: Range<u64>
         let centre = start + length / 4 * quarter;
         let first = centre.saturating_sub(SAMPLE_BYTES / 2).max(start);
         let sample = first..end.min(first + SAMPLE_BYTES);
-        if let Ok(true) = content.read(sample, |bytes| compresses(&bytes)).await {
+        if let Ok(true) = content.read(sample, |bytes| is_compressible(&bytes)).await {
             return true;
         }
     }

@@ -15,9 +15,11 @@ use std::{
 use anyhow::{Result, ensure};
 use chrono::{DateTime, Utc};
 use tokio::{sync::mpsc, time::sleep};
-use towpath_disk::{Found, Hint, Kind, Settling, Stat, Tree, Walk, hash_file, is_absent};
+use towpath_disk::{
+    FileKind, FileStat, Hint, SettleRules, Tree, Walk, WalkEntry, hash_file, is_absent,
+};
 use towpath_node::lock;
-use towpath_wire::{Cause, Inspection, Overdue, RelPath, Selector, cause};
+use towpath_wire::{Cause, InspectionResult, OverdueItem, RelPath, Selector, cause};
 
 use crate::files::{health::FolderHealthCell, journal::entry::JournalEntry, root::ShareRoot};
 
@@ -42,7 +44,7 @@ pub(super) struct FolderInspector {
     pub(super) selector: Selector,
     pub(super) follows_growing: bool,
     pub(super) progress: Arc<Mutex<InspectionProgress>>,
-    pub(super) report: Inspection,
+    pub(super) report: InspectionResult,
     pub(super) suspects: Vec<SuspectPath>,
 }
 
@@ -56,18 +58,18 @@ pub(super) struct SuspectPath {
 /// The state that an inspection shares with the subscriber who polls it.
 pub(super) struct InspectionProgress {
     polled_at: Instant,
-    pub(super) result: Result<Inspection, Cause>,
+    pub(super) result: Result<InspectionResult, Cause>,
 }
 
 impl InspectionProgress {
     pub(super) fn new() -> Self {
         Self {
             polled_at: Instant::now(),
-            result: Ok(Inspection::default()),
+            result: Ok(InspectionResult::default()),
         }
     }
 
-    pub(super) fn poll(&mut self) -> Result<Inspection, Cause> {
+    pub(super) fn poll(&mut self) -> Result<InspectionResult, Cause> {
         self.polled_at = Instant::now();
         self.result.clone()
     }
@@ -78,12 +80,12 @@ impl InspectionProgress {
 }
 
 impl FolderInspector {
-    pub(super) async fn run(mut self) -> Result<Inspection> {
+    pub(super) async fn run(mut self) -> Result<InspectionResult> {
         self.compare_disk_with_journal().await?;
         self.find_missing_files().await?;
         self.wait_for_detector().await?;
         self.report_suspects().await?;
-        Ok(Inspection {
+        Ok(InspectionResult {
             done: true,
             ..self.report
         })
@@ -109,14 +111,17 @@ impl FolderInspector {
 
     /// Returns the selected, shared files among what a walk has found. Unreadable and skipped paths
     /// go into the report.
-    fn shared_files(&mut self, found: impl IntoIterator<Item = Found>) -> Vec<RelPath> {
+    fn shared_files(&mut self, found: impl IntoIterator<Item = WalkEntry>) -> Vec<RelPath> {
         let mut files = Vec::new();
         for found in found {
             match found {
-                Found::Unreadable(path, _) if self.selector.excludes(&path) => {}
-                Found::Unreadable(path, error) => self.report_unannounced(path, unreadable(error)),
-                Found::Entry(path, stat) if !self.is_selected(&path, stat.kind) => {}
-                Found::Entry(path, stat) => match self.root.rules.skip_reason(&path, stat.kind) {
+                WalkEntry::Unreadable(path, _) if self.selector.excludes(&path) => {}
+                WalkEntry::Unreadable(path, error) => {
+                    self.report_unannounced(path, unreadable(error))
+                }
+                WalkEntry::Entry(path, stat) if !self.is_selected(&path, stat.kind) => {}
+                WalkEntry::Entry(path, stat) => match self.root.rules.skip_reason(&path, stat.kind)
+                {
                     None => files.push(path),
                     Some(skip) => {
                         if let Some(why) = skip.explanation() {
@@ -130,8 +135,8 @@ impl FolderInspector {
     }
 
     /// Returns whether both the subscriber and the share select this path.
-    fn is_selected(&self, path: &RelPath, kind: Kind) -> bool {
-        let is_wanted = if kind == Kind::Folder {
+    fn is_selected(&self, path: &RelPath, kind: FileKind) -> bool {
+        let is_wanted = if kind == FileKind::Folder {
             !self.selector.excludes(path)
         } else {
             self.selector.selects(path)
@@ -155,7 +160,7 @@ impl FolderInspector {
             (results, remaining) = step.await?;
             for difference in results {
                 match difference {
-                    None => self.report.read += 1,
+                    None => self.report.files_read += 1,
                     Some(suspect) => self.add_suspect(suspect).await?,
                 }
             }
@@ -217,8 +222,13 @@ impl FolderInspector {
 
     /// Gives the detector time to journal the suspects, and drops those that it has journalled.
     async fn wait_for_detector(&mut self) -> Result<()> {
-        let settle = self.root.config.settle.unwrap_or(Settling::DEFAULT_SETTLE);
-        let mut deadline = Instant::now() + settle.min(Overdue::LONG) + DETECTOR_TIMEOUT;
+        let settle = self
+            .root
+            .config
+            .settle
+            .unwrap_or(SettleRules::DEFAULT_SETTLE);
+        let mut deadline =
+            Instant::now() + settle.min(OverdueItem::REPORT_DELAY) + DETECTOR_TIMEOUT;
         let last_deadline = deadline + HASHING_TIMEOUT;
         while !self.suspects.is_empty() && Instant::now() < deadline {
             sleep(Duration::from_millis(100 + self.suspects.len() as u64 / 10)).await;
@@ -285,7 +295,7 @@ impl FolderInspector {
                     );
                 }
                 (Err(error), _) => self.report_unannounced(path, unreadable(error)),
-                (Ok(_), Some((waited, why))) if waited >= Overdue::LONG => {
+                (Ok(_), Some((waited, why))) if waited >= OverdueItem::REPORT_DELAY => {
                     self.report_unannounced(path, why);
                 }
                 (Ok(stat), None) if !has_changed_recently(&stat) => {
@@ -308,9 +318,9 @@ impl FolderInspector {
             !progress.is_abandoned(),
             cause!("verification-abandoned", "nobody waits for it")
         );
-        progress.result = Ok(Inspection {
-            read: self.report.read,
-            ..Inspection::default()
+        progress.result = Ok(InspectionResult {
+            files_read: self.report.files_read,
+            ..InspectionResult::default()
         });
         Ok(())
     }
@@ -325,9 +335,9 @@ impl FolderInspector {
 
     fn add_note(&mut self, note: Cause) {
         if self.report.notes.len() < MAX_NAMED {
-            self.report.notes.push(note.shortened(300));
+            self.report.notes.push(note.truncated(300));
         } else {
-            self.report.further_notes += 1;
+            self.report.omitted_notes += 1;
         }
     }
 }
@@ -377,12 +387,12 @@ fn content_matches(tree: &mut Tree, entry: &JournalEntry) -> io::Result<Option<b
 }
 
 fn is_file(tree: &mut Tree, path: &RelPath) -> bool {
-    matches!(tree.stat(path), Ok(Some(stat)) if stat.kind == Kind::File)
+    matches!(tree.stat(path), Ok(Some(stat)) if stat.kind == FileKind::File)
 }
 
-fn has_changed_recently(stat: &Stat) -> bool {
+fn has_changed_recently(stat: &FileStat) -> bool {
     let changed_at = DateTime::from_timestamp_nanos(stat.stamp.ctime);
-    (Utc::now() - changed_at).to_std().unwrap_or_default() < Overdue::LONG
+    (Utc::now() - changed_at).to_std().unwrap_or_default() < OverdueItem::REPORT_DELAY
 }
 
 fn unreadable(why: io::Error) -> Cause {

@@ -48,13 +48,13 @@ impl ItemBuilder {
             url: self.urls.url(&entry.hash),
             content: None,
             held: change.copy.is_some(),
-            former: !change.is_current,
-            follows: change.previous_held_seq,
+            superseded: !change.is_current,
+            previous_seq: change.previous_held_seq,
             initial: change.is_initial,
             growing: entry.growing,
             appended: change.is_appended,
-            age: Some(change.age_seconds()).filter(|age| *age >= DELAY_THRESHOLD.as_secs()),
-            trail: change.trail.clone(),
+            age_seconds: Some(change.age_seconds()).filter(|age| *age >= DELAY_THRESHOLD.as_secs()),
+            relay_path: change.trail.clone(),
             priority: self.root.config.priority.of(&entry.path),
         });
         Item {

@@ -4,7 +4,10 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use towpath_wire::{Buckets, Items, List, Name, Overdue, Page, Position, Selector, cause};
+use towpath_wire::{
+    DigestBuckets, ItemList, JournalOffset, JournalPage, ListRequest, Name, OverdueItem, Selector,
+    cause,
+};
 
 use super::items::ItemBuilder;
 use crate::{
@@ -41,7 +44,7 @@ struct PageChanges {
 impl FileLister {
     /// Returns the next page. A group's member gets no items, because its request only renews its
     /// lease.
-    pub(crate) async fn page(&self, sender: &Name, request: &List) -> Result<Page> {
+    pub(crate) async fn page(&self, sender: &Name, request: &ListRequest) -> Result<JournalPage> {
         let selector = Selector::new(request.filter.clone())?;
         // The health is read before the journal's end, so that a complete scan lies before it.
         let health = self.health.get();
@@ -56,7 +59,7 @@ impl FileLister {
             page.outstanding = Some(backlog);
             return Ok(page);
         }
-        if page.holds
+        if page.holds_versions
             && let Some(subscription) = &request.collector
         {
             let subscriber = SubscriberKey {
@@ -74,26 +77,26 @@ impl FileLister {
     }
 
     /// Builds a page without items, at the journal's present end.
-    fn empty_page(&self, request: &List) -> Page {
+    fn empty_page(&self, request: &ListRequest) -> JournalPage {
         let end = self.root.journal.end();
         let server = self.items.urls.server();
-        Page {
+        JournalPage {
             share: request.share.clone(),
             reset: false,
-            next: Position {
+            next: JournalOffset {
                 epoch: self.root.journal.epoch.clone(),
                 seq: end,
-                began: end,
+                listing_start_seq: end,
             },
-            more: false,
+            has_more: false,
             head: end,
-            whole: false,
-            server: server.map(|server| server.url.clone()),
+            scan_complete: false,
+            base_url: server.map(|server| server.url.clone()),
             pin: server.and_then(|server| server.pin.clone()),
-            holds: self.root.config.hold.is_some(),
+            holds_versions: self.root.config.hold.is_some(),
             outstanding: None,
             overdue: None,
-            items: Items::default(),
+            items: ItemList::default(),
         }
     }
 
@@ -101,21 +104,27 @@ impl FileLister {
     /// listing starts again from the beginning.
     async fn fill_page(
         &self,
-        page: &mut Page,
-        request: &List,
+        page: &mut JournalPage,
+        request: &ListRequest,
         selector: &Selector,
         is_folder_complete: bool,
     ) -> Result<()> {
         let journal = &self.root.journal;
         let end = page.head;
         let offset = match &request.after {
-            Some(offset) if journal.can_resume_from(offset, request.heard).await? => Some(offset),
+            Some(offset)
+                if journal
+                    .can_resume_from(offset, request.highest_seen_seq)
+                    .await? =>
+            {
+                Some(offset)
+            }
             _ => None,
         };
         let after = offset.map_or(0, |offset| offset.seq);
-        let listing_start = offset.map_or(end, |offset| offset.began);
+        let listing_start = offset.map_or(end, |offset| offset.listing_start_seq);
         let is_same_epoch = offset.is_some_and(|offset| offset.epoch == journal.epoch);
-        let limit = request.upto.filter(|_| is_same_epoch);
+        let limit = request.max_seq.filter(|_| is_same_epoch);
 
         let is_wanted = |change: &ListedChange| is_listed(change, request, selector, listing_start);
         let PageChanges {
@@ -123,7 +132,12 @@ impl FileLister {
             last_seq,
             has_more,
         } = self
-            .read_changes(after, limit.unwrap_or(u64::MAX), request.content, is_wanted)
+            .read_changes(
+                after,
+                limit.unwrap_or(u64::MAX),
+                request.inline_content,
+                is_wanted,
+            )
             .await?;
         let next_seq = if has_more {
             last_seq
@@ -131,7 +145,11 @@ impl FileLister {
             last_seq.max(end.min(limit.unwrap_or(end)))
         };
 
-        let highest_noticed = if offset.is_some() { request.heard } else { 0 };
+        let highest_noticed = if offset.is_some() {
+            request.highest_seen_seq
+        } else {
+            0
+        };
         let known_seq = next_seq.max(highest_noticed).max(listing_start);
         let undelivered = self
             .oldest_undelivered(known_seq, selector, follows_growing(request))
@@ -145,17 +163,17 @@ impl FileLister {
 
         // A subscriber removes what a whole listing lacks. A file that is omitted only because it
         // is growing must not be removed.
-        page.whole = is_folder_complete
+        page.scan_complete = is_folder_complete
             && limit.is_none()
             && (has_more || request.growing.is_some() || !journal.has_growing().await?);
         page.reset = request.after.is_some() && offset.is_none();
         page.next.seq = next_seq;
-        page.next.began = listing_start;
-        page.more = has_more;
+        page.next.listing_start_seq = listing_start;
+        page.has_more = has_more;
         page.head = end.max(next_seq);
         page.items = self
             .items
-            .with_content(changes, |_| request.content)
+            .with_content(changes, |_| request.inline_content)
             .await
             .into();
         Ok(())
@@ -197,7 +215,7 @@ impl FileLister {
                 page.last_seq = change.entry.seq;
                 entries_read += 1;
                 if is_wanted(&change) {
-                    bytes += self.items.without_content(&change).weight();
+                    bytes += self.items.without_content(&change).max_encoded_size();
                     if with_content {
                         bytes += change.inline_weight().unwrap_or(0);
                     }
@@ -217,7 +235,7 @@ impl FileLister {
         seq: u64,
         selector: &Selector,
         follows_growing: bool,
-    ) -> Result<Option<Overdue>> {
+    ) -> Result<Option<OverdueItem>> {
         let journal = &self.root.journal;
         if seq >= journal.end() {
             return Ok(None);
@@ -227,7 +245,7 @@ impl FileLister {
             (follows_growing || !change.entry.growing) && selector.selects(&change.entry.path)
         });
         let late = first.filter(|change| change.age_seconds() >= DELAY_THRESHOLD.as_secs());
-        Ok(late.map(|change| Overdue {
+        Ok(late.map(|change| OverdueItem {
             what: change.entry.path.to_string().into(),
             why: cause!(
                 "change-on-its-way",
@@ -239,7 +257,7 @@ impl FileLister {
     }
 }
 
-fn follows_growing(request: &List) -> bool {
+fn follows_growing(request: &ListRequest) -> bool {
     request.growing == Some(true)
 }
 
@@ -247,7 +265,7 @@ fn follows_growing(request: &List) -> bool {
 /// `listing_start`.
 fn is_listed(
     change: &ListedChange,
-    request: &List,
+    request: &ListRequest,
     selector: &Selector,
     listing_start: u64,
 ) -> bool {
@@ -261,7 +279,7 @@ fn is_listed(
         request
             .buckets
             .as_ref()
-            .is_none_or(|buckets| buckets.contains(&Buckets::of(&entry.path)))
+            .is_none_or(|buckets| buckets.contains(&DigestBuckets::bucket_of(&entry.path)))
     };
     is_relevant && is_usable && is_in_buckets() && selector.selects(&entry.path)
 }

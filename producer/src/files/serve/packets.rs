@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use towpath_wire::{Body, Cause, Chunk, Packet, Read, Refusal, cause};
+use towpath_wire::{Body, Cause, Chunk, Packet, PacketRequest, RequestRefusal, cause};
 
 use super::content::{ContentStore, ContentUnavailable};
 
@@ -13,19 +13,19 @@ use super::content::{ContentStore, ContentUnavailable};
 /// The request needs no ticket, because whoever may send it may also list the share's files.
 pub(in crate::files) async fn read_packet(
     contents: &Arc<ContentStore>,
-    request: &Read,
+    request: &PacketRequest,
     packet_size: u32,
 ) -> Result<Body> {
     let content = match contents.open(&request.blake3).await {
         Err(gone @ ContentUnavailable::Gone) => {
-            return Ok(Body::Refusal(Refusal {
-                reason: Cause::shown(&gone),
+            return Ok(Body::Refusal(RequestRefusal {
+                reason: Cause::from_display(&gone),
                 gone: true,
             }));
         }
         content => content?,
     };
-    let Read { offset, zstd, .. } = *request;
+    let PacketRequest { offset, zstd, .. } = *request;
     let length = request.length.min(packet_size);
     ensure!(
         offset < content.size && length > 0,
@@ -33,7 +33,7 @@ pub(in crate::files) async fn read_packet(
     );
     let packet = if request.chunks {
         let list = content
-            .list_chunks(offset, length as usize / Chunk::BYTES)
+            .list_chunks(offset, length as usize / Chunk::ENCODED_BYTES)
             .await;
         list.map(|list| Packet::new(list, false))
     } else {
@@ -43,6 +43,6 @@ pub(in crate::files) async fn read_packet(
             .await
     };
     let packet = packet.with_context(|| cause!("cannot-read-file", "cannot read the file"))?;
-    content.count_sent(packet.weight());
+    content.count_sent(packet.payload_size());
     Ok(Body::Packet(packet))
 }

@@ -14,7 +14,8 @@ use tokio::sync::mpsc;
 use towpath_disk::Hint;
 use towpath_node::{Scope, lock};
 use towpath_wire::{
-    Buckets, Cause, Digest, Digests, Inspect, Inspection, RelPath, Selector, cause,
+    Cause, DigestBuckets, DigestRequest, DigestResponse, InspectionRequest, InspectionResult,
+    RelPath, Selector, cause,
 };
 
 use super::inspection::{FolderInspector, InspectionProgress};
@@ -51,7 +52,7 @@ impl FolderVerifier {
 
     /// Returns the digests of the selected files, or the progress of an inspection. Fails while the
     /// share is halted.
-    pub(crate) async fn digests(&self, request: &Digest) -> Result<Digests> {
+    pub(crate) async fn digests(&self, request: &DigestRequest) -> Result<DigestResponse> {
         if let Some(why) = self.health.get().halted {
             bail!(cause!(
                 "share-halted-because",
@@ -60,10 +61,10 @@ impl FolderVerifier {
             ));
         }
         let selector = Selector::new(request.filter.clone())?;
-        let mut digests = Digests {
+        let mut digests = DigestResponse {
             share: request.share.clone(),
             files: 0,
-            buckets: Buckets::default(),
+            buckets: DigestBuckets::default(),
             inspection: None,
         };
         match &request.inspect {
@@ -73,7 +74,7 @@ impl FolderVerifier {
         Ok(digests)
     }
 
-    async fn add_files(&self, digests: &mut Digests, selector: &Selector) -> Result<()> {
+    async fn add_files(&self, digests: &mut DigestResponse, selector: &Selector) -> Result<()> {
         let journal = &self.root.journal;
         let mut after = None;
         loop {
@@ -93,7 +94,11 @@ impl FolderVerifier {
 
     /// Returns how far the inspection with this ticket has come, and starts it if the ticket is
     /// new. A final result is returned only once.
-    fn poll_inspection(&self, request: &Inspect, selector: Selector) -> Result<Inspection> {
+    fn poll_inspection(
+        &self,
+        request: &InspectionRequest,
+        selector: Selector,
+    ) -> Result<InspectionResult> {
         let mut inspections = lock(&self.inspections);
         inspections.retain(|_, progress| !lock(progress).is_abandoned());
         if !inspections.contains_key(&request.ticket) {
@@ -108,7 +113,7 @@ impl FolderVerifier {
             inspections.insert(request.ticket.clone(), progress);
         }
         let result = lock(&inspections[&request.ticket]).poll();
-        let is_running = matches!(result, Ok(Inspection { done: false, .. }));
+        let is_running = matches!(result, Ok(InspectionResult { done: false, .. }));
         if !is_running {
             inspections.remove(&request.ticket);
         }
@@ -128,7 +133,7 @@ impl FolderVerifier {
             selector,
             follows_growing,
             progress: progress.clone(),
-            report: Inspection::default(),
+            report: InspectionResult::default(),
             suspects: Vec::new(),
         };
         let outcome = progress.clone();

@@ -14,7 +14,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use towpath_node::{blocking, lock};
-use towpath_wire::{Body, Hash, Packet, Parcel, Read, Refusal, cause};
+use towpath_wire::{BlobRef, Body, Hash, Packet, PacketRequest, RequestRefusal, cause};
 
 /// A blob is dropped when nobody has read it for this long.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
@@ -35,7 +35,7 @@ struct ResultBlob {
 
 impl ResultBlobs {
     /// Writes a result to an unnamed file in `folder`, and returns the reference for one reader.
-    pub(super) async fn store(&self, folder: &Path, content: Bytes) -> Result<Parcel> {
+    pub(super) async fn store(&self, folder: &Path, content: Bytes) -> Result<BlobRef> {
         let folder = folder.to_owned();
         let size = content.len() as u64;
         let write = move || {
@@ -61,15 +61,15 @@ impl ResultBlobs {
         });
         blob.unread_bytes += size;
         blob.used_at = Instant::now();
-        Ok(Parcel { blake3, size })
+        Ok(BlobRef { blake3, size })
     }
 
     /// Reads a packet of at most `packet_size` bytes, or refuses if the blob has been dropped.
-    pub(super) async fn read_packet(&self, read: &Read, packet_size: u32) -> Result<Body> {
+    pub(super) async fn read_packet(&self, read: &PacketRequest, packet_size: u32) -> Result<Body> {
         let (file, length) = {
             let mut blobs = lock(&self.0);
             let Some(blob) = blobs.get_mut(&read.blake3) else {
-                return Ok(Body::Refusal(Refusal {
+                return Ok(Body::Refusal(RequestRefusal {
                     reason: cause!("rows-no-longer-waiting", "those rows are no longer waiting"),
                     gone: true,
                 }));
@@ -85,7 +85,7 @@ impl ResultBlobs {
             blobs.retain(|_, blob| blob.unread_bytes > 0);
             (file, length)
         };
-        let Read { offset, zstd, .. } = *read;
+        let PacketRequest { offset, zstd, .. } = *read;
         let mut bytes = vec![0; length as usize];
         let packet = blocking(move || {
             file.read_exact_at(&mut bytes, offset)?;

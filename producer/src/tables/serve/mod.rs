@@ -11,7 +11,9 @@ use anyhow::{Context, Result};
 use tokio::sync::{mpsc, oneshot};
 use towpath_node::Node;
 use towpath_sql::source::{self, ChecksumQuery};
-use towpath_wire::{Body, Extract, Mark, Name, Read, Rows, Select, Want, cause};
+use towpath_wire::{
+    Body, Name, PacketRequest, RowNotice, RowQuery, RowRequest, RowResult, StreamOffset, cause,
+};
 
 use super::{
     capture_loop::{QueuedQuery, RowsAtOffset},
@@ -27,7 +29,7 @@ const MAX_INLINE_BYTES: usize = 64 << 10;
 
 pub(crate) struct RowServer {
     pub(super) node: Arc<Node>,
-    pub(super) config: Arc<towpath_config::TableShare>,
+    pub(super) config: Arc<towpath_config::TableShareConfig>,
     pub(super) journal: Arc<RowJournal>,
     pub(super) blobs: Arc<ResultBlobs>,
     /// The queue of the capture loop.
@@ -36,9 +38,9 @@ pub(crate) struct RowServer {
 
 impl RowServer {
     /// Responds to a query that came over the broker. Large rows are replaced by a blob reference.
-    pub(crate) async fn select(&self, sender: &Name, request: &Select) -> Result<Body> {
+    pub(crate) async fn select(&self, sender: &Name, request: &RowRequest) -> Result<Body> {
         // A feed begins by requesting the list of tables.
-        if request.want == Want::Tables
+        if request.query == RowQuery::Tables
             && let Some(subscription) = &request.subscription
         {
             let subscriber = SubscriberKey {
@@ -50,29 +52,32 @@ impl RowServer {
                 .register_row_subscriber(&self.node.store, self.journal.end().seq)
                 .await?;
         }
-        let mut result = self.query(&request.want).await?;
+        let mut result = self.query(&request.query).await?;
         let max_inline = MAX_INLINE_BYTES.min(self.node.packet_size as usize);
         if let Some(tables) = result.tables.take_if(|tables| tables.len() > max_inline) {
-            result.parcel = Some(self.blobs.store(&self.node.state_dir, tables).await?);
+            result.blob = Some(self.blobs.store(&self.node.state_dir, tables).await?);
         }
-        Ok(Body::Extract(result))
+        Ok(Body::RowResult(result))
     }
 
     /// Reads one packet of a blob that [`Self::select`] has referred to.
-    pub(crate) async fn read_packet(&self, read: &Read) -> Result<Body> {
+    pub(crate) async fn read_packet(&self, read: &PacketRequest) -> Result<Body> {
         self.blobs.read_packet(read, self.node.packet_size).await
     }
 
     /// Runs a query. The result has its rows inline, however large they are.
-    pub(crate) async fn query(&self, query: &Want) -> Result<Extract> {
+    pub(crate) async fn query(&self, query: &RowQuery) -> Result<RowResult> {
         let RowsAtOffset { offset, rows } = match query {
-            Want::Changes { after, upto } => {
+            RowQuery::Changes {
+                after,
+                max_seq: upto,
+            } => {
                 return self.changes(after, upto.unwrap_or(u64::MAX)).await;
             }
-            Want::Sums {
+            RowQuery::Digests {
                 table,
                 from,
-                lens,
+                projection: lens,
                 buckets,
             } => {
                 let query = ChecksumQuery {
@@ -86,7 +91,7 @@ impl RowServer {
             _ => self.query_in_round(query).await?,
         };
         let rows = rows.with_context(|| cause!("share-silent", "the share has not answered"))?;
-        Ok(Extract {
+        Ok(RowResult {
             next: rows.next,
             ..self.result_at(offset, rows.tables)
         })
@@ -102,7 +107,7 @@ impl RowServer {
         })
     }
 
-    async fn query_in_round(&self, query: &Want) -> Result<RowsAtOffset> {
+    async fn query_in_round(&self, query: &RowQuery) -> Result<RowsAtOffset> {
         let (reply, response) = oneshot::channel();
         let queued = QueuedQuery {
             query: query.clone(),
@@ -118,11 +123,11 @@ impl RowServer {
 
     /// Joins the batches that follow `after` into one result. If the journal does not continue from
     /// that offset, the result only says where the journal ends, and has `reset` set.
-    async fn changes(&self, after: &Mark, last_seq: u64) -> Result<Extract> {
+    async fn changes(&self, after: &StreamOffset, last_seq: u64) -> Result<RowResult> {
         let end = self.journal.end();
         let batches = self.chain_after(after, last_seq).await?;
         let Some(last) = batches.last() else {
-            return Ok(Extract {
+            return Ok(RowResult {
                 reset: *after != end,
                 ..self.result_at(end, b"[]".into())
             });
@@ -134,53 +139,56 @@ impl RowServer {
             .map(|array| &array[1..array.len() - 1])
             .collect();
         let tables = [b"[", &elements.join(&b',')[..], b"]"].concat();
-        Ok(Extract {
+        Ok(RowResult {
             partial: last.partial,
             batch_sizes: elements.iter().map(|batch| batch.len()).collect(),
-            ..self.result_at(last.mark.clone(), tables)
+            ..self.result_at(last.offset.clone(), tables)
         })
     }
 
     /// Reads the batches that follow `after` without a gap, as many as belong in one result.
-    async fn chain_after(&self, after: &Mark, last_seq: u64) -> Result<Vec<Rows>> {
+    async fn chain_after(&self, after: &StreamOffset, last_seq: u64) -> Result<Vec<RowNotice>> {
         let limits = BatchLimits {
             total_bytes: MAX_CHANGES_BYTES,
             max_inline_bytes: usize::MAX,
         };
         let last_seq = last_seq.max(after.seq.saturating_add(1));
-        let mut chain: Vec<Rows> = Vec::new();
+        let mut chain: Vec<RowNotice> = Vec::new();
         let mut bytes = 0;
         for batch in self
             .journal
             .batches_after(after.seq, last_seq, limits)
             .await?
         {
-            let previous = chain.last().map(|previous| &previous.mark);
+            let previous = chain.last().map(|previous| &previous.offset);
             let follows = batch.after == *previous.unwrap_or(after);
             // A result has one epoch, because the receipts for its batches name only one.
-            let changes_epoch = previous.is_some_and(|offset| offset.epoch != batch.mark.epoch);
+            let changes_epoch = previous.is_some_and(|offset| offset.epoch != batch.offset.epoch);
             if !follows || changes_epoch || bytes >= MAX_CHANGES_BYTES {
                 break;
             }
-            bytes += batch.weight();
+            bytes += batch.estimated_memory();
             chain.push(batch);
         }
         let partial_flags = Vec::from_iter(chain.iter().map(|batch| batch.partial));
         let starts_within_round = self.journal.is_partial(after.seq).await?;
-        chain.truncate(Rows::together(starts_within_round, &partial_flags));
+        chain.truncate(RowNotice::mergeable_count(
+            starts_within_round,
+            &partial_flags,
+        ));
         Ok(chain)
     }
 
-    fn result_at(&self, offset: Mark, tables: Vec<u8>) -> Extract {
-        Extract {
+    fn result_at(&self, offset: StreamOffset, tables: Vec<u8>) -> RowResult {
+        RowResult {
             share: self.config.name.clone(),
-            mark: offset,
+            offset,
             head: self.journal.end().seq,
             reset: false,
             partial: false,
             batch_sizes: Vec::new(),
             next: None,
-            parcel: None,
+            blob: None,
             tables: Some(tables.into()),
         }
     }

@@ -12,7 +12,7 @@ use crate::{
         valuation,
     },
     model::*,
-    problem::Problem,
+    problem::CargoProblem,
 };
 
 /// Segments that may occur only once.
@@ -27,7 +27,7 @@ const LIST_TAGS: [&str; 5] = ["FLT", "RTG", "ACC", "RTD", "OTH"];
 pub(in crate::imp) fn read(
     segments: &[Segment],
     diagnostics: &mut Diagnostics,
-) -> Result<CargoDocument, Problem> {
+) -> Result<CargoDocument, CargoProblem> {
     if rates::mixes_goods_and_consolidation(segments) {
         diagnostics
             .unread

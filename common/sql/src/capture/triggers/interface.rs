@@ -2,34 +2,34 @@
 
 use std::collections::BTreeSet;
 
-use super::log::{EVENTS, Log, Present, Trigger};
-use crate::dialect::{DiagnosticQuery, Engine, StorageIds, list};
+use super::log::{EVENTS, InstalledTrigger, TriggerLog, WantedTrigger};
+use crate::dialect::{DiagnosticQuery, Dialect, StorageIds, join_sql};
 
 /// The SQL for capture by triggers in one kind of database. No method touches a database.
 ///
 /// A *query about a table* takes two parameters: the table's schema, which may be NULL, and its
 /// name.
-pub(crate) trait Triggers: Sync {
+pub(crate) trait TriggerDialect: Sync {
     /// The dialect of the same database.
-    fn dialect(&self) -> &'static dyn Engine;
+    fn dialect(&self) -> &'static dyn Dialect;
 
-    /// The dialect's [`Engine::storage_query`].
+    /// The dialect's [`Dialect::storage_query`].
     fn storage(&self) -> &'static str {
         self.dialect().storage_query()
     }
 
-    /// The dialect's [`Engine::files_query`].
+    /// The dialect's [`Dialect::files_query`].
     fn files(&self) -> &'static str {
         self.dialect().files_query()
     }
 
-    /// The dialect's [`Engine::storage_ids`].
+    /// The dialect's [`Dialect::storage_ids`].
     fn storage_ids(&self) -> Option<StorageIds> {
         self.dialect().storage_ids()
     }
 
     /// A query about a table, for all that its triggers depend on besides the logged columns.
-    fn facts(&self) -> Option<&'static str> {
+    fn facts_query(&self) -> Option<&'static str> {
         None
     }
 
@@ -39,13 +39,13 @@ pub(crate) trait Triggers: Sync {
     }
 
     /// All the triggers that are needed to log every write.
-    fn wanted(&self, log: &Log) -> Vec<Trigger> {
+    fn wanted(&self, log: &TriggerLog) -> Vec<WantedTrigger> {
         EVENTS.map(|event| log.trigger(event)).into()
     }
 
     /// Whether the installed triggers log at least each INSERT, UPDATE and DELETE that names the
     /// table.
-    fn see_ordinary_writes(&self, log: &Log, present: &[Present]) -> bool {
+    fn logs_ordinary_writes(&self, log: &TriggerLog, present: &[InstalledTrigger]) -> bool {
         EVENTS
             .iter()
             .all(|event| log.trigger(event).is_among(present))
@@ -53,7 +53,7 @@ pub(crate) trait Triggers: Sync {
 
     /// A query about a table that finds a trigger of Towpath's which makes the application's writes
     /// fail.
-    fn broken(&self) -> Option<DiagnosticQuery> {
+    fn broken_trigger_query(&self) -> Option<DiagnosticQuery> {
         None
     }
 
@@ -64,24 +64,24 @@ pub(crate) trait Triggers: Sync {
 
     /// A query that takes an account, and finds a server setting that is likely to keep it from
     /// creating triggers.
-    fn obstacle(&self) -> Option<DiagnosticQuery> {
+    fn obstacle_query(&self) -> Option<DiagnosticQuery> {
         None
     }
 
     /// A separate account for the triggers, if they would fail the application's writes once the
     /// account that created them is dropped.
-    fn definer(&self) -> Option<Definer> {
+    fn definer(&self) -> Option<TriggerDefiner> {
         None
     }
 
     /// The quoted roles that must be able to read the log. Otherwise their backups of the database
     /// would fail.
-    fn readers(&self, _log: &Log) -> Vec<String> {
+    fn readers(&self, _log: &TriggerLog) -> Vec<String> {
         Vec::new()
     }
 
     /// The statements that create the log if it is missing, and create its triggers anew.
-    fn install(&self, log: &Log) -> Vec<String>;
+    fn install(&self, log: &TriggerLog) -> Vec<String>;
 
     /// Whether the statements of [`Self::install`] can run in one transaction.
     fn is_transactional(&self) -> bool {
@@ -90,10 +90,10 @@ pub(crate) trait Triggers: Sync {
 
     /// A query for the objects whose name is LIKE its parameter. Each row has the name, and the
     /// statement that drops the object.
-    fn removals(&self) -> &'static str;
+    fn removals_query(&self) -> &'static str;
 
     /// A query about a table, whose result changes with every write to it.
-    fn activity(&self) -> Option<&'static str> {
+    fn activity_query(&self) -> Option<&'static str> {
         None
     }
 
@@ -104,12 +104,12 @@ pub(crate) trait Triggers: Sync {
 
     /// Statements that delete exactly these inclusive ranges of ids from a log, without waiting for
     /// the lock of any other entry.
-    fn delete_runs(&self, table: &str, id: &str, runs: &[(i64, i64)]) -> Vec<String> {
+    fn delete_ranges(&self, table: &str, id: &str, runs: &[(i64, i64)]) -> Vec<String> {
         let statement = |runs: &[(i64, i64)]| {
             let runs = runs
                 .iter()
                 .map(|(first, last)| format!("{id} BETWEEN {first} AND {last}"));
-            format!("DELETE FROM {table} WHERE {}", list(runs, " OR "))
+            format!("DELETE FROM {table} WHERE {}", join_sql(runs, " OR "))
         };
         runs.chunks(100).map(statement).collect()
     }
@@ -124,7 +124,7 @@ pub(crate) trait Triggers: Sync {
 }
 
 /// An account that nobody logs in with, and as which Towpath's triggers run.
-pub(crate) struct Definer {
+pub(crate) struct TriggerDefiner {
     pub(crate) account: &'static str,
     /// Returns the statements that create the account, with its rights in these schemas.
     pub(crate) create: fn(&BTreeSet<String>) -> Vec<String>,
@@ -132,5 +132,5 @@ pub(crate) struct Definer {
     /// the definer.
     pub(crate) is_allowed: &'static str,
     /// An account that needs no separate definer, since every server has it and it is not dropped.
-    pub(crate) lasting: &'static str,
+    pub(crate) permanent_account: &'static str,
 }

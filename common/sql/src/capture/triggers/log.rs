@@ -4,27 +4,27 @@
 use std::sync::Arc;
 
 use crate::{
-    dialect::list,
+    dialect::join_sql,
     foreign_key::ForeignKey,
     table::{Column, TableName},
     value::Row,
 };
 
 /// The trail of an entry from a trigger that could not log its keys.
-pub(crate) const LOST: &str = "!";
+pub(crate) const LOST_TRAIL: &str = "!";
 
 /// The trail of an entry that stands for rows which were changed by a cascade too long to follow.
-pub(crate) const UNSEEN: &str = "?";
+pub(crate) const UNSEEN_TRAIL: &str = "?";
 
 /// The events that every log has a trigger for.
 pub(super) const EVENTS: [&str; 3] = ["insert", "update", "delete"];
 
 /// The trigger log of one shared table. Its columns are `id`, `trail`, and then `c0`, `c1` and so
 /// on.
-pub(crate) struct Log {
+pub(crate) struct TriggerLog {
     pub(crate) name: TableName,
     /// The shared table.
-    pub(crate) of: TableName,
+    pub(crate) shared_table: TableName,
     /// The columns of the shared table whose values are logged.
     pub(crate) columns: Vec<Column>,
     /// The rows of the [`super::Triggers::facts`] query.
@@ -35,12 +35,12 @@ pub(crate) struct Log {
     pub(crate) definer: Option<&'static str>,
 }
 
-impl Log {
+impl TriggerLog {
     /// A trigger on the shared table that fires for ordinary writes.
-    pub(super) fn trigger(&self, suffix: &str) -> Trigger {
-        Trigger {
+    pub(super) fn trigger(&self, suffix: &str) -> WantedTrigger {
+        WantedTrigger {
             name: format!("{}_{suffix}", self.name.name),
-            table: self.of.clone(),
+            table: self.shared_table.clone(),
             modes: "OA",
         }
     }
@@ -52,7 +52,7 @@ impl Log {
         item: impl Fn(String, &Column) -> String,
         separator: &str,
     ) -> String {
-        list(
+        join_sql(
             self.columns
                 .iter()
                 .enumerate()
@@ -68,7 +68,7 @@ impl Log {
 }
 
 /// A trigger that a log needs.
-pub(crate) struct Trigger {
+pub(crate) struct WantedTrigger {
     pub(crate) name: String,
     pub(crate) table: TableName,
     /// The modes that are acceptable, in PostgreSQL's letters: it fires for (O)rdinary writes, for
@@ -76,9 +76,9 @@ pub(crate) struct Trigger {
     pub(super) modes: &'static str,
 }
 
-impl Trigger {
+impl WantedTrigger {
     /// Whether it is installed, in an acceptable mode.
-    pub(crate) fn is_among(&self, present: &[Present]) -> bool {
+    pub(crate) fn is_among(&self, present: &[InstalledTrigger]) -> bool {
         present
             .iter()
             .any(|other| other.name == self.name && self.modes.contains(&other.mode))
@@ -86,7 +86,7 @@ impl Trigger {
 }
 
 /// An installed trigger: one row of the dialect's `triggers` query.
-pub(crate) struct Present {
+pub(crate) struct InstalledTrigger {
     pub(crate) name: String,
     pub(crate) mode: String,
     /// A value that changes when the trigger is created anew.

@@ -5,7 +5,7 @@
 //! database each.
 //!
 //! On PostgreSQL and MySQL a trigger does not fail the application's write, even after the table's
-//! columns have changed. If it cannot log the keys, it adds an entry whose trail is [`LOST`].
+//! columns have changed. If it cannot log the keys, it adds an entry whose trail is [`LOST_TRAIL`].
 
 mod cascades;
 mod interface;
@@ -17,18 +17,18 @@ mod sql_server;
 mod sqlite;
 
 pub(crate) use self::{
-    interface::Triggers,
-    log::{LOST, Log, Present, UNSEEN},
+    interface::TriggerDialect,
+    log::{InstalledTrigger, LOST_TRAIL, TriggerLog, UNSEEN_TRAIL},
 };
 
 use self::{
     mysql::MySqlTriggers, oracle::OracleTriggers, postgres::PostgresTriggers,
     sql_server::SqlServerTriggers, sqlite::SqliteTriggers,
 };
-use crate::dialect::{DatabaseKind, Engine, mysql::MySql};
+use crate::dialect::{DatabaseKind, Dialect, mysql::MySql};
 
 /// The triggers for the database that speaks this dialect.
-pub(crate) fn for_dialect(dialect: &dyn Engine) -> &'static dyn Triggers {
+pub(crate) fn for_dialect(dialect: &dyn Dialect) -> &'static dyn TriggerDialect {
     match dialect.kind() {
         DatabaseKind::Postgres => &PostgresTriggers,
         DatabaseKind::MariaDb => &MySqlTriggers(MySql::Maria),

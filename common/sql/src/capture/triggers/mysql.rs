@@ -10,13 +10,13 @@ use towpath_wire::cause;
 
 use super::{
     cascades::{self, Cascade, CascadeChain, CascadeEvent},
-    interface::{Definer, Triggers},
-    log::{EVENTS, LOST, Log, Trigger, UNSEEN},
+    interface::{TriggerDefiner, TriggerDialect},
+    log::{EVENTS, LOST_TRAIL, TriggerLog, UNSEEN_TRAIL, WantedTrigger},
 };
 use crate::{
-    dialect::{DiagnosticQuery, Engine, list, mysql},
+    dialect::{DiagnosticQuery, Dialect, join_sql, mysql},
     table::{Column, TableName},
-    value::{Type, digest::fingerprint},
+    value::{ColumnType, digest::fingerprint},
 };
 
 /// The triggers for one flavour of MySQL.
@@ -28,7 +28,7 @@ const DIALECT: mysql::MySql = mysql::MySql::Maria;
 const DEFINER: &str = "'towpath_triggers'@'localhost'";
 
 struct MySqlTriggerDefinition {
-    trigger: Trigger,
+    trigger: WantedTrigger,
     /// When the trigger fires, as in `AFTER DELETE`.
     timing: String,
     body: String,
@@ -38,15 +38,15 @@ fn log_column_type(column: &Column) -> &'static str {
     match column.kind {
         // As text, a timestamp would be in the time zone of whoever writes it.
         _ if column.declared.starts_with("timestamp") => "timestamp(6)",
-        Type::Float32 => "float",
-        Type::Float64 => "double",
-        Type::Bytes(_) | Type::Geometry => "longblob",
+        ColumnType::Float32 => "float",
+        ColumnType::Float64 => "double",
+        ColumnType::Bytes(_) | ColumnType::Geometry => "longblob",
         _ => "longtext CHARACTER SET utf8mb4",
     }
 }
 
 /// The expressions for the logged columns of the row with this alias.
-fn logged_values(log: &Log, row: &str) -> String {
+fn logged_values(log: &TriggerLog, row: &str) -> String {
     let value = |column: &Column| {
         let as_number = if column.declared.starts_with("bit") {
             " + 0"
@@ -62,7 +62,7 @@ fn logged_values(log: &Log, row: &str) -> String {
 ///
 /// It is never an `INSERT … SELECT`. That would lock the log's counter until the application's
 /// statement ends, and so make all writers of the table wait for each other.
-fn log_insert(log: &Log, values: &str) -> String {
+fn log_insert(log: &TriggerLog, values: &str) -> String {
     format!(
         "INSERT INTO {} {} VALUES (@towpath_trail, {values});",
         DIALECT.quote_table(&log.name),
@@ -80,16 +80,16 @@ fn if_changed<'a>(columns: impl Iterator<Item = &'a String>, statements: &str) -
     };
     format!(
         "IF NOT ({}) THEN\n    {statements}\n  END IF;",
-        list(columns.map(is_same), " AND ")
+        join_sql(columns.map(is_same), " AND ")
     )
 }
 
 /// The statement that logs the rows that a chain leads to, from the row with the alias `row`. For
-/// an incomplete chain it logs an [`UNSEEN`] entry instead.
+/// an incomplete chain it logs an [`UNSEEN_TRAIL`] entry instead.
 ///
 /// The rows are locked as the cascade will lock them, since a plain read could miss one that was
 /// committed a moment ago.
-fn log_chain(log: &Log, chain: &CascadeChain, row: &str) -> String {
+fn log_chain(log: &TriggerLog, chain: &CascadeChain, row: &str) -> String {
     let mut tables = Vec::new();
     let mut conditions = Vec::new();
     let mut parent = row.to_owned();
@@ -110,7 +110,7 @@ fn log_chain(log: &Log, chain: &CascadeChain, row: &str) -> String {
     if !chain.is_complete {
         let name = DIALECT.quote_table(&log.name);
         return format!(
-            "IF EXISTS (SELECT 1 {rows} LOCK IN SHARE MODE) THEN INSERT INTO {name} (trail) VALUES ('{UNSEEN}'); END IF;"
+            "IF EXISTS (SELECT 1 {rows} LOCK IN SHARE MODE) THEN INSERT INTO {name} (trail) VALUES ('{UNSEEN_TRAIL}'); END IF;"
         );
     }
     let declare =
@@ -135,7 +135,7 @@ fn log_chain(log: &Log, chain: &CascadeChain, row: &str) -> String {
 
 /// The triggers on the shared table itself. An update that changes a logged value logs both the old
 /// and the new one.
-fn own_definitions(log: &Log) -> impl Iterator<Item = MySqlTriggerDefinition> {
+fn own_definitions(log: &TriggerLog) -> impl Iterator<Item = MySqlTriggerDefinition> {
     let [old, new] = ["OLD", "NEW"].map(|row| log_insert(log, &logged_values(log, row)));
     let moved = if_changed(log.columns.iter().map(|column| &column.name), &old);
     EVENTS
@@ -151,10 +151,10 @@ fn own_definitions(log: &Log) -> impl Iterator<Item = MySqlTriggerDefinition> {
 /// The triggers on the shared table's ancestors.
 ///
 /// Their names come from their text, so those made for an earlier schema count as missing.
-fn cascade_definitions(log: &Log) -> Vec<MySqlTriggerDefinition> {
+fn cascade_definitions(log: &TriggerLog) -> Vec<MySqlTriggerDefinition> {
     let shared = TableName {
-        schema: log.of.schema.clone().or(log.name.schema.clone()),
-        ..log.of.clone()
+        schema: log.shared_table.schema.clone().or(log.name.schema.clone()),
+        ..log.shared_table.clone()
     };
     let mut definitions = Vec::new();
     for cascade in cascades::leading_to(&shared, &log.foreign_keys) {
@@ -165,7 +165,7 @@ fn cascade_definitions(log: &Log) -> Vec<MySqlTriggerDefinition> {
             }
             let body = statements.join("\n  ");
             let suffix = format!("{:.8}", fingerprint(&(ancestor, timing, &body)));
-            let trigger = Trigger {
+            let trigger = WantedTrigger {
                 table: ancestor.clone(),
                 ..log.trigger(&suffix)
             };
@@ -180,7 +180,7 @@ fn cascade_definitions(log: &Log) -> Vec<MySqlTriggerDefinition> {
 }
 
 /// When the triggers for one cascade fire, each with its statements.
-fn cascade_statements(log: &Log, cascade: &Cascade) -> Vec<(&'static str, Vec<String>)> {
+fn cascade_statements(log: &TriggerLog, cascade: &Cascade) -> Vec<(&'static str, Vec<String>)> {
     let chains = cascade.chains.iter();
     if cascade.event == CascadeEvent::Delete {
         let before = chains.map(|chain| log_chain(log, chain, "OLD"));
@@ -201,7 +201,7 @@ fn cascade_statements(log: &Log, cascade: &Cascade) -> Vec<(&'static str, Vec<St
     ]
 }
 
-fn changes_logged_column(log: &Log, chain: &CascadeChain) -> bool {
+fn changes_logged_column(log: &TriggerLog, chain: &CascadeChain) -> bool {
     let Some(last) = chain.keys.last() else {
         return false;
     };
@@ -224,8 +224,8 @@ fn create_definer(schemas: &BTreeSet<String>) -> Vec<String> {
         .collect()
 }
 
-impl Triggers for MySqlTriggers {
-    fn dialect(&self) -> &'static dyn Engine {
+impl TriggerDialect for MySqlTriggers {
+    fn dialect(&self) -> &'static dyn Dialect {
         match self.0 {
             mysql::MySql::Maria => &mysql::MySql::Maria,
             mysql::MySql::Oracle => &mysql::MySql::Oracle,
@@ -236,7 +236,7 @@ impl Triggers for MySqlTriggers {
         true
     }
 
-    fn wanted(&self, log: &Log) -> Vec<Trigger> {
+    fn wanted(&self, log: &TriggerLog) -> Vec<WantedTrigger> {
         own_definitions(log)
             .chain(cascade_definitions(log))
             .map(|definition| definition.trigger)
@@ -245,7 +245,7 @@ impl Triggers for MySqlTriggers {
 
     /// Finds triggers whose definer was dropped. Only an account that may read the list of accounts
     /// can run this.
-    fn broken(&self) -> Option<DiagnosticQuery> {
+    fn broken_trigger_query(&self) -> Option<DiagnosticQuery> {
         Some(DiagnosticQuery {
             query: "SELECT CAST(definer AS CHAR) FROM information_schema.triggers
                 WHERE event_object_schema = coalesce(?, database()) AND event_object_table = ? AND left(trigger_name, 8) = 'towpath_'
@@ -264,10 +264,10 @@ impl Triggers for MySqlTriggers {
         Some("TRIGGER")
     }
 
-    fn obstacle(&self) -> Option<DiagnosticQuery> {
+    fn obstacle_query(&self) -> Option<DiagnosticQuery> {
         Some(DiagnosticQuery {
             query: "SELECT 'untrusted'
-                FROM dual WHERE @@log_bin AND NOT @@log_bin_trust_function_creators
+                FROM dual WHERE @@log_bin AND NOT log_bin_trust_function_creators
                     AND NOT EXISTS (SELECT 1 FROM information_schema.user_privileges WHERE grantee = ? AND privilege_type = 'SUPER')",
             explain: |_| {
                 cause!(
@@ -278,20 +278,20 @@ impl Triggers for MySqlTriggers {
         })
     }
 
-    fn definer(&self) -> Option<Definer> {
+    fn definer(&self) -> Option<TriggerDefiner> {
         let is_allowed =
             "SELECT 'x' FROM information_schema.user_privileges WHERE grantee = ? AND is_grantable = 'YES'
             HAVING sum(privilege_type IN ('CREATE USER', 'SELECT', 'INSERT', 'TRIGGER')) = 4
                 AND sum(privilege_type IN ('SET USER', 'SET_USER_ID', 'SET_ANY_DEFINER')) > 0";
-        Some(Definer {
+        Some(TriggerDefiner {
             account: DEFINER,
             create: create_definer,
             is_allowed,
-            lasting: "'root'@'localhost'",
+            permanent_account: "'root'@'localhost'",
         })
     }
 
-    fn install(&self, log: &Log) -> Vec<String> {
+    fn install(&self, log: &TriggerLog) -> Vec<String> {
         let name = DIALECT.quote_table(&log.name);
         let columns = log.list_columns(
             |name, column| format!("{name} {} NULL", log_column_type(column)),
@@ -326,7 +326,7 @@ impl Triggers for MySqlTriggers {
                 "CREATE{definer} TRIGGER {trigger} {timing} ON {table} FOR EACH ROW BEGIN
   DECLARE EXIT HANDLER FOR 1054, 1146 BEGIN
     DECLARE CONTINUE HANDLER FOR 1146 BEGIN END;
-    INSERT INTO {name} (trail) VALUES ('{LOST}');
+    INSERT INTO {name} (trail) VALUES ('{LOST_TRAIL}');
   END;
   {body}
 END"
@@ -335,7 +335,7 @@ END"
         statements
     }
 
-    fn removals(&self) -> &'static str {
+    fn removals_query(&self) -> &'static str {
         "SELECT CAST(name AS CHAR), CAST(concat('DROP ', what, ' `', replace(home, '`', '``'), '`.`', replace(name, '`', '``'), '`') AS CHAR)
         FROM (SELECT 'TRIGGER' AS what, trigger_schema AS home, trigger_name AS name FROM information_schema.triggers
                 WHERE locate(concat('`', replace(database(), '`', '``'), '`.`towpath'), action_statement)
@@ -345,7 +345,7 @@ END"
 
     /// The time of the last write has only whole seconds. So while it is recent, the result differs
     /// on each call.
-    fn activity(&self) -> Option<&'static str> {
+    fn activity_query(&self) -> Option<&'static str> {
         Some(
             "SELECT CAST(concat_ws(' ', table_rows, data_length, IF(update_time >= now() - INTERVAL 1 SECOND, concat(uuid()), concat(update_time))) AS CHAR)
             FROM information_schema.tables WHERE table_schema = coalesce(?, database()) AND table_name = ?",
@@ -354,7 +354,7 @@ END"
 
     /// Each id is named. A range or a scan would go on to the next entry, and wait if that is not
     /// committed yet.
-    fn delete_runs(&self, table: &str, id: &str, runs: &[(i64, i64)]) -> Vec<String> {
+    fn delete_ranges(&self, table: &str, id: &str, runs: &[(i64, i64)]) -> Vec<String> {
         let mut ids = runs
             .iter()
             .flat_map(|&(first, last)| first..=last)
@@ -362,7 +362,7 @@ END"
             .peekable();
         let mut statements = Vec::new();
         while ids.peek().is_some() {
-            let chunk = list(ids.by_ref().take(900), ",");
+            let chunk = join_sql(ids.by_ref().take(900), ",");
             statements.push(format!(
                 "DELETE {table} FROM {table} FORCE INDEX (PRIMARY) WHERE {id} IN ({chunk})"
             ));

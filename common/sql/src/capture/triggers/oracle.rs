@@ -7,35 +7,35 @@ use crate::dialect::oracle::{about_a_table, stored_name};
 use towpath_wire::cause;
 
 use super::{
-    interface::Triggers,
-    log::{EVENTS, Log},
+    interface::TriggerDialect,
+    log::{EVENTS, TriggerLog},
 };
 use crate::{
-    dialect::{DiagnosticQuery, Engine, oracle},
+    dialect::{DiagnosticQuery, Dialect, oracle},
     table::{Column, TableName},
-    value::Type,
+    value::ColumnType,
 };
 
 pub(super) struct OracleTriggers;
 
 fn log_column_type(column: &Column) -> &'static str {
     match column.kind {
-        Type::Float32 => "binary_float",
-        Type::Float64 => "binary_double",
-        Type::Bytes(_) => "raw(2000)",
+        ColumnType::Float32 => "binary_float",
+        ColumnType::Float64 => "binary_double",
+        ColumnType::Bytes(_) => "raw(2000)",
         _ => "nvarchar2(2000)",
     }
 }
 
-impl Triggers for OracleTriggers {
-    fn dialect(&self) -> &'static dyn Engine {
+impl TriggerDialect for OracleTriggers {
+    fn dialect(&self) -> &'static dyn Dialect {
         &oracle::Oracle
     }
 
-    fn install(&self, log: &Log) -> Vec<String> {
+    fn install(&self, log: &TriggerLog) -> Vec<String> {
         let dialect = oracle::Oracle;
         let name = dialect.quote_table(&log.name);
-        let table = dialect.quote_table(&log.of);
+        let table = dialect.quote_table(&log.shared_table);
         let columns = log.list_columns(
             |name, column| format!("{name} {}", log_column_type(column)),
             ", ",
@@ -97,12 +97,12 @@ END;"
         statements
     }
 
-    fn removals(&self) -> &'static str {
+    fn removals_query(&self) -> &'static str {
         "SELECT LOWER(object_name), 'DROP ' || object_type || ' \"' || object_name || '\"' FROM user_objects
         WHERE object_type IN ('TABLE', 'TRIGGER') AND LOWER(object_name) LIKE ? ORDER BY object_type DESC"
     }
 
-    fn broken(&self) -> Option<DiagnosticQuery> {
+    fn broken_trigger_query(&self) -> Option<DiagnosticQuery> {
         Some(DiagnosticQuery {
             query: about_a_table!("SELECT trigger_name
                 FROM all_triggers own JOIN all_errors fault ON fault.owner = own.owner AND fault.name = trigger_name, asked

@@ -7,19 +7,19 @@
 use crate::dialect::postgres::about_a_table;
 
 use super::{
-    interface::Triggers,
-    log::{EVENTS, LOST, Log, Present, Trigger},
+    interface::TriggerDialect,
+    log::{EVENTS, InstalledTrigger, LOST_TRAIL, TriggerLog, WantedTrigger},
 };
 use crate::{
-    dialect::{Engine, list, postgres},
+    dialect::{Dialect, join_sql, postgres},
     table::{Column, TableName},
-    value::{Row, Type},
+    value::{ColumnType, Row},
 };
 
 pub(super) struct PostgresTriggers;
 
 fn is_binary(column: &Column) -> bool {
-    matches!(column.kind, Type::Bytes(_) | Type::Geometry)
+    matches!(column.kind, ColumnType::Bytes(_) | ColumnType::Geometry)
 }
 
 /// Whether the column is logged by an expression that works only for its present type. Other
@@ -33,20 +33,20 @@ fn literal(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
 }
 
-/// The rows of [`Triggers::facts`] whose first value is this word.
-fn facts<'a>(log: &'a Log, word: &'a str) -> impl Iterator<Item = &'a Row> {
+/// The rows of [`TriggerDialect::facts`] whose first value is this word.
+fn facts<'a>(log: &'a TriggerLog, word: &'a str) -> impl Iterator<Item = &'a Row> {
     log.facts
         .iter()
         .filter(move |row| row[0].to_string() == word)
 }
 
 /// Whether the table has partitions, children or a parent.
-fn has_relatives(log: &Log) -> bool {
+fn has_relatives(log: &TriggerLog) -> bool {
     facts(log, "relative").next().is_some()
 }
 
 /// The name that a column's type has at installation, as an SQL literal.
-fn type_name(log: &Log, column: &Column) -> String {
+fn type_name(log: &TriggerLog, column: &Column) -> String {
     let row = facts(log, "column").find(|row| row[1].to_string() == column.name);
     literal(&row.map(|row| row[2].to_string()).unwrap_or_default())
 }
@@ -56,7 +56,7 @@ fn type_name(log: &Log, column: &Column) -> String {
 /// The function catches no error. That would open a subtransaction for each call, and more than 64
 /// of those slow down the whole server. Instead it looks at the catalogue first, and so does
 /// nothing that a change of the table's columns could make fail.
-fn trigger_function(log: &Log) -> String {
+fn trigger_function(log: &TriggerLog) -> String {
     let dialect = postgres::Postgres;
     let name = dialect.quote_table(&log.name);
     let tag = &log.name.name;
@@ -79,12 +79,12 @@ fn trigger_function(log: &Log) -> String {
             format!("types[{number}] IS NULL")
         }
     };
-    let is_unusable = list(log.columns.iter().zip(1..).map(is_unusable), " OR ");
+    let is_unusable = join_sql(log.columns.iter().zip(1..).map(is_unusable), " OR ");
     let key = |column: &Column| {
         if needs_its_type(column) {
             dialect.select(column, false)
         } else {
-            format!("{}::text", dialect.stored(column))
+            format!("{}::text", dialect.stored_column(column))
         }
     };
     let keys = log.list_columns(|_, column| key(column), ", ");
@@ -115,7 +115,7 @@ BEGIN
   IF to_regclass({log_name}) IS NULL THEN
     RETURN NULL;
   ELSIF {is_unusable} THEN
-    INSERT INTO {name} (trail) VALUES ('{LOST}');
+    INSERT INTO {name} (trail) VALUES ('{LOST_TRAIL}');
   ELSIF TG_LEVEL = 'ROW' AND types = ARRAY[{types_then}]::name[] THEN
     {into} SELECT passed, {keys} FROM {old} kept WHERE TG_OP <> 'INSERT'
       UNION SELECT passed, {keys} FROM {new} kept WHERE TG_OP <> 'DELETE';
@@ -139,8 +139,8 @@ END ${tag}$"
     )
 }
 
-impl Triggers for PostgresTriggers {
-    fn dialect(&self) -> &'static dyn Engine {
+impl TriggerDialect for PostgresTriggers {
+    fn dialect(&self) -> &'static dyn Dialect {
         &postgres::Postgres
     }
 
@@ -150,7 +150,7 @@ impl Triggers for PostgresTriggers {
     /// - `relative`: the table has partitions, children or a parent.
     /// - `child`: a child table, which does not inherit triggers.
     /// - `reader`: a role that sees all the table's rows.
-    fn facts(&self) -> Option<&'static str> {
+    fn facts_query(&self) -> Option<&'static str> {
         Some(about_a_table!(
             "SELECT 'column', attname::text, typname::text FROM pg_attribute JOIN asked ON attrelid = asked.oid
                 JOIN pg_type ON pg_type.oid = atttypid WHERE attnum > 0
@@ -163,8 +163,8 @@ impl Triggers for PostgresTriggers {
         ))
     }
 
-    fn wanted(&self, log: &Log) -> Vec<Trigger> {
-        let row = Trigger {
+    fn wanted(&self, log: &TriggerLog) -> Vec<WantedTrigger> {
+        let row = WantedTrigger {
             modes: if has_relatives(log) { "A" } else { "RA" },
             ..log.trigger("row")
         };
@@ -176,14 +176,14 @@ impl Triggers for PostgresTriggers {
             .collect()
     }
 
-    fn see_ordinary_writes(&self, log: &Log, present: &[Present]) -> bool {
+    fn logs_ordinary_writes(&self, log: &TriggerLog, present: &[InstalledTrigger]) -> bool {
         log.trigger("row").is_among(present)
             || EVENTS
                 .iter()
                 .all(|event| log.trigger(event).is_among(present))
     }
 
-    fn install(&self, log: &Log) -> Vec<String> {
+    fn install(&self, log: &TriggerLog) -> Vec<String> {
         let dialect = postgres::Postgres;
         let name = dialect.quote_table(&log.name);
         let columns = log.list_columns(
@@ -210,17 +210,17 @@ impl Triggers for PostgresTriggers {
         true
     }
 
-    fn removals(&self) -> &'static str {
+    fn removals_query(&self) -> &'static str {
         "SELECT proname::text, format('DROP FUNCTION %s CASCADE', oid::regprocedure) FROM pg_proc WHERE proname LIKE $1
         UNION ALL
         SELECT relname::text, format('DROP TABLE %s', oid::regclass) FROM pg_class WHERE relname LIKE $1 AND relkind = 'r'"
     }
 
-    fn readers(&self, log: &Log) -> Vec<String> {
+    fn readers(&self, log: &TriggerLog) -> Vec<String> {
         facts(log, "reader").map(|row| row[1].to_string()).collect()
     }
 
-    fn activity(&self) -> Option<&'static str> {
+    fn activity_query(&self) -> Option<&'static str> {
         Some(about_a_table!(
             "SELECT CASE WHEN current_setting('track_counts')::boolean
                 THEN sum(pg_stat_get_tuples_inserted(oid) + pg_stat_get_tuples_updated(oid) + pg_stat_get_tuples_deleted(oid))::text
@@ -231,9 +231,9 @@ impl Triggers for PostgresTriggers {
 
 /// Creates the triggers for each statement anew. A table with relatives gets only that for
 /// TRUNCATE.
-fn statement_triggers(log: &Log) -> Vec<String> {
+fn statement_triggers(log: &TriggerLog) -> Vec<String> {
     let name = postgres::Postgres.quote_table(&log.name);
-    let table = postgres::Postgres.quote_table(&log.of);
+    let table = postgres::Postgres.quote_table(&log.shared_table);
     let old = "OLD TABLE AS towpath_old";
     let new = "NEW TABLE AS towpath_new";
     let events = [
@@ -266,7 +266,7 @@ fn statement_triggers(log: &Log) -> Vec<String> {
 
 /// Creates the trigger for each row anew, on the table and on its children. On a table without
 /// relatives, it fires only for a replica's writes.
-fn row_triggers(log: &Log) -> Vec<String> {
+fn row_triggers(log: &TriggerLog) -> Vec<String> {
     let name = postgres::Postgres.quote_table(&log.name);
     let trigger = log.trigger("row").name;
     let mode = if has_relatives(log) {
@@ -279,7 +279,7 @@ fn row_triggers(log: &Log) -> Vec<String> {
         name: row[2].to_string(),
     });
     let mut statements = Vec::new();
-    for table in [log.of.clone()].into_iter().chain(children) {
+    for table in [log.shared_table.clone()].into_iter().chain(children) {
         let table = postgres::Postgres.quote_table(&table);
         statements.push(format!("DROP TRIGGER IF EXISTS {trigger} ON {table}"));
         statements.push(format!(

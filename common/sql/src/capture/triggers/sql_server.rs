@@ -1,35 +1,35 @@
 //! Capture triggers for SQL Server. They fire for each statement, and log keys as text.
 
 use super::{
-    interface::Triggers,
-    log::{EVENTS, Log},
+    interface::TriggerDialect,
+    log::{EVENTS, TriggerLog},
 };
 use crate::{
-    dialect::{Engine, sql_server},
+    dialect::{Dialect, sql_server},
     table::{Column, TableName},
-    value::Type,
+    value::ColumnType,
 };
 
 pub(super) struct SqlServerTriggers;
 
 fn log_column_type(column: &Column) -> &'static str {
     match column.kind {
-        Type::Float32 => "real",
-        Type::Float64 => "float",
-        Type::Bytes(_) => "varbinary(max)",
+        ColumnType::Float32 => "real",
+        ColumnType::Float64 => "float",
+        ColumnType::Bytes(_) => "varbinary(max)",
         _ => "nvarchar(max)",
     }
 }
 
-impl Triggers for SqlServerTriggers {
-    fn dialect(&self) -> &'static dyn Engine {
+impl TriggerDialect for SqlServerTriggers {
+    fn dialect(&self) -> &'static dyn Dialect {
         &sql_server::SqlServer
     }
 
-    fn install(&self, log: &Log) -> Vec<String> {
+    fn install(&self, log: &TriggerLog) -> Vec<String> {
         let dialect = sql_server::SqlServer;
         let name = dialect.quote_table(&log.name);
-        let table = dialect.quote_table(&log.of);
+        let table = dialect.quote_table(&log.shared_table);
         let columns = log.list_columns(
             |name, column| format!("{name} {}", log_column_type(column)),
             ", ",
@@ -53,7 +53,7 @@ impl Triggers for SqlServerTriggers {
         {
             let trigger = TableName {
                 name: log.trigger(event).name,
-                ..log.of.clone()
+                ..log.shared_table.clone()
             };
             let event = event.to_uppercase();
             let trigger = dialect.quote_table(&trigger);
@@ -63,7 +63,7 @@ impl Triggers for SqlServerTriggers {
         statements
     }
 
-    fn removals(&self) -> &'static str {
+    fn removals_query(&self) -> &'static str {
         "SELECT name, CONCAT('DROP ', IIF(type = 'U', 'TABLE', 'TRIGGER'), ' ', QUOTENAME(SCHEMA_NAME(schema_id)), '.', QUOTENAME(name))
         FROM sys.objects WHERE type IN ('TR', 'U') AND name LIKE ? ORDER BY type"
     }

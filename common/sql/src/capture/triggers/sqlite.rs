@@ -5,11 +5,11 @@
 //! collide with are logged.
 
 use super::{
-    interface::Triggers,
-    log::{EVENTS, Log, Trigger},
+    interface::TriggerDialect,
+    log::{EVENTS, TriggerLog, WantedTrigger},
 };
 use crate::{
-    dialect::{Engine, list, sqlite},
+    dialect::{Dialect, join_sql, sqlite},
     table::Column,
     value::{Row, Value, digest::fingerprint},
 };
@@ -34,7 +34,7 @@ struct IndexPart {
 }
 
 /// The start of a statement that logs the row with this alias. FROM or WHERE may follow.
-fn log_insert(log: &Log, row: &str) -> String {
+fn log_insert(log: &TriggerLog, row: &str) -> String {
     let values = log.list_columns(
         |_, column| format!("{row}.{}", DIALECT.quote(&column.name)),
         ", ",
@@ -86,7 +86,7 @@ fn index_terms(create: &str) -> (Vec<String>, &str) {
     (terms, &create[start..])
 }
 
-/// Reads one index from its rows of [`Triggers::facts`].
+/// Reads one index from its rows of [`TriggerDialect::facts`].
 fn parse_index(rows: &[Row]) -> UniqueIndex {
     let create = rows[0][3].to_string();
     let (terms, rest) = index_terms(&create);
@@ -121,7 +121,7 @@ fn mentions_column(term: &str, column: &str) -> bool {
 ///
 /// An index that has all the logged columns, compared exactly, needs none: the entry for NEW then
 /// has the same key.
-fn log_collisions(log: &Log) -> String {
+fn log_collisions(log: &TriggerLog) -> String {
     let (columns, indexes): (Vec<Row>, Vec<Row>) = log
         .facts
         .iter()
@@ -137,13 +137,13 @@ fn log_collisions(log: &Log) -> String {
             .iter()
             .all(|column| is_exact(DIALECT.quote(&column.name)))
     };
-    let table = DIALECT.quote(&log.of.name);
+    let table = DIALECT.quote(&log.shared_table.name);
     let of_new = |term: &str| {
         let used = columns
             .iter()
             .map(|row| row[1].to_string())
             .filter(|name| mentions_column(term, name));
-        let new = list(
+        let new = join_sql(
             used.map(|name| format!(", NEW.{0} AS {0}", DIALECT.quote(&name))),
             "",
         );
@@ -160,7 +160,7 @@ fn log_collisions(log: &Log) -> String {
             };
             format!("({term}) COLLATE {} = {new}", DIALECT.quote(collation))
         };
-        let conditions = list(
+        let conditions = join_sql(
             condition
                 .clone()
                 .into_iter()
@@ -173,7 +173,7 @@ fn log_collisions(log: &Log) -> String {
         )
     };
     let indexes = indexes.chunk_by(|a, b| a[0] == b[0]).map(parse_index);
-    list(
+    join_sql(
         indexes
             .filter(|index| !is_logged_anyway(&index.parts))
             .map(statement),
@@ -183,7 +183,7 @@ fn log_collisions(log: &Log) -> String {
 
 /// A trigger with its SQL.
 struct SqliteTriggerDefinition {
-    trigger: Trigger,
+    trigger: WantedTrigger,
     /// When the trigger fires, as in `AFTER DELETE`.
     timing: String,
     body: String,
@@ -191,7 +191,7 @@ struct SqliteTriggerDefinition {
 
 /// All triggers of a log. Those for collisions are named by their text, so that they count as
 /// missing after a unique index has changed.
-fn definitions(log: &Log) -> Vec<SqliteTriggerDefinition> {
+fn definitions(log: &TriggerLog) -> Vec<SqliteTriggerDefinition> {
     let has_changed = |_, column: &Column| {
         let name = DIALECT.quote(&column.name);
         format!("OLD.{name} IS NOT NEW.{name} COLLATE BINARY")
@@ -222,8 +222,8 @@ fn definitions(log: &Log) -> Vec<SqliteTriggerDefinition> {
     definitions
 }
 
-impl Triggers for SqliteTriggers {
-    fn dialect(&self) -> &'static dyn Engine {
+impl TriggerDialect for SqliteTriggers {
+    fn dialect(&self) -> &'static dyn Dialect {
         &DIALECT
     }
 
@@ -232,7 +232,7 @@ impl Triggers for SqliteTriggers {
     ///
     /// An integer primary key has no index of its own, nor has the rowid of a table without one.
     /// They are listed as an index with an empty name.
-    fn facts(&self) -> Option<&'static str> {
+    fn facts_query(&self) -> Option<&'static str> {
         Some(
             "SELECT list.name AS label, part.name, upper(coll), (SELECT sql FROM sqlite_schema WHERE name = list.name), seqno AS place
                 FROM pragma_index_list(?2, coalesce(?1, 'main')) AS list, pragma_index_xinfo(list.name) AS part
@@ -247,16 +247,16 @@ impl Triggers for SqliteTriggers {
         )
     }
 
-    fn wanted(&self, log: &Log) -> Vec<Trigger> {
+    fn wanted(&self, log: &TriggerLog) -> Vec<WantedTrigger> {
         definitions(log)
             .into_iter()
             .map(|definition| definition.trigger)
             .collect()
     }
 
-    fn install(&self, log: &Log) -> Vec<String> {
+    fn install(&self, log: &TriggerLog) -> Vec<String> {
         let columns = log.list_columns(|name, _| name, ", ");
-        let table = DIALECT.quote(&log.of.name);
+        let table = DIALECT.quote(&log.shared_table.name);
         let mut statements = vec![
             CREATE_TRAIL_TABLE.to_owned(),
             format!(
@@ -283,13 +283,13 @@ impl Triggers for SqliteTriggers {
         true
     }
 
-    fn removals(&self) -> &'static str {
+    fn removals_query(&self) -> &'static str {
         "SELECT name, format('DROP %s \"%w\"', upper(type), name) FROM sqlite_schema
         WHERE type IN ('table', 'trigger') AND name LIKE ? ORDER BY type DESC"
     }
 
     /// The data version is that of the whole file, so a write to any table changes it.
-    fn activity(&self) -> Option<&'static str> {
+    fn activity_query(&self) -> Option<&'static str> {
         Some("SELECT data_version FROM pragma_data_version WHERE coalesce(?1, ?2) IS NOT NULL")
     }
 }

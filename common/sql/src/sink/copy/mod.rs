@@ -1,7 +1,7 @@
 //! `towpath copy`: copies tables from one database straight into another, with no broker and no
 //! checkpoint.
 //!
-//! [`Copier`] has [`planning`] check every table first. For each table it then joins a [`reader`]
+//! [`TableCopier`] has [`planning`] check every table first. For each table it then joins a [`reader`]
 //! to a [`writer`], and returns a [`report`].
 
 mod planning;
@@ -16,7 +16,7 @@ use tokio::sync::{Mutex, mpsc};
 use towpath_config::TableMapping;
 use towpath_wire::cause;
 
-pub use self::report::{Copied, Refused};
+pub use self::report::{CopyReport, RefusedCopyRow};
 
 use self::{
     planning::{PlannedCopy, plan_table},
@@ -25,7 +25,7 @@ use self::{
 };
 use crate::{
     database::Database,
-    dialect::COUNT,
+    dialect::COUNT_AS_TEXT,
     sink::{
         rollup::{self, RollupTable},
         write::{RulesSubject, TableRules},
@@ -33,7 +33,7 @@ use crate::{
 };
 
 /// Copies a list of tables, one at a time, with parents before their children.
-pub struct Copier {
+pub struct TableCopier {
     /// The source. The task that reads a table holds the lock.
     from: Arc<Mutex<Database>>,
     to: Database,
@@ -43,7 +43,7 @@ pub struct Copier {
     finished: Vec<PlannedCopy>,
 }
 
-impl Copier {
+impl TableCopier {
     /// Plans and checks every table. Nothing is written yet.
     pub async fn prepare(
         mut from: Database,
@@ -105,14 +105,15 @@ impl Copier {
     pub async fn count_next(&mut self) -> Result<u64> {
         let mut from = self.from.lock().await;
         let next = self.pending.last().context("no table is left")?;
-        let table = from.engine.quote_table(&next.plan.source.name);
-        from.number(format!("SELECT {COUNT} FROM {table}")).await
+        let table = from.dialect.quote_table(&next.plan.source.name);
+        from.query_count(format!("SELECT {COUNT_AS_TEXT} FROM {table}"))
+            .await
     }
 
     /// Copies the next table. A dry run reads and converts every row, and writes nothing.
     ///
     /// `progress` is called after each batch, with the number of rows read so far.
-    pub async fn copy_next(&mut self, dry_run: bool, progress: impl Fn(u64)) -> Result<Copied> {
+    pub async fn copy_next(&mut self, dry_run: bool, progress: impl Fn(u64)) -> Result<CopyReport> {
         let planned = self.pending.pop().context("no table is left")?;
         let report = self.copy(&planned, dry_run, progress).await?;
         self.finish(planned, &report);
@@ -121,7 +122,7 @@ impl Copier {
 
     /// Records a table as copied, and schedules a repeat of each copied table that its triggers may
     /// have written. A table is repeated at most once, and only if it has a key.
-    fn finish(&mut self, planned: PlannedCopy, report: &Copied) {
+    fn finish(&mut self, planned: PlannedCopy, report: &CopyReport) {
         let has_fired_triggers = report.added + report.changed > 0
             && !planned.plan.creates_table
             && planned.rules.usually_fires_triggers();
@@ -149,13 +150,13 @@ impl Copier {
         planned: &PlannedCopy,
         dry_run: bool,
         progress: impl Fn(u64),
-    ) -> Result<Copied> {
+    ) -> Result<CopyReport> {
         let plan = &planned.plan;
-        let report = Copied {
+        let report = CopyReport {
             table: plan.source.name.to_string(),
             into: plan.target.to_string(),
             changes: planned.schema_changes(),
-            ..Copied::default()
+            ..CopyReport::default()
         };
         if !dry_run {
             for change in &report.changes {
@@ -193,7 +194,7 @@ impl Copier {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Access;
+    use crate::OpenMode;
 
     const SCHEMA: &str = "
         CREATE TABLE station (id INTEGER PRIMARY KEY, code TEXT NOT NULL UNIQUE);
@@ -203,7 +204,7 @@ mod tests {
     async fn rows_arrive_exactly_in_spite_of_the_targets_keys_and_triggers() -> Result<()> {
         let folder = tempfile::tempdir()?;
         let url = |name| format!("sqlite://{}/{name}.db", folder.path().display());
-        let mut from = Database::open(&url("from"), Access::Write).await?;
+        let mut from = Database::open(&url("from"), OpenMode::Write).await?;
         from.execute(SCHEMA).await?;
         from.execute(
             "PRAGMA foreign_keys = OFF;
@@ -212,7 +213,7 @@ mod tests {
         )
         .await?;
         // The first two stations must exchange their codes, and a trigger alters new readings.
-        let mut to = Database::open(&url("to"), Access::Write).await?;
+        let mut to = Database::open(&url("to"), OpenMode::Write).await?;
         to.execute(SCHEMA).await?;
         to.execute(
             "INSERT INTO station VALUES (1, 'a'), (2, 'b');
@@ -223,7 +224,7 @@ mod tests {
         .await?;
 
         let tables = ["reading", "station"].map(|name| (name.into(), TableMapping::default()));
-        let mut copier = Copier::prepare(from, to, &tables).await?;
+        let mut copier = TableCopier::prepare(from, to, &tables).await?;
         let stations = copier.copy_next(false, |_| {}).await?;
         assert_eq!((stations.added, stations.changed), (1, 2));
         let readings = copier.copy_next(false, |_| {}).await?;

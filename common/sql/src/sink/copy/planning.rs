@@ -7,7 +7,7 @@ use towpath_config::TableMapping;
 
 use crate::{
     database::Database,
-    dialect::list,
+    dialect::join_sql,
     mapping::{plan::MappingPlan, planner},
     sink::{rollup::RollupTable, write::TableRules},
 };
@@ -40,10 +40,10 @@ pub(super) async fn plan_table(
     name: &str,
     mapping: &TableMapping,
 ) -> Result<MappingPlan> {
-    let source = from.require(name).await?;
+    let source = from.require_table(name).await?;
     let target = source.name.mapped_by(mapping);
     let existing = to.describe(&target).await?;
-    let plan = planner::build(source, mapping, target, existing, to.engine)?;
+    let plan = planner::build(source, mapping, target, existing, to.dialect)?;
     if !plan.shape().key.is_empty() {
         require_distinct_keys(from, &plan).await?;
     } else if !plan.creates_table {
@@ -55,7 +55,7 @@ pub(super) async fn plan_table(
 /// Fails if a target without a key has rows. A second copy would add every row again.
 async fn require_empty_target(to: &mut Database, plan: &MappingPlan) -> Result<()> {
     let any_row = format!("SELECT 'x' FROM {}", plan.shape().table);
-    if !to.rows(to.engine.at_most(1, any_row)).await?.is_empty() {
+    if !to.rows(to.dialect.limit_rows(1, any_row)).await?.is_empty() {
         bail!(
             "{} has rows, and no key to tell which of them these are; empty it, or give it a key that the mapping fills",
             plan.target
@@ -82,15 +82,17 @@ async fn require_distinct_keys(from: &mut Database, plan: &MappingPlan) -> Resul
         "the key of {} is made of constants alone, so it could hold only one row",
         plan.target
     );
-    let dialect = from.engine;
+    let dialect = from.dialect;
     let table = dialect.quote_table(&plan.source.name);
-    let names = list(
+    let names = join_sql(
         origins.iter().map(|origin| dialect.quote(&origin.name)),
         ", ",
     );
     let duplicates = format!("SELECT 'x' FROM {table} GROUP BY {names} HAVING count(*) > 1");
     ensure!(
-        from.rows(dialect.at_most(1, duplicates)).await?.is_empty(),
+        from.rows(dialect.limit_rows(1, duplicates))
+            .await?
+            .is_empty(),
         "several rows have the same {names}, which is the key of {}; choose another `key`",
         plan.target
     );

@@ -8,7 +8,7 @@ use tokio::sync::{Mutex, mpsc};
 
 use crate::{
     database::Database,
-    dialect::list,
+    dialect::join_sql,
     mapping::plan::{MappingPlan, SourceRead},
     value::{Row, Value, fit::interpret, row_size},
 };
@@ -25,10 +25,10 @@ pub(super) async fn read_source(
     batches: mpsc::Sender<Vec<Row>>,
 ) -> Result<()> {
     let mut from = from.lock().await;
-    let dialect = from.engine;
+    let dialect = from.dialect;
     let columns = &plan.source.columns;
     let select = |read: &SourceRead| dialect.select(&columns[read.column], read.is_raw);
-    let selected = list(plan.reads.iter().map(select), ", ");
+    let selected = join_sql(plan.reads.iter().map(select), ", ");
     let sql = format!(
         "SELECT {selected} FROM {} kept",
         dialect.quote_table(&plan.source.name)

@@ -7,7 +7,7 @@ const MAX_REPORTED_REFUSALS: usize = 20;
 
 /// The report on one copied table. It is printed as JSON, so the names of its fields are public.
 #[derive(Debug, Default, Serialize)]
-pub struct Copied {
+pub struct CopyReport {
     pub table: String,
     pub into: String,
     /// The statements that make the target ready.
@@ -20,22 +20,22 @@ pub struct Copied {
     pub unchanged: u64,
     pub refused: u64,
     /// The first few of the refused rows.
-    pub refusals: Vec<Refused>,
+    pub refusals: Vec<RefusedCopyRow>,
 }
 
 /// A row that was not copied.
 #[derive(Debug, Serialize)]
-pub struct Refused {
+pub struct RefusedCopyRow {
     /// The row's key, as text for a person.
     pub row: String,
     pub reason: Cause,
 }
 
-impl Copied {
+impl CopyReport {
     pub(super) fn refuse(&mut self, row: String, reason: Cause) {
         self.refused += 1;
         if self.refusals.len() < MAX_REPORTED_REFUSALS {
-            self.refusals.push(Refused { row, reason });
+            self.refusals.push(RefusedCopyRow { row, reason });
         }
     }
 }

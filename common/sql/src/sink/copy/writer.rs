@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use anyhow::Result;
 use towpath_wire::Cause;
 
-use super::{planning::PlannedCopy, report::Copied};
+use super::{planning::PlannedCopy, report::CopyReport};
 use crate::{
     database::Database,
-    sink::write::{Edits, RowAction, RowEdit, TransactionWriter, WriteTable},
+    sink::write::{RowAction, RowEdit, RowEdits, TransactionWriter, WriteTable},
     value::{Row, row_size},
 };
 
@@ -21,7 +21,7 @@ pub(super) struct CopyWriter<'a> {
     db: &'a mut Database,
     planned: &'a PlannedCopy,
     dry_run: bool,
-    report: Copied,
+    report: CopyReport,
     /// The digests of the target keys so far, if two source keys could become the same.
     seen_keys: Option<HashSet<u128>>,
     /// The source rows that the database has refused and that are not reported yet, with the
@@ -34,7 +34,7 @@ impl<'a> CopyWriter<'a> {
         db: &'a mut Database,
         planned: &'a PlannedCopy,
         dry_run: bool,
-        report: Copied,
+        report: CopyReport,
     ) -> Self {
         Self {
             db,
@@ -64,7 +64,7 @@ impl<'a> CopyWriter<'a> {
     }
 
     /// Tries the refused rows again where that may help, and returns the report.
-    pub(super) async fn finish(mut self) -> Result<Copied> {
+    pub(super) async fn finish(mut self) -> Result<CopyReport> {
         // These rows have passed the test for repeated keys already.
         self.seen_keys = None;
         // A row may refer to a later row of its own table. So the tries go on while they succeed
@@ -90,9 +90,9 @@ impl<'a> CopyWriter<'a> {
 
     /// Maps source rows to edits, and reports those that cannot be mapped. Returns the edits, with
     /// the source row of each.
-    fn map(&mut self, batch: Vec<Row>) -> (Edits, Vec<Row>) {
+    fn map(&mut self, batch: Vec<Row>) -> (RowEdits, Vec<Row>) {
         let plan = &self.planned.plan;
-        let mut edits = Edits::default();
+        let mut edits = RowEdits::default();
         let mut source_rows = Vec::new();
         for row in batch {
             let mapped = match plan.map(&row) {

@@ -4,21 +4,28 @@ use std::cmp::Ordering;
 
 use anyhow::{Result, bail};
 use bigdecimal::{BigDecimal, RoundingMode};
-use towpath_config::{Aggregate, Function};
+use towpath_config::{Aggregate, AggregateFunction};
 use towpath_wire::cause;
 
 use crate::{
     mapping::filter::compare,
     table::Column,
-    value::{Type, Value, fit::decimal},
+    value::{ColumnType, Value, fit::decimal},
 };
 
 /// The type of an aggregate of the column `input`. Fails if the function needs numbers and the
 /// column has none.
-pub(super) fn result_type(aggregate: &Aggregate, input: &Column) -> Result<Type> {
+pub(super) fn result_type(aggregate: &Aggregate, input: &Column) -> Result<ColumnType> {
     Ok(match (aggregate.function, &input.kind, aggregate.round) {
-        (Function::Count, ..) => Type::signed(64),
-        (Function::Min | Function::Max | Function::First | Function::Last, kind, _) => kind.clone(),
+        (AggregateFunction::Count, ..) => ColumnType::signed(64),
+        (
+            AggregateFunction::Min
+            | AggregateFunction::Max
+            | AggregateFunction::First
+            | AggregateFunction::Last,
+            kind,
+            _,
+        ) => kind.clone(),
         (_, kind, _) if kind.family() != "numbers" => {
             bail!(cause!(
                 "rollup-not-numbers",
@@ -26,11 +33,15 @@ pub(super) fn result_type(aggregate: &Aggregate, input: &Column) -> Result<Type>
                 column = input.name
             ))
         }
-        (_, _, Some(decimals)) => Type::Decimal(Some((35 + decimals, decimals))),
-        (Function::Avg, ..) | (_, Type::Float32 | Type::Float64, _) => Type::Float64,
-        (_, Type::Decimal(Some((digits, scale))), _) => Type::Decimal(Some((digits + 10, *scale))),
-        (_, Type::Decimal(None) | Type::Numeric, _) => Type::Decimal(None),
-        _ => Type::signed(64),
+        (_, _, Some(decimals)) => ColumnType::Decimal(Some((35 + decimals, decimals))),
+        (AggregateFunction::Avg, ..) | (_, ColumnType::Float32 | ColumnType::Float64, _) => {
+            ColumnType::Float64
+        }
+        (_, ColumnType::Decimal(Some((digits, scale))), _) => {
+            ColumnType::Decimal(Some((digits + 10, *scale)))
+        }
+        (_, ColumnType::Decimal(None) | ColumnType::Numeric, _) => ColumnType::Decimal(None),
+        _ => ColumnType::signed(64),
     })
 }
 
@@ -49,7 +60,7 @@ pub(super) struct Accumulator {
 
 impl Accumulator {
     /// Adds a value. Values must come in the order of their time.
-    pub(super) fn add(&mut self, function: Function, value: &Value) {
+    pub(super) fn add(&mut self, function: AggregateFunction, value: &Value) {
         if *value == Value::Null {
             return;
         }
@@ -60,12 +71,12 @@ impl Accumulator {
                 .is_none_or(|chosen| compare(value, chosen) == Some(wanted))
         };
         let is_chosen = match function {
-            Function::Min => beats(Ordering::Less),
-            Function::Max => beats(Ordering::Greater),
-            Function::First => self.chosen.is_none(),
-            Function::Last => true,
-            Function::Count => false,
-            Function::Sum | Function::Avg => {
+            AggregateFunction::Min => beats(Ordering::Less),
+            AggregateFunction::Max => beats(Ordering::Greater),
+            AggregateFunction::First => self.chosen.is_none(),
+            AggregateFunction::Last => true,
+            AggregateFunction::Count => false,
+            AggregateFunction::Sum | AggregateFunction::Avg => {
                 match (decimal(value), value) {
                     (Some(number), _) => self.sum += number,
                     (None, Value::Float(special)) => self.non_finite_sum += special,
@@ -80,19 +91,19 @@ impl Accumulator {
     }
 
     /// The result, as a value for a column of the type `kind`.
-    pub(super) fn finish(self, aggregate: &Aggregate, kind: &Type) -> Value {
+    pub(super) fn finish(self, aggregate: &Aggregate, kind: &ColumnType) -> Value {
         let exact = match aggregate.function {
-            Function::Count => return Value::Int(self.count.into()),
+            AggregateFunction::Count => return Value::Int(self.count.into()),
             _ if !self.non_finite_sum.is_finite() => return Value::Float(self.non_finite_sum),
-            Function::Sum if self.count > 0 => self.sum,
-            Function::Avg if self.count > 0 => self.sum / BigDecimal::from(self.count),
+            AggregateFunction::Sum if self.count > 0 => self.sum,
+            AggregateFunction::Avg if self.count > 0 => self.sum / BigDecimal::from(self.count),
             _ => return self.chosen.unwrap_or(Value::Null),
         };
         match (aggregate.round, kind) {
             (Some(decimals), _) => {
                 Value::Decimal(exact.with_scale_round(decimals.into(), RoundingMode::HalfUp))
             }
-            (None, Type::Float64) => {
+            (None, ColumnType::Float64) => {
                 Value::Float(exact.to_scientific_notation().parse().unwrap_or(f64::NAN))
             }
             _ => Value::Decimal(exact),

@@ -18,7 +18,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-pub use self::review::Review;
+pub use self::review::RollupReview;
 pub(crate) use self::{review::rebuild, table::RollupTable};
 
 use self::table::{ComputedTotals, RollupGroup};

@@ -6,18 +6,18 @@ use chrono::{
     Utc,
 };
 use chrono_tz::Tz;
-use towpath_config::{Period, Rollup};
+use towpath_config::{RollupConfig, RollupPeriod};
 use towpath_wire::cause;
 
 use crate::{
     mapping::rule::time_zone,
     table::Column,
-    value::{Type, Value},
+    value::{ColumnType, Value},
 };
 
 /// How a roll-up divides time into periods.
 pub(super) struct RollupCalendar {
-    every: Period,
+    every: RollupPeriod,
     /// The zone whose clock counts. It is UTC for a column without a zone.
     zone: Tz,
     /// How long after midnight a day begins.
@@ -26,32 +26,32 @@ pub(super) struct RollupCalendar {
 
 impl RollupCalendar {
     /// Fails if the settings do not suit the type of the time column.
-    pub(super) fn new(settings: &Rollup, time: &Column) -> Result<Self> {
+    pub(super) fn new(settings: &RollupConfig, time: &Column) -> Result<Self> {
         let name = &time.name;
         match (&time.kind, &settings.zone) {
-            (Type::Instant(_), None) => {
+            (ColumnType::Instant(_), None) => {
                 bail!(cause!(
                     "rollup-needs-zone",
                     "{column} has a time zone, so say whose days count, as in zone = \"Asia/Shanghai\"",
                     column = name
                 ))
             }
-            (Type::DateTime(_) | Type::Date, Some(_)) => {
+            (ColumnType::DateTime(_) | ColumnType::Date, Some(_)) => {
                 bail!(cause!(
                     "rollup-has-no-zone",
                     "{column} has no time zone, and is grouped as it is written; remove `zone`, or map it with `from_zone`",
                     column = name
                 ))
             }
-            (Type::Date, _) => ensure!(
-                settings.every != Period::Hour && settings.day_starts == 0,
+            (ColumnType::Date, _) => ensure!(
+                settings.every != RollupPeriod::Hour && settings.day_starts == 0,
                 cause!(
                     "rollup-has-no-time",
                     "{column} has no time of day",
                     column = name
                 )
             ),
-            (Type::Instant(_) | Type::DateTime(_), _) => {}
+            (ColumnType::Instant(_) | ColumnType::DateTime(_), _) => {}
             _ => {
                 bail!(cause!(
                     "rollup-not-date",
@@ -89,13 +89,13 @@ impl RollupCalendar {
             .naive_local()
             .checked_sub_signed(self.day_starts)?;
         match self.every {
-            Period::Hour => {
+            RollupPeriod::Hour => {
                 let seconds = local.minute() * 60 + local.second();
                 let start = time - TimeDelta::new(seconds.into(), local.nanosecond())?;
                 Some([start, start + TimeDelta::hours(1)])
             }
-            Period::Day => self.bounds_by_days(time, local.date(), |day| day.succ_opt()),
-            Period::Month => {
+            RollupPeriod::Day => self.bounds_by_days(time, local.date(), |day| day.succ_opt()),
+            RollupPeriod::Month => {
                 let next_month = |day: NaiveDate| day.checked_add_months(Months::new(1));
                 self.bounds_by_days(time, local.date().with_day(1)?, next_month)
             }
@@ -139,14 +139,14 @@ mod tests {
     fn periods_follow_the_zone_and_the_start_of_the_day() {
         #[rustfmt::skip]
         let cases = [
-            (Period::Day, "Asia/Shanghai", 480, "2026-03-01T07:59:59+08:00", "2026-02-28T08:00:00+08:00", 24 * 60),
-            (Period::Day, "Asia/Shanghai", 480, "2026-03-01T08:00:00+08:00", "2026-03-01T08:00:00+08:00", 24 * 60),
-            (Period::Month, "Asia/Shanghai", 480, "2026-03-01T07:00:00+08:00", "2026-02-01T08:00:00+08:00", 28 * 24 * 60),
-            (Period::Hour, "Asia/Kathmandu", 0, "2026-03-01T07:10:00+05:45", "2026-03-01T07:00:00+05:45", 60),
-            (Period::Hour, "Europe/Berlin", 0, "2026-10-25T02:30:00+01:00", "2026-10-25T02:00:00+01:00", 60),
-            (Period::Day, "Europe/Berlin", 0, "2026-10-25T23:30:00+01:00", "2026-10-25T00:00:00+02:00", 25 * 60),
-            (Period::Day, "Europe/Berlin", 150, "2026-03-29T12:00:00+02:00", "2026-03-29T03:00:00+02:00", 23 * 60 + 30),
-            (Period::Day, "Europe/Berlin", 150, "2026-10-25T02:10:00+01:00", "2026-10-25T02:30:00+02:00", 25 * 60),
+            (RollupPeriod::Day, "Asia/Shanghai", 480, "2026-03-01T07:59:59+08:00", "2026-02-28T08:00:00+08:00", 24 * 60),
+            (RollupPeriod::Day, "Asia/Shanghai", 480, "2026-03-01T08:00:00+08:00", "2026-03-01T08:00:00+08:00", 24 * 60),
+            (RollupPeriod::Month, "Asia/Shanghai", 480, "2026-03-01T07:00:00+08:00", "2026-02-01T08:00:00+08:00", 28 * 24 * 60),
+            (RollupPeriod::Hour, "Asia/Kathmandu", 0, "2026-03-01T07:10:00+05:45", "2026-03-01T07:00:00+05:45", 60),
+            (RollupPeriod::Hour, "Europe/Berlin", 0, "2026-10-25T02:30:00+01:00", "2026-10-25T02:00:00+01:00", 60),
+            (RollupPeriod::Day, "Europe/Berlin", 0, "2026-10-25T23:30:00+01:00", "2026-10-25T00:00:00+02:00", 25 * 60),
+            (RollupPeriod::Day, "Europe/Berlin", 150, "2026-03-29T12:00:00+02:00", "2026-03-29T03:00:00+02:00", 23 * 60 + 30),
+            (RollupPeriod::Day, "Europe/Berlin", 150, "2026-10-25T02:10:00+01:00", "2026-10-25T02:30:00+02:00", 25 * 60),
         ];
         for (every, zone, day_starts, time, start, minutes) in cases {
             let calendar = RollupCalendar {

@@ -7,13 +7,13 @@ use towpath_wire::command::{Difference, DifferenceKind};
 
 use super::table::{ComputedTotals, RollupGroup, RollupTable};
 use crate::{
-    database::{Database, paging::Budget},
+    database::{Database, paging::PageBudget},
     mapping::plan::MappingPlan,
     sink::statements,
     value::Row,
 };
 
-const PAGE: Budget = Budget {
+const PAGE: PageBudget = PageBudget {
     rows: 5000,
     bytes: 8 << 20,
 };
@@ -26,7 +26,7 @@ const MAX_REMEMBERED_GROUPS: usize = 500_000;
 /// A review first pages through the base table, to find the groups that have rows. Then it pages
 /// through the table of totals, to find the totals that should not be there.
 #[derive(Default)]
-pub struct Review {
+pub struct RollupReview {
     repairs: bool,
     keeps_history: bool,
     /// The base table is done, and the table of totals is being read.
@@ -51,14 +51,14 @@ pub(crate) async fn rebuild(
     rollup: &RollupTable,
     base: &MappingPlan,
 ) -> Result<()> {
-    let mut review = Review::new(true, false);
+    let mut review = RollupReview::new(true, false);
     while !review.is_over {
         review.next_page(db, rollup, base).await?;
     }
     Ok(())
 }
 
-impl Review {
+impl RollupReview {
     /// Begins a review. With `repairs`, wrong totals are corrected. With `keeps_history`, a total
     /// stays even if all its rows are gone.
     pub fn new(repairs: bool, keeps_history: bool) -> Self {
@@ -93,7 +93,7 @@ impl Review {
         let plan = &rollup.plan;
         let differences = wrong_totals(db, plan, &filled, &unwanted).await?;
         if self.repairs && !differences.is_empty() {
-            db.run(db.engine.begin()).await?;
+            db.run(db.dialect.begin()).await?;
             statements::remove(db, plan, &unwanted).await?;
             statements::store(db, plan, &filled).await?;
             db.run("COMMIT").await?;

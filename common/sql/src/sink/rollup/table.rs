@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use futures_util::TryStreamExt;
-use towpath_config::{Aggregate, Rollup, TableMapping};
+use towpath_config::{Aggregate, RollupConfig, TableMapping};
 use towpath_wire::{Cause, cause};
 
 use super::{
@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     database::Database,
-    dialect::{Engine, Shape, Statement, list},
+    dialect::{Dialect, Statement, TableShape, join_sql},
     error::{IndexNameTaken, RowError},
     mapping::{plan::MappingPlan, planner},
     table::{Column, Table, TableName},
@@ -72,9 +72,9 @@ impl RollupTable {
         db: &mut Database,
         base: &MappingPlan,
         name: &str,
-        settings: &Rollup,
+        settings: &RollupConfig,
     ) -> Result<Self> {
-        let dialect = db.engine;
+        let dialect = db.dialect;
         let shape = base.shape();
         let name = TableName::parse(name);
         ensure!(
@@ -125,13 +125,13 @@ impl RollupTable {
         let order = [time]
             .into_iter()
             .chain(rest_of_key)
-            .map(|column| dialect.stored(column));
+            .map(|column| dialect.stored_column(column));
         Ok(Self {
             plan,
             table,
             calendar: RollupCalendar::new(settings, time)?,
             quoted_base: shape.table.to_owned(),
-            order: list(order, ", "),
+            order: join_sql(order, ", "),
             columns,
             group_indexes,
             aggregates: settings.columns.values().cloned().collect(),
@@ -192,12 +192,12 @@ impl RollupTable {
     /// rows.
     async fn total(&self, db: &mut Database, group: RollupGroup) -> Result<(Row, bool)> {
         let time_index = self.group_indexes.len() - 1;
-        let shape = Shape {
+        let shape = TableShape {
             table: &self.quoted_base,
             columns: &self.columns,
             key: &[],
         };
-        let query = self.select_group(db.engine, shape, &group);
+        let query = self.select_group(db.dialect, shape, &group);
         let mut accumulators = Vec::from_iter(
             self.aggregates
                 .iter()
@@ -231,7 +231,12 @@ impl RollupTable {
     }
 
     /// The query for the rows of one group.
-    fn select_group(&self, dialect: &dyn Engine, shape: Shape, group: &RollupGroup) -> Statement {
+    fn select_group(
+        &self,
+        dialect: &dyn Dialect,
+        shape: TableShape,
+        group: &RollupGroup,
+    ) -> Statement {
         let time_index = self.group_indexes.len() - 1;
         let operators = std::iter::repeat_n("=", time_index).chain([">=", "<"]);
         let mut statement = Statement::default();
@@ -245,7 +250,7 @@ impl RollupTable {
         let conditions = conditions.join(" AND ");
         statement.sql = format!(
             "SELECT {} FROM {} kept WHERE {conditions} ORDER BY {}",
-            shape.selected(dialect),
+            shape.select_list(dialect),
             self.quoted_base,
             self.order
         );
@@ -264,8 +269,8 @@ impl RollupTable {
         {
             return Ok(());
         }
-        let parts = list(
-            columns.iter().map(|column| db.engine.index_part(column)),
+        let parts = join_sql(
+            columns.iter().map(|column| db.dialect.index_part(column)),
             ", ",
         );
         let suffix = fingerprint(&(&self.quoted_base, &names));
@@ -273,7 +278,7 @@ impl RollupTable {
             "CREATE INDEX towpath_{suffix:.12} ON {} ({parts})",
             self.quoted_base
         );
-        if let Err(error) = db.run(db.engine.if_absent(sql)).await
+        if let Err(error) = db.run(db.dialect.if_absent(sql)).await
             && !error.is::<IndexNameTaken>()
         {
             tracing::warn!(
@@ -287,7 +292,11 @@ impl RollupTable {
 
 /// The grouping columns: first the constants, so that each source has its own totals, and then
 /// those of `by`.
-fn grouping_indexes(base: &MappingPlan, written: &Table, settings: &Rollup) -> Result<Vec<usize>> {
+fn grouping_indexes(
+    base: &MappingPlan,
+    written: &Table,
+    settings: &RollupConfig,
+) -> Result<Vec<usize>> {
     let mut indexes = Vec::from_iter(base.scope.iter().map(|(index, _)| *index));
     for name in &settings.by {
         let index = written.require(name)?;
@@ -313,7 +322,7 @@ async fn plan_totals(db: &mut Database, totals: Table) -> Result<(MappingPlan, O
     let name = totals.name.clone();
     let existing = db.describe(&name).await?;
     let mapping = TableMapping::default();
-    let plan = planner::build(totals, &mapping, name, existing.clone(), db.engine)?;
+    let plan = planner::build(totals, &mapping, name, existing.clone(), db.dialect)?;
     let plan = plan.for_whole_rows()?;
     ensure!(
         plan.is_made_of_source_key(plan.shape().key),

@@ -3,49 +3,49 @@
 use std::path::Path;
 
 use anyhow::Result;
-use towpath_wire::Mark;
+use towpath_wire::StreamOffset;
 
 use super::{
     checkpoint::FeedCheckpoint,
     counts::count_rows,
     decode::SectionDecoder,
-    mapped::Mapped,
+    mapped::MappedTable,
     progress::TableProgress,
-    refusal::Refusal,
-    spill::{Spill, WholeTransaction},
+    refusal::RowRefusal,
+    spill::{TransactionSpill, WholeTransaction},
 };
 use crate::{
     database::Database,
-    message::section::Doubt,
-    sink::write::{Counts, RefusedEdit, TransactionWriter, WriteOutcome, WriteTable},
+    message::section::ComparisonReason,
+    sink::write::{BatchRowCounts, RefusedEdit, TransactionWriter, WriteOutcome, WriteTable},
 };
 
 /// What kind of edits are applied, and so how the checkpoint moves.
-pub enum Reached<'a> {
+pub enum EditsOrigin<'a> {
     /// The batches up to this offset, which ends a round. The edits are the last part of the
     /// transaction, and the spill has the others.
-    Batch(&'a Mark, &'a Spill),
+    Batch(&'a StreamOffset, &'a TransactionSpill),
     /// A page of this table's first load, and the bookmark of the next page if there is one.
     Page(&'a str, Option<String>),
     /// Rows of this table that no batch has brought, and that a comparison has found.
-    Compared(&'a str),
+    Comparison(&'a str),
     /// Edits that leave the checkpoint as it is: repairs, and parked rows that are tried again.
-    Nothing,
+    Repair,
 }
 
 /// The result of applying edits.
 #[derive(Clone)]
-pub struct Applied {
+pub struct AppliedEdits {
     /// How many rows were added, updated or removed.
     pub written: u64,
-    pub refused: Vec<Refusal>,
+    pub refused: Vec<RowRefusal>,
     /// The counts of the rows that were not refused.
-    pub counts: Counts,
+    pub counts: BatchRowCounts,
 }
 
 /// A transaction that has been committed.
 pub(super) struct CommittedWrite {
-    pub(super) applied: Applied,
+    pub(super) applied: AppliedEdits,
     pub(super) outcome: WriteOutcome,
     /// The checkpoint that the database has now.
     pub(super) checkpoint: FeedCheckpoint,
@@ -58,10 +58,10 @@ pub(super) struct CommittedWrite {
 pub(super) async fn commit<F: Future<Output = Result<()>>>(
     db: &mut Database,
     transaction: &WholeTransaction<'_>,
-    reached: &Reached<'_>,
+    reached: &EditsOrigin<'_>,
     folder: &Path,
     assumes_new: bool,
-    before_commit: impl Fn(Applied) -> F,
+    before_commit: impl Fn(AppliedEdits) -> F,
 ) -> Result<CommittedWrite> {
     let SectionDecoder { tables, checkpoint } = transaction.decoder;
     let destinations = Vec::from_iter(
@@ -77,7 +77,7 @@ pub(super) async fn commit<F: Future<Output = Result<()>>>(
         checkpoint.replace(db, &next).await?;
         let mut refused = refusals(transaction, &writer);
         let counts = count_rows(transaction, &mut refused)?;
-        let applied = Applied {
+        let applied = AppliedEdits {
             written: outcome.added + outcome.changed,
             refused,
             counts,
@@ -93,7 +93,7 @@ pub(super) async fn commit<F: Future<Output = Result<()>>>(
     }
 }
 
-fn write_table<'a>(table: &'a Mapped, checkpoint: &FeedCheckpoint) -> WriteTable<'a> {
+fn write_table<'a>(table: &'a MappedTable, checkpoint: &FeedCheckpoint) -> WriteTable<'a> {
     let progress = checkpoint.tables.get(table.name());
     let has_pending_rollups = progress.is_some_and(|progress| progress.has_pending_rollups);
     WriteTable {
@@ -110,7 +110,7 @@ fn write_table<'a>(table: &'a Mapped, checkpoint: &FeedCheckpoint) -> WriteTable
 
 /// The rows that the mapping or the database has refused. Those without a source key are left out,
 /// since they cannot be requested again.
-fn refusals(transaction: &WholeTransaction, writer: &TransactionWriter) -> Vec<Refusal> {
+fn refusals(transaction: &WholeTransaction, writer: &TransactionWriter) -> Vec<RowRefusal> {
     let tables = transaction.decoder.tables;
     let mut refused = transaction.spilled.refused.clone();
     refused.extend(tables.unmapped(transaction.last));
@@ -124,7 +124,7 @@ fn refusals(transaction: &WholeTransaction, writer: &TransactionWriter) -> Vec<R
 /// The checkpoint that a write leads to, with the comparisons that it makes necessary.
 fn checkpoint_after(
     transaction: &WholeTransaction,
-    reached: &Reached,
+    reached: &EditsOrigin,
     outcome: &WriteOutcome,
 ) -> FeedCheckpoint {
     let WholeTransaction {
@@ -135,22 +135,22 @@ fn checkpoint_after(
     let tables = &decoder.tables.mapped;
     let mut next = decoder.checkpoint.clone();
     match reached {
-        Reached::Batch(offset, _) => next.offset = (*offset).clone(),
-        Reached::Page(table, bookmark) => {
+        EditsOrigin::Batch(offset, _) => next.offset = (*offset).clone(),
+        EditsOrigin::Page(table, bookmark) => {
             let progress = next.tables.entry((*table).to_owned()).or_default();
             progress.is_loading = bookmark.is_some();
             progress.bookmark = bookmark.clone();
         }
-        Reached::Compared(_) => next.compared_writes += 1,
-        Reached::Nothing => {}
+        EditsOrigin::Comparison(_) => next.compared_writes += 1,
+        EditsOrigin::Repair => {}
     }
     for (&table, &reason) in spilled.to_compare.iter().chain(&last.to_compare) {
         let name = tables[table].name().to_owned();
         let progress = next.tables.entry(name).or_default();
         progress.request_comparison(reason);
     }
-    let is_batch = matches!(reached, Reached::Batch(..));
-    let is_repair = matches!(reached, Reached::Compared(_) | Reached::Nothing);
+    let is_batch = matches!(reached, EditsOrigin::Batch(..));
+    let is_repair = matches!(reached, EditsOrigin::Comparison(_) | EditsOrigin::Repair);
     for (index, table) in tables.iter().enumerate() {
         let Some(progress) = next.tables.get_mut(table.name()) else {
             continue;
@@ -169,7 +169,7 @@ fn checkpoint_after(
         // The stored row that was changed may belong to another source key. A repair needs no
         // further comparison, since it follows one.
         if progress.has_lossy_keys && outcome.with_existing_keys.contains(&index) && !is_repair {
-            progress.request_comparison(Doubt::Unexplained);
+            progress.request_comparison(ComparisonReason::Unexplained);
         }
     }
     next
@@ -180,18 +180,18 @@ fn checkpoint_after(
 /// Triggers whose code cannot be read do not count when batches are applied. A whole source
 /// transaction brings the rows that the source's triggers wrote, and reading back corrects those.
 fn reason_after_triggers(
-    fired: &Mapped,
-    table: &Mapped,
+    fired: &MappedTable,
+    table: &MappedTable,
     progress: &TableProgress,
     is_batch: bool,
-) -> Option<Doubt> {
+) -> Option<ComparisonReason> {
     let is_written = fired.rules.writes_into.contains(&table.plan.target);
     // If an earlier comparison has left rows, those are not a trigger's, and must not be deleted
     // with the trigger's rows.
     if is_written && progress.differing == 0 {
-        Some(Doubt::Deliberate)
+        Some(ComparisonReason::Deliberate)
     } else if is_written || (fired.rules.has_opaque_triggers() && !is_batch) {
-        Some(Doubt::Unexplained)
+        Some(ComparisonReason::Unexplained)
     } else {
         None
     }

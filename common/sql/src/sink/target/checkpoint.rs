@@ -7,19 +7,19 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
-use towpath_wire::{Cause, Mark, Name, ShareId, cause};
+use towpath_wire::{Cause, Name, ShareId, StreamOffset, cause};
 
 use super::progress::TableProgress;
 use crate::{
     database::{
         Database,
-        metadata_table::{Notes, with_texts},
+        metadata_table::{MetadataTable, with_texts},
     },
     table::TableName,
 };
 
 /// The table of checkpoints. Its columns are a feed's key, its offset, and a [`StoredCheckpoint`].
-pub(super) const CHECKPOINTS: Notes = Notes {
+pub(super) const CHECKPOINTS: MetadataTable = MetadataTable {
     table: "towpath_positions",
     columns: &["feed", "mark", "standing"],
 };
@@ -31,7 +31,7 @@ pub(super) struct FeedCheckpoint {
     /// See [`Self::feed_key`].
     feed: String,
     /// All batches up to this offset are applied.
-    pub(super) offset: Mark,
+    pub(super) offset: StreamOffset,
     /// The state of each table, by the source's name for it.
     pub(super) tables: BTreeMap<String, TableProgress>,
     /// The target tables that this feed has created, or is about to create.
@@ -79,9 +79,13 @@ impl FeedCheckpoint {
 
     /// Reads a feed's checkpoint. A new feed gets one at `offset`, and the table is created if it
     /// is missing.
-    pub(super) async fn open(db: &mut Database, feed: String, offset: &Mark) -> Result<Self> {
+    pub(super) async fn open(
+        db: &mut Database,
+        feed: String,
+        offset: &StreamOffset,
+    ) -> Result<Self> {
         if db.describe(&CHECKPOINTS.name()).await?.is_none() {
-            db.run(CHECKPOINTS.create(db.engine))
+            db.run(CHECKPOINTS.create(db.dialect))
                 .await
                 .with_context(|| {
                     cause!(
@@ -97,7 +101,7 @@ impl FeedCheckpoint {
         }
     }
 
-    async fn insert(db: &mut Database, feed: String, offset: &Mark) -> Result<Self> {
+    async fn insert(db: &mut Database, feed: String, offset: &StreamOffset) -> Result<Self> {
         let new = Self {
             feed,
             offset: offset.clone(),
@@ -108,7 +112,7 @@ impl FeedCheckpoint {
         };
         let sql = format!("INSERT INTO {} VALUES (?, ?, ?)", CHECKPOINTS.table);
         let insert = with_texts(
-            db.engine,
+            db.dialect,
             &sql,
             &[&new.feed, &offset.to_string(), &new.to_json()?],
         );
@@ -178,7 +182,7 @@ impl FeedCheckpoint {
         let sql = format!("UPDATE {table} SET {set_json}mark = ? WHERE feed = ? AND mark = ?");
         let mut values = Vec::from_iter(json.as_deref());
         values.extend([new_offset.as_str(), &self.feed, &old_offset]);
-        match db.run(with_texts(db.engine, &sql, &values)).await? {
+        match db.run(with_texts(db.dialect, &sql, &values)).await? {
             1 => Ok(()),
             // Some ODBC drivers do not count a row that stays as it was.
             0 if !has_new_json && old_offset == new_offset => self.check(db).await,
@@ -305,9 +309,9 @@ fn node_and_share(feed: &str) -> Option<&str> {
 }
 
 /// Reads `epoch:seq`.
-fn parse_offset(text: &str) -> Option<Mark> {
+fn parse_offset(text: &str) -> Option<StreamOffset> {
     let (epoch, seq) = text.rsplit_once(':')?;
-    Some(Mark {
+    Some(StreamOffset {
         epoch: epoch.parse().ok()?,
         seq: seq.parse().ok()?,
     })

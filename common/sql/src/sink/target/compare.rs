@@ -13,15 +13,15 @@ use anyhow::{Context, Result};
 use towpath_wire::cause;
 
 use super::{
-    mapped::Mapped,
-    suspects::{Extra, Suspect, Suspects},
+    mapped::MappedTable,
+    suspects::{ExtraRow, SuspectRow, SuspectRows},
 };
 use crate::{
     database::Database,
-    dialect::list,
-    message::sums::{self, BUCKETS, ListedRow, Sums},
-    spool::Spool,
-    value::cell::Cell,
+    dialect::join_sql,
+    message::sums::{self, BUCKETS, ListedRow, SumsPage},
+    spool::SpooledList,
+    value::cell::JsonCell,
 };
 
 /// About this many rows of each side are in memory at once.
@@ -31,19 +31,19 @@ const MAX_PARTITIONS: u64 = 256;
 
 /// One comparison of one table. "Theirs" is the source, and "ours" is the target.
 ///
-/// Each side is read in two passes. The first sums the rows of each bucket. After [`Self::narrow`],
+/// Each side is read in two passes. The first sums the rows of each bucket. After [`Self::end_first_pass`],
 /// the second lists the rows of the buckets whose sums differ. [`Self::suspects`] then matches
 /// those lists.
-pub struct Comparison {
+pub struct BucketComparison {
     folder: PathBuf,
     /// For each bucket, the source's sum minus the target's.
     balance: Vec<u64>,
     /// How many source rows the first pass has summed.
-    pub their_rows: u64,
+    pub source_rows: u64,
     /// How many target rows the first pass has summed.
-    pub our_rows: u64,
+    pub target_rows: u64,
     /// The source's own count of its rows, once it has sent that.
-    pub their_count: Option<u64>,
+    pub source_count: Option<u64>,
     /// The buckets that differ. `None` during the first pass.
     buckets: Option<Vec<u16>>,
     /// The listed rows, spread by their key so that each partition fits into memory.
@@ -52,8 +52,8 @@ pub struct Comparison {
 
 /// The listed rows of both sides for one share of the keys.
 struct ListedPartition {
-    source: Spool<ListedRow>,
-    target: Spool<ListedRow>,
+    source: SpooledList<ListedRow>,
+    target: SpooledList<ListedRow>,
 }
 
 #[derive(Clone, Copy)]
@@ -62,15 +62,15 @@ enum ComparedSide {
     Target,
 }
 
-impl Comparison {
+impl BucketComparison {
     /// Begins a comparison. `folder` is for temporary files.
     pub fn new(folder: &Path) -> Self {
         Self {
             folder: folder.to_owned(),
             balance: vec![0; BUCKETS],
-            their_rows: 0,
-            our_rows: 0,
-            their_count: None,
+            source_rows: 0,
+            target_rows: 0,
+            source_count: None,
             buckets: None,
             partitions: Vec::new(),
         }
@@ -83,7 +83,7 @@ impl Comparison {
     }
 
     /// Adds a page of sums or listed rows from the source. Returns how many rows the page covers.
-    pub fn add_theirs(&mut self, tables: &[u8]) -> Result<u64> {
+    pub fn add_source_page(&mut self, tables: &[u8]) -> Result<u64> {
         let sums = serde_json::from_slice(tables)
             .with_context(|| cause!("sums-break-format", "the sums break the format"))?;
         self.add(sums, ComparedSide::Source)
@@ -91,15 +91,15 @@ impl Comparison {
 
     /// Reads and adds the page of the target that follows the bookmark `from`. Returns the next
     /// bookmark, or `None` at the end.
-    pub async fn add_ours(
+    pub async fn add_target_page(
         &mut self,
         db: &mut Database,
-        table: &Mapped,
+        table: &MappedTable,
         from: Option<&str>,
     ) -> Result<Option<String>> {
         let plan = &table.plan;
         let buckets = self.buckets.as_deref();
-        let mut sums = Sums::default();
+        let mut sums = SumsPage::default();
         let add_row = |row| {
             if plan.owns(&row) {
                 sums.add(sums::digests(plan, &row), buckets, || {
@@ -108,7 +108,7 @@ impl Comparison {
             }
             Ok(())
         };
-        let budget = Sums::budget(buckets);
+        let budget = SumsPage::budget(buckets);
         let next = db
             .page(plan.shape(), &plan.scope, from, budget, add_row)
             .await?;
@@ -116,7 +116,7 @@ impl Comparison {
         Ok(next)
     }
 
-    fn add(&mut self, page: Sums, side: ComparedSide) -> Result<u64> {
+    fn add(&mut self, page: SumsPage, side: ComparedSide) -> Result<u64> {
         let row_count = page.rows;
         match self.buckets {
             None => self.add_sums(page, side),
@@ -125,11 +125,11 @@ impl Comparison {
         Ok(row_count)
     }
 
-    fn add_sums(&mut self, page: Sums, side: ComparedSide) {
-        self.their_count = self.their_count.or(page.count);
+    fn add_sums(&mut self, page: SumsPage, side: ComparedSide) {
+        self.source_count = self.source_count.or(page.count);
         let rows = match side {
-            ComparedSide::Source => &mut self.their_rows,
-            ComparedSide::Target => &mut self.our_rows,
+            ComparedSide::Source => &mut self.source_rows,
+            ComparedSide::Target => &mut self.target_rows,
         };
         *rows = rows.saturating_add(page.rows);
         for (bucket, sum) in page.sums {
@@ -156,16 +156,16 @@ impl Comparison {
     }
 
     /// Ends the first pass. Returns whether some buckets differ, so that a second pass is needed.
-    pub fn narrow(&mut self) -> bool {
+    pub fn end_first_pass(&mut self) -> bool {
         let differs = |&bucket: &u16| self.balance[usize::from(bucket)] != 0;
         let differing = Vec::from_iter((0..BUCKETS as u16).filter(differs));
-        let rows_per_bucket = self.their_rows.max(self.our_rows) / BUCKETS as u64;
+        let rows_per_bucket = self.source_rows.max(self.target_rows) / BUCKETS as u64;
         let expected_rows = rows_per_bucket * differing.len() as u64;
         let partition_count = (expected_rows / ROWS_PER_PARTITION + 1).min(MAX_PARTITIONS);
         self.partitions = (0..partition_count)
             .map(|_| ListedPartition {
-                source: Spool::new(&self.folder),
-                target: Spool::new(&self.folder),
+                source: SpooledList::new(&self.folder),
+                target: SpooledList::new(&self.folder),
             })
             .collect();
         let has_differences = !differing.is_empty();
@@ -174,9 +174,9 @@ impl Comparison {
     }
 
     /// Ends the second pass, and matches the listed rows of the two sides by their keys.
-    pub fn suspects(self) -> Result<Suspects> {
-        let mut suspects = Spool::new(&self.folder);
-        let mut extra = Spool::new(&self.folder);
+    pub fn suspects(self) -> Result<SuspectRows> {
+        let mut suspects = SpooledList::new(&self.folder);
+        let mut extra = SpooledList::new(&self.folder);
         let mut repeated_count = 0;
         let mut first_repeated = None;
         for partition in self.partitions {
@@ -189,14 +189,15 @@ impl Comparison {
                 for row in chunk? {
                     if !seen.insert(row.key_digest) {
                         repeated_count += 1;
-                        first_repeated
-                            .get_or_insert_with(|| list(row.key.iter().map(Cell::to_string), ", "));
+                        first_repeated.get_or_insert_with(|| {
+                            join_sql(row.key.iter().map(JsonCell::to_string), ", ")
+                        });
                         continue;
                     }
                     let stored = unmatched.remove(&row.key_digest);
                     let target_digest = stored.map(|stored| stored.row_digest);
                     if target_digest != Some(row.row_digest) {
-                        suspects.push(Suspect {
+                        suspects.push(SuspectRow {
                             key: row.key.into(),
                             target_digest,
                         })?;
@@ -204,13 +205,13 @@ impl Comparison {
                 }
             }
             for row in unmatched.into_values() {
-                extra.push(Extra {
+                extra.push(ExtraRow {
                     digest: row.key_digest,
                     key: row.key,
                 })?;
             }
         }
-        Ok(Suspects {
+        Ok(SuspectRows {
             keys: Box::new(suspects.chunks()?),
             extra: Box::new(extra.chunks()?),
             repeated: (repeated_count, first_repeated),

@@ -4,15 +4,15 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 
-use super::{refusal::Refusal, spill::WholeTransaction};
-use crate::sink::write::{Counts, EditParts, RowIntent};
+use super::{refusal::RowRefusal, spill::WholeTransaction};
+use crate::sink::write::{BatchRowCounts, EditParts, RowIntent};
 
 /// Counts a transaction's rows without the refused ones, and sets the `seq` of each refusal to the
 /// last batch that brought its row.
 pub(super) fn count_rows(
     transaction: &WholeTransaction,
-    refused: &mut [Refusal],
-) -> Result<Counts> {
+    refused: &mut [RowRefusal],
+) -> Result<BatchRowCounts> {
     let mut counts = transaction.spilled.counts.clone();
     transaction.last.add_counts_to(&mut counts);
     if refused.is_empty() {

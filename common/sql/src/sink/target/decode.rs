@@ -3,29 +3,29 @@
 use anyhow::{Context, Result, ensure};
 use towpath_wire::{Cause, cause};
 
-use super::{checkpoint::FeedCheckpoint, mapped::Mapped, tables::FollowedTables};
+use super::{checkpoint::FeedCheckpoint, mapped::MappedTable, tables::FollowedTables};
 use crate::{
-    dialect::Shape,
+    dialect::TableShape,
     mapping::plan::MappingPlan,
-    message::section::{Doubt, Named, Section},
-    sink::write::{BatchRow, Edits, RowAction, RowEdit, RowIntent},
+    message::section::{ComparisonReason, SectionColumn, TableSection},
+    sink::write::{BatchRow, RowAction, RowEdit, RowEdits, RowIntent},
     value::{
         Row,
-        cell::{self, Cell},
+        cell::{self, JsonCell},
     },
 };
 
 /// The `seq` to give to [`super::Target::read`] for rows that the feed has requested, and that
 /// belong to no batch.
-pub const ASKED_FOR: u64 = u64::MAX;
+pub const REQUESTED_ROWS_SEQ: u64 = u64::MAX;
 
 /// The error that a table, at the source or in the target, has changed since the target was opened.
 /// The target must be opened again.
 #[derive(Debug, thiserror::Error)]
 #[error("{}", cause!("altered", "{what} was altered", what = .0))]
-pub struct Altered(pub(super) Cause);
+pub struct TableAltered(pub(super) Cause);
 
-impl Altered {
+impl TableAltered {
     /// The error for a share whose list of tables has changed.
     pub fn share() -> Self {
         Self(cause!("the-share", "the share"))
@@ -55,14 +55,19 @@ struct SectionOrigin {
 
 impl SectionDecoder<'_> {
     /// Adds the rows of a message's `tables` to the edits. `seq` is that of the message's offset.
-    pub(super) fn decode(&self, edits: &mut Edits, tables: &[u8], seq: u64) -> Result<()> {
-        for section in Section::parse(tables)? {
+    pub(super) fn decode(&self, edits: &mut RowEdits, tables: &[u8], seq: u64) -> Result<()> {
+        for section in TableSection::parse(tables)? {
             self.decode_section(edits, section, seq)?;
         }
         Ok(())
     }
 
-    fn decode_section(&self, edits: &mut Edits, mut section: Section, seq: u64) -> Result<()> {
+    fn decode_section(
+        &self,
+        edits: &mut RowEdits,
+        mut section: TableSection,
+        seq: u64,
+    ) -> Result<()> {
         let row_count = (section.rows.len() + section.gone.len()) as u64;
         let predates_plan = seq <= self.tables.planned_at;
         let Some(table) = self.tables.find(&section.table) else {
@@ -71,7 +76,10 @@ impl SectionDecoder<'_> {
                 .offered
                 .iter()
                 .any(|offered| offered.table == section.table);
-            ensure!(is_offered || predates_plan, Altered::source(&section.table));
+            ensure!(
+                is_offered || predates_plan,
+                TableAltered::source(&section.table)
+            );
             edits.count_of(seq, &section.table).left_out += row_count;
             return Ok(());
         };
@@ -88,13 +96,13 @@ impl SectionDecoder<'_> {
         }
 
         let old_plan;
-        let plan = if section.is_headed_like(&mapped.heading) {
+        let plan = if section.has_same_heading(&mapped.heading) {
             &mapped.plan
         } else {
-            ensure!(predates_plan, Altered::source(&section.table));
+            ensure!(predates_plan, TableAltered::source(&section.table));
             // These rows are from before the table was altered. They are applied if possible, and a
             // comparison follows in any case.
-            edits.request_comparison(table, Doubt::Unexplained);
+            edits.request_comparison(table, ComparisonReason::Unexplained);
             let Some(plan) = upgrade_section(mapped, &mut section) else {
                 edits.count_of(seq, mapped.name()).superseded += row_count;
                 return Ok(());
@@ -106,7 +114,7 @@ impl SectionDecoder<'_> {
         // The first load will bring these rows in their later state, and their parents before them.
         let progress = self.checkpoint.tables.get(mapped.name());
         let awaits_load = progress.is_some_and(|progress| progress.awaits_first_page());
-        if mapped.is_mirror && seq != ASKED_FOR && awaits_load {
+        if mapped.is_mirror && seq != REQUESTED_ROWS_SEQ && awaits_load {
             edits.count_of(seq, mapped.name()).superseded += row_count;
             return Ok(());
         }
@@ -126,16 +134,17 @@ impl SectionDecoder<'_> {
 ///
 /// Returns a plan for it, since its columns keep their old types. Returns `None` if its rows cannot
 /// be mapped.
-fn upgrade_section(mapped: &Mapped, section: &mut Section) -> Option<MappingPlan> {
+fn upgrade_section(mapped: &MappedTable, section: &mut TableSection) -> Option<MappingPlan> {
     let current = &mapped.heading.columns;
-    let is_missing = |column: &&Named| section.columns.iter().all(|old| old.name != column.name);
+    let is_missing =
+        |column: &&SectionColumn| section.columns.iter().all(|old| old.name != column.name);
     let missing = Vec::from_iter(current.iter().filter(is_missing).cloned());
     for row in &mut section.rows {
-        row.extend(missing.iter().map(|_| Cell::Null));
+        row.extend(missing.iter().map(|_| JsonCell::Null));
     }
     section.columns.extend(missing);
 
-    let index_in_section = |column: &Named| {
+    let index_in_section = |column: &SectionColumn| {
         section
             .columns
             .iter()
@@ -148,7 +157,7 @@ fn upgrade_section(mapped: &Mapped, section: &mut Section) -> Option<MappingPlan
     for row in &mut section.rows {
         *row = indexes
             .iter()
-            .map(|&index| row.get_mut(index).map(Cell::take))
+            .map(|&index| row.get_mut(index).map(JsonCell::take))
             .collect::<Option<_>>()?;
     }
     section.columns = indexes
@@ -162,11 +171,11 @@ fn upgrade_section(mapped: &Mapped, section: &mut Section) -> Option<MappingPlan
 
 /// Adds an edit for each row and each deleted key of a section, and counts them.
 fn add_rows(
-    edits: &mut Edits,
-    mapped: &Mapped,
+    edits: &mut RowEdits,
+    mapped: &MappedTable,
     plan: &MappingPlan,
     origin: SectionOrigin,
-    section: Section,
+    section: TableSection,
 ) -> Result<()> {
     let SectionOrigin { seq, table, trail } = origin;
     let key_indexes = section
@@ -175,7 +184,7 @@ fn add_rows(
         .map(|name| plan.source.require(name))
         .collect::<Result<Vec<_>>>()?;
     // No statement is made from this shape, so it needs no name.
-    let shape = Shape {
+    let shape = TableShape {
         table: "",
         columns: &plan.source.columns,
         key: &key_indexes,
@@ -189,7 +198,7 @@ fn add_rows(
         plan.map_key(source_row)
             .map_or(RowAction::Skip, RowAction::Remove)
     };
-    let mut add = |source_row: &Row, key: Vec<Cell>, action: RowAction, intent: RowIntent| {
+    let mut add = |source_row: &Row, key: Vec<JsonCell>, action: RowAction, intent: RowIntent| {
         if let RowAction::Put(row) | RowAction::Remove(row) = &action
             && plan.has_lossy_key(source_row, row)
         {

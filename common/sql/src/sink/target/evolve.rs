@@ -4,19 +4,19 @@ use anyhow::Result;
 
 use crate::{
     database::Database,
-    dialect::Engine,
+    dialect::Dialect,
     error::LockTimeout,
     mapping::plan::MappingPlan,
-    message::section::Named,
+    message::section::SectionColumn,
     table::{Column, Table},
-    value::Type,
+    value::ColumnType,
 };
 
 /// A source column that seems to have been renamed.
 #[derive(Clone, Copy)]
 pub(super) struct ColumnRename<'a> {
-    pub(super) old: &'a Named,
-    pub(super) new: &'a Named,
+    pub(super) old: &'a SectionColumn,
+    pub(super) new: &'a SectionColumn,
 }
 
 /// Guesses which source columns were renamed.
@@ -25,13 +25,13 @@ pub(super) struct ColumnRename<'a> {
 /// where the old one was, and is of the same type family. Either way, the comparison that follows
 /// gives the column the source's values.
 pub(super) fn renamed_columns<'a>(
-    previous: &'a [Named],
-    now: &'a [Named],
+    previous: &'a [SectionColumn],
+    now: &'a [SectionColumn],
 ) -> Vec<ColumnRename<'a>> {
     let mut gained = unmatched_columns(now, previous);
     let mut renames = Vec::new();
     for (anchor, old) in unmatched_columns(previous, now) {
-        let is_successor = |(new_anchor, new): &(_, &Named)| {
+        let is_successor = |(new_anchor, new): &(_, &SectionColumn)| {
             *new_anchor == anchor && new.kind.family() == old.kind.family()
         };
         if let Some(index) = gained.iter().position(is_successor) {
@@ -45,9 +45,9 @@ pub(super) fn renamed_columns<'a>(
 /// The columns that `others` lacks. Each comes with its anchor: the name of the nearest column
 /// before it that `others` has.
 fn unmatched_columns<'a>(
-    columns: &'a [Named],
-    others: &[Named],
-) -> Vec<(Option<&'a String>, &'a Named)> {
+    columns: &'a [SectionColumn],
+    others: &[SectionColumn],
+) -> Vec<(Option<&'a String>, &'a SectionColumn)> {
     let mut anchor = None;
     let mut unmatched = Vec::new();
     for column in columns {
@@ -67,7 +67,7 @@ pub(super) async fn rename_columns(
     table: &Table,
     renames: &[ColumnRename<'_>],
 ) -> Result<bool> {
-    let dialect = db.engine;
+    let dialect = db.dialect;
     let mut has_renamed = false;
     for ColumnRename { old, new } in renames {
         if table.find(&new.name).is_some() {
@@ -96,9 +96,9 @@ pub(super) async fn rename_columns(
 pub(super) async fn widen_columns(
     db: &mut Database,
     plan: &MappingPlan,
-    previous_type: impl Fn(&Column, &Column) -> Option<Type>,
+    previous_type: impl Fn(&Column, &Column) -> Option<ColumnType>,
 ) -> Result<bool> {
-    let dialect = db.engine;
+    let dialect = db.dialect;
     let shape = plan.shape();
     let mut has_widened = false;
     for (index, origin) in plan.unconverted_columns() {
@@ -121,13 +121,13 @@ pub(super) async fn widen_columns(
 /// Returns `None` if it holds them already, or if it does not look as Towpath would create it. A
 /// user has then chosen its type.
 fn wider_declaration(
-    dialect: &dyn Engine,
+    dialect: &dyn Dialect,
     column: &Column,
     key_length: usize,
-    previous: &Type,
-    now: &Type,
+    previous: &ColumnType,
+    now: &ColumnType,
 ) -> Option<String> {
-    let as_created = |kind: &Type| dialect.declare(&column.name, kind, key_length).0.kind;
+    let as_created = |kind: &ColumnType| dialect.declare(&column.name, kind, key_length).0.kind;
     let is_unmodified = column.has_only_type
         && (key_length > 0 || !column.is_required)
         && as_created(&column.kind) == column.kind;
@@ -147,7 +147,7 @@ fn wider_declaration(
 /// their cause, and the others still flow.
 async fn alter(db: &mut Database, statements: Vec<String>) -> Result<bool> {
     let shown = statements.join("; ");
-    db.run(db.engine.begin()).await?;
+    db.run(db.dialect.begin()).await?;
     match db.run_all(statements).await {
         Ok(()) => {
             tracing::info!("the source's table was altered, and so is the target: {shown}");
@@ -175,12 +175,12 @@ mod tests {
         let columns = |names: &str| {
             let kind = |name: &str| {
                 if name.starts_with('n') {
-                    Type::signed(32)
+                    ColumnType::signed(32)
                 } else {
-                    Type::TEXT
+                    ColumnType::TEXT
                 }
             };
-            Vec::from_iter(names.split(' ').map(|name| Named {
+            Vec::from_iter(names.split(' ').map(|name| SectionColumn {
                 name: name.into(),
                 kind: kind(name),
                 padded: false,

@@ -5,27 +5,27 @@ use std::collections::{BTreeMap, HashMap};
 use anyhow::Result;
 use towpath_wire::ShareId;
 
-use super::{progress::TableProgress, suspects::Suspect};
+use super::{progress::TableProgress, suspects::SuspectRow};
 use crate::{
-    database::{Database, paging::Budget},
+    database::{Database, paging::PageBudget},
     mapping::plan::MappingPlan,
     message::{
-        section::{Doubt, Section},
-        sums::{self, Lens},
+        section::{ComparisonReason, TableSection},
+        sums::{self, Projection},
     },
     sink::{
         rollup::RollupTable,
         statements,
-        write::{Edits, RowAction, RulesSubject, TableRules},
+        write::{RowAction, RowEdits, RulesSubject, TableRules},
     },
-    value::{cell::Cell, digest::fingerprint},
+    value::{cell::JsonCell, digest::fingerprint},
 };
 
 /// A source table with all that is needed to write its rows. [`super::prepare`] builds it.
-pub struct Mapped {
+pub struct MappedTable {
     /// The source's description of the table: a section without rows.
-    pub(super) heading: Section,
-    pub(super) projection: Lens,
+    pub(super) heading: TableSection,
+    pub(super) projection: Projection,
     pub(super) plan: MappingPlan,
     /// The target's [`Database::identity`].
     pub(super) identity: String,
@@ -37,7 +37,7 @@ pub struct Mapped {
     pub(super) is_mirror: bool,
 }
 
-impl Mapped {
+impl MappedTable {
     /// The table's name in the share.
     pub fn name(&self) -> &str {
         &self.heading.table
@@ -58,7 +58,7 @@ impl Mapped {
     }
 
     /// The projection as JSON. With it, the source can map its rows as this side does.
-    pub fn lens(&self) -> Result<Cell> {
+    pub fn projection_json(&self) -> Result<JsonCell> {
         Ok(serde_json::to_value(&self.projection)?)
     }
 
@@ -71,11 +71,11 @@ impl Mapped {
     }
 
     /// Cancels the edits of those suspects whose target rows have changed since they were listed.
-    pub async fn spare_changed(
+    pub async fn skip_changed(
         &self,
         db: &mut Database,
-        edits: &mut Edits,
-        suspects: &[Suspect],
+        edits: &mut RowEdits,
+        suspects: &[SuspectRow],
     ) -> Result<()> {
         let listed_digests: HashMap<_, _> = suspects
             .iter()
@@ -98,7 +98,7 @@ impl Mapped {
         lookup.await?;
         for (index, current) in edit_indexes.into_iter().zip(current_digests) {
             let edit = &mut edits.list[index];
-            let listed = listed_digests.get(&Cell::from(edit.key.clone()));
+            let listed = listed_digests.get(&JsonCell::from(edit.key.clone()));
             if listed.is_some_and(|listed| *listed != current) {
                 edit.action = RowAction::Skip;
             }
@@ -136,7 +136,7 @@ impl Mapped {
 
     /// Whether the target has any row of this source.
     pub(super) async fn has_rows(&self, db: &mut Database) -> Result<bool> {
-        let one_row = Budget { rows: 1, bytes: 1 };
+        let one_row = PageBudget { rows: 1, bytes: 1 };
         let plan = &self.plan;
         let page = db.page(plan.shape(), &plan.scope, None, one_row, |_| Ok(()));
         Ok(page.await?.is_some())
@@ -225,7 +225,7 @@ impl Mapped {
         progress: &mut TableProgress,
     ) -> Result<()> {
         if self.has_rows(db).await? {
-            progress.request_comparison(Doubt::Unexplained);
+            progress.request_comparison(ComparisonReason::Unexplained);
             return Ok(());
         }
         progress.is_loading = true;

@@ -1,4 +1,4 @@
-//! The tables into which one feed saves one share. [`Target`] is all that a feed needs; start
+//! The tables into which one feed saves one share. [`DatabaseTarget`] is all that a feed needs; start
 //! there.
 //!
 //! - Opening: [`open`] takes the [`settings`] and has [`prepare`] create or alter each table, so
@@ -37,23 +37,23 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use towpath_wire::{Mark, command::Difference};
+use towpath_wire::{StreamOffset, command::Difference};
 
 pub use self::{
-    apply::{Applied, Reached},
-    compare::Comparison,
-    decode::{ASKED_FOR, Altered},
-    mapped::Mapped,
-    preflight::{Saving, check},
-    refusal::{Refusal, RowId},
-    repair::Touched,
-    settings::Order,
-    spill::Spill,
-    suspects::{Extra, Suspect, Suspects},
+    apply::{AppliedEdits, EditsOrigin},
+    compare::BucketComparison,
+    decode::{REQUESTED_ROWS_SEQ, TableAltered},
+    mapped::MappedTable,
+    preflight::{CheckedSubscription, check},
+    refusal::{RowId, RowRefusal},
+    repair::ConcurrentWrites,
+    settings::TargetSettings,
+    spill::TransactionSpill,
+    suspects::{ExtraRow, SuspectRow, SuspectRows},
 };
 pub use super::{
-    rollup::Review,
-    write::{Count, Counts, Edits},
+    rollup::RollupReview,
+    write::{BatchRowCounts, RowCount, RowEdits},
 };
 
 use self::{
@@ -62,7 +62,7 @@ use self::{
 };
 use crate::{
     database::Database,
-    message::section::{Doubt, Section},
+    message::section::{ComparisonReason, TableSection},
     sink::{
         rollup,
         write::{RowAction, TableRules},
@@ -77,7 +77,7 @@ const APPEND_THRESHOLD: u64 = 10_000;
 /// One feed's tables in a database, and its checkpoint there.
 ///
 /// A target holds no connection. Each call is given one to the same database.
-pub struct Target {
+pub struct DatabaseTarget {
     tables: FollowedTables,
     /// The checkpoint as it was last committed.
     checkpoint: FeedCheckpoint,
@@ -89,25 +89,25 @@ pub struct Target {
 
 /// A table that must be compared with its source.
 #[derive(Clone)]
-pub struct Doubted {
+pub struct PendingComparison {
     pub table: String,
-    /// The state of the table's requests for a comparison. Give it back to [`Target::compared`].
-    pub doubts: u32,
+    /// The state of the table's requests for a comparison. Give it back to [`DatabaseTarget::finish_comparison`].
+    pub requests: u32,
     /// The rows that the source lacks were deleted there on purpose, however many they are.
     pub is_deliberate: bool,
 }
 
 /// Opening, and noticing changes of the tables.
-impl Target {
+impl DatabaseTarget {
     /// Creates or alters the target tables for `tables`, which is the source's description of its
     /// tables at `offset`. A new feed starts at that offset.
     pub async fn open(
         db: &mut Database,
-        settings: Order<'_>,
+        settings: TargetSettings<'_>,
         tables: &[u8],
-        offset: &Mark,
+        offset: &StreamOffset,
     ) -> Result<Self> {
-        let offered = Section::parse(tables)?;
+        let offered = TableSection::parse(tables)?;
         let (tables, mut checkpoint) = open_tables(db, &settings, offered, offset).await?;
         storage_watch::check(db, &tables, &mut checkpoint).await?;
         Ok(Self {
@@ -119,22 +119,22 @@ impl Target {
     }
 
     /// The tables that are followed, with parents before their children.
-    pub fn tables(&self) -> &[Arc<Mapped>] {
+    pub fn tables(&self) -> &[Arc<MappedTable>] {
         &self.tables.mapped
     }
 
     /// Whether this description of the source's tables is the one that the target was opened for.
     pub fn is_ready_for(&self, tables: &[u8]) -> Result<bool> {
-        Ok(self.tables.were_offered(&Section::parse(tables)?))
+        Ok(self.tables.were_offered(&TableSection::parse(tables)?))
     }
 
-    /// Fails with [`Altered`] if a target table has changed since the target was opened. Schedules
+    /// Fails with [`TableAltered`] if a target table has changed since the target was opened. Schedules
     /// a comparison of each table that was emptied or restored.
-    pub async fn review(&mut self, db: &mut Database) -> Result<()> {
+    pub async fn check_tables(&mut self, db: &mut Database) -> Result<()> {
         let other_targets = self.checkpoint.other_feeds(db).await?.targets;
         let subjects = Vec::from_iter(self.tables().iter().map(|table| table.subject()));
         let (rules, _) = TableRules::read(db, &subjects, &other_targets).await?;
-        let altered = |table: &TableName| Altered(table.to_string().into());
+        let altered = |table: &TableName| TableAltered(table.to_string().into());
         for (table, rules) in self.tables().iter().zip(rules) {
             ensure!(table.rules == rules, altered(&table.plan.target));
             for rollup in &table.rollups {
@@ -170,10 +170,10 @@ impl Target {
 }
 
 /// Decoding and applying rows.
-impl Target {
+impl DatabaseTarget {
     /// Adds the rows of a message's `tables` to the edits. `seq` is that of the message's offset,
-    /// or [`ASKED_FOR`].
-    pub fn read(&self, edits: &mut Edits, tables: &[u8], seq: u64) -> Result<()> {
+    /// or [`REQUESTED_ROWS_SEQ`].
+    pub fn decode(&self, edits: &mut RowEdits, tables: &[u8], seq: u64) -> Result<()> {
         self.decoder().decode(edits, tables, seq)
     }
 
@@ -188,15 +188,18 @@ impl Target {
     /// them.
     pub fn spill(
         &self,
-        spill: &mut Spill,
+        spill: &mut TransactionSpill,
         batches: &[(u64, impl AsRef<[u8]>)],
-        edits: &Edits,
+        edits: &RowEdits,
     ) -> Result<()> {
         spill.add_part(&self.tables, &self.folder, batches, edits)
     }
 
     /// The edits of each part of a spill, one part at a time.
-    pub fn unspill<'a>(&'a self, spill: &'a Spill) -> impl Iterator<Item = Result<Edits>> + 'a {
+    pub fn unspill<'a>(
+        &'a self,
+        spill: &'a TransactionSpill,
+    ) -> impl Iterator<Item = Result<RowEdits>> + 'a {
         spill.read_parts(self.decoder())
     }
 
@@ -208,13 +211,13 @@ impl Target {
     pub async fn apply<F: Future<Output = Result<()>>>(
         &mut self,
         db: &mut Database,
-        edits: &Edits,
-        reached: Reached<'_>,
-        before_commit: impl Fn(Applied) -> F,
-    ) -> Result<Applied> {
-        let no_spill = Spill::default();
+        edits: &RowEdits,
+        reached: EditsOrigin<'_>,
+        before_commit: impl Fn(AppliedEdits) -> F,
+    ) -> Result<AppliedEdits> {
+        let no_spill = TransactionSpill::default();
         let spilled = match reached {
-            Reached::Batch(_, spill) => spill,
+            EditsOrigin::Batch(_, spill) => spill,
             _ => &no_spill,
         };
         let transaction = WholeTransaction {
@@ -248,12 +251,12 @@ impl Target {
 
     /// Whether a row can still be requested: its table is followed, and its key fits the source's
     /// key columns.
-    pub fn can_ask_for(&self, row: &RowId) -> bool {
+    pub fn can_request(&self, row: &RowId) -> bool {
         self.tables.has_valid_key(row)
     }
 
     /// Cancels the removals from all tables but these.
-    pub fn limit_removals(&self, edits: &mut Edits, tables: &HashSet<&str>) {
+    pub fn limit_removals(&self, edits: &mut RowEdits, tables: &HashSet<&str>) {
         for edit in &mut edits.list {
             let table = self.tables()[edit.table].name();
             if matches!(edit.action, RowAction::Remove(_)) && !tables.contains(table) {
@@ -264,9 +267,9 @@ impl Target {
 
     /// Each row that the edits decide about, with whether they store it. A row that is only kept,
     /// though its source has deleted it, is left out.
-    pub fn settled_rows<'a>(
+    pub fn decided_rows<'a>(
         &'a self,
-        edits: &'a Edits,
+        edits: &'a RowEdits,
     ) -> impl Iterator<Item = (RowId, bool)> + 'a {
         edits
             .list
@@ -280,7 +283,7 @@ impl Target {
 
     /// Each row of the edits, with whether it is only kept. Of such a row, nothing is known but
     /// that its source has deleted it.
-    pub fn rows<'a>(&'a self, edits: &'a Edits) -> impl Iterator<Item = (RowId, bool)> + 'a {
+    pub fn rows<'a>(&'a self, edits: &'a RowEdits) -> impl Iterator<Item = (RowId, bool)> + 'a {
         edits.list.iter().map(|edit| {
             let is_kept = matches!(edit.action, RowAction::Keep);
             (self.tables.row_id(edit.table, &edit.key), is_kept)
@@ -289,24 +292,24 @@ impl Target {
 }
 
 /// The checkpoint, and first loads.
-impl Target {
+impl DatabaseTarget {
     /// The offset up to which all batches are applied.
-    pub fn position(&self) -> &Mark {
+    pub fn offset(&self) -> &StreamOffset {
         &self.checkpoint.offset
     }
 
-    /// How many commits of [`Reached::Compared`] there have been.
+    /// How many commits of [`EditsOrigin::Compared`] there have been.
     pub fn compared_writes(&self) -> u64 {
         self.checkpoint.compared_writes
     }
 
-    /// Fails if the database has another offset than [`Self::position`], as after a restore.
-    pub async fn check_position(&self, db: &mut Database) -> Result<()> {
+    /// Fails if the database has another offset than [`Self::offset`], as after a restore.
+    pub async fn check_offset(&self, db: &mut Database) -> Result<()> {
         self.checkpoint.check(db).await
     }
 
     /// The table whose first load comes next, and the bookmark at which that goes on.
-    pub fn loading(&self) -> Option<(String, Option<String>)> {
+    pub fn next_load(&self) -> Option<(String, Option<String>)> {
         let (table, progress) = self.progress().find(|(_, progress)| progress.is_loading)?;
         Some((table.name().to_owned(), progress.bookmark.clone()))
     }
@@ -318,7 +321,7 @@ impl Target {
 
     /// Moves to an offset that no batches lead to. Every table is then compared, or loaded if it is
     /// empty.
-    pub async fn reset(&mut self, db: &mut Database, offset: &Mark) -> Result<()> {
+    pub async fn reset(&mut self, db: &mut Database, offset: &StreamOffset) -> Result<()> {
         let mut next = self.checkpoint.clone();
         next.offset = offset.clone();
         for table in &self.tables.mapped {
@@ -330,18 +333,18 @@ impl Target {
 
     /// Moves to a later offset without applying the batches up to it. Every table whose first load
     /// has begun is then compared.
-    pub async fn skip_to(&mut self, db: &mut Database, offset: &Mark) -> Result<()> {
+    pub async fn skip_to(&mut self, db: &mut Database, offset: &StreamOffset) -> Result<()> {
         let mut next = self.checkpoint.clone();
         next.offset = offset.clone();
         for progress in next.tables.values_mut() {
             if !progress.awaits_first_page() {
-                progress.request_comparison(Doubt::Unexplained);
+                progress.request_comparison(ComparisonReason::Unexplained);
             }
         }
         self.checkpoint.advance(db, next).await
     }
 
-    fn progress(&self) -> impl Iterator<Item = (&Arc<Mapped>, &TableProgress)> {
+    fn progress(&self) -> impl Iterator<Item = (&Arc<MappedTable>, &TableProgress)> {
         self.tables()
             .iter()
             .filter_map(|table| Some((table, self.checkpoint.tables.get(table.name())?)))
@@ -366,14 +369,14 @@ impl Target {
 }
 
 /// Comparisons and repairs.
-impl Target {
+impl DatabaseTarget {
     /// The tables that must be compared with their source.
-    pub fn doubted(&self) -> Vec<Doubted> {
+    pub fn pending_comparisons(&self) -> Vec<PendingComparison> {
         self.progress()
             .filter(|(_, progress)| progress.comparison_requests > 0)
-            .map(|(table, progress)| Doubted {
+            .map(|(table, progress)| PendingComparison {
                 table: table.name().to_owned(),
-                doubts: progress.comparison_requests,
+                requests: progress.comparison_requests,
                 is_deliberate: progress.is_deliberate,
             })
             .collect()
@@ -389,10 +392,10 @@ impl Target {
 
     /// Records the end of a comparison.
     ///
-    /// `requests` is the table's [`Doubted::doubts`] from when it began. `remaining` is how many
+    /// `requests` is the table's [`PendingComparison::requests`] from when it began. `remaining` is how many
     /// differences it has left, and `has_extra` whether some of those are rows that only the target
     /// has.
-    pub async fn compared(
+    pub async fn finish_comparison(
         &mut self,
         db: &mut Database,
         table: &str,
@@ -412,7 +415,7 @@ impl Target {
 
     /// Whether the rows that only the target has must be kept, since they could be another
     /// writer's.
-    pub async fn is_spared(&self, db: &mut Database, table: &str) -> Result<bool> {
+    pub async fn withholds_deletes(&self, db: &mut Database, table: &str) -> Result<bool> {
         let mapped = self.tables.named(table)?;
         let progress = self.checkpoint.tables.get(table);
         if progress.is_some_and(|progress| progress.withholds_deletes) || mapped.is_shared_again() {
@@ -422,18 +425,23 @@ impl Target {
     }
 
     /// Adds the rows of these edits to those that were written during a comparison.
-    pub fn note_touched(&self, edits: &Edits, touched: &mut Touched) {
+    pub fn record_writes(&self, edits: &RowEdits, touched: &mut ConcurrentWrites) {
         touched.add(&self.tables, edits);
     }
 
     /// By how many rows the writes during a comparison may have changed a table's count.
-    pub fn leeway(&self, table: &str, touched: &Touched) -> Result<u64> {
+    pub fn count_tolerance(&self, table: &str, touched: &ConcurrentWrites) -> Result<u64> {
         Ok(touched.edit_count(self.tables.index_of(table)?))
     }
 
     /// Edits that remove these rows of a table, except those that were stored during the
     /// comparison.
-    pub fn removing(&self, table: &str, rows: Vec<Extra>, touched: &Touched) -> Result<Edits> {
+    pub fn removal_edits(
+        &self,
+        table: &str,
+        rows: Vec<ExtraRow>,
+        touched: &ConcurrentWrites,
+    ) -> Result<RowEdits> {
         repair::removals(&self.tables, table, rows, touched)
     }
 
@@ -442,22 +450,22 @@ impl Target {
         &self,
         db: &mut Database,
         table: &str,
-        edits: &Edits,
+        edits: &RowEdits,
     ) -> Result<Vec<Difference>> {
         repair::differences(db, &self.tables, table, edits).await
     }
 }
 
 /// Roll-ups.
-impl Target {
-    /// Whether some roll-ups wait for [`Self::roll_up`].
-    pub fn is_unrolled(&self) -> bool {
+impl DatabaseTarget {
+    /// Whether some roll-ups wait for [`Self::build_rollups`].
+    pub fn has_pending_rollups(&self) -> bool {
         self.progress()
             .any(|(_, progress)| progress.has_pending_rollups)
     }
 
     /// Builds the roll-ups that are new, or were postponed during a load.
-    pub async fn roll_up(&mut self, db: &mut Database) -> Result<()> {
+    pub async fn build_rollups(&mut self, db: &mut Database) -> Result<()> {
         let pending: Vec<_> = self
             .progress()
             .filter(|(_, progress)| progress.has_pending_rollups)
@@ -480,7 +488,7 @@ impl Target {
         db: &mut Database,
         table: &str,
         rollup: usize,
-        review: &mut Review,
+        review: &mut RollupReview,
     ) -> Result<Vec<Difference>> {
         let table = self.tables.named(table)?;
         let rollup = &table.rollups[rollup];

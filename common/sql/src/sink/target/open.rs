@@ -5,22 +5,22 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use towpath_config::TableMapping;
-use towpath_wire::{Mark, cause};
+use towpath_wire::{StreamOffset, cause};
 
 use super::{
     checkpoint::{FeedCheckpoint, OtherFeeds},
-    mapped::Mapped,
+    mapped::MappedTable,
     prepare::{PreparedTable, TableHistory, prepare_table},
-    settings::Order,
+    settings::TargetSettings,
     tables::FollowedTables,
 };
 use crate::{
-    database::Database, message::section::Section, sink::write::TableRules, table::TableName,
+    database::Database, message::section::TableSection, sink::write::TableRules, table::TableName,
 };
 
 /// A table of the share that the subscription wants.
 struct WantedTable<'a> {
-    heading: &'a Section,
+    heading: &'a TableSection,
     mapping: TableMapping,
     target: TableName,
 }
@@ -29,9 +29,9 @@ struct WantedTable<'a> {
 /// them.
 pub(super) async fn open_tables(
     db: &mut Database,
-    settings: &Order<'_>,
-    offered: Vec<Section>,
-    offset: &Mark,
+    settings: &TargetSettings<'_>,
+    offered: Vec<TableSection>,
+    offset: &StreamOffset,
 ) -> Result<(FollowedTables, FeedCheckpoint)> {
     let wanted = wanted_tables(settings, &offered)?;
     let feed = FeedCheckpoint::feed_key(settings.node, settings.share, settings.subscription);
@@ -46,10 +46,10 @@ pub(super) async fn open_tables(
     next.tables.clear();
     let mut tables = Vec::new();
     for (PreparedTable { mapped, is_altered }, rules) in prepared.into_iter().zip(rules) {
-        let table = Mapped { rules, ..mapped };
+        let table = MappedTable { rules, ..mapped };
         let before = checkpoint.tables.get(table.name()).cloned();
         let progress = table
-            .updated_progress(db, before, is_altered, settings.born)
+            .updated_progress(db, before, is_altered, settings.state_created_at)
             .await?;
         next.tables.insert(table.name().to_owned(), progress);
         tables.push(Arc::new(table));
@@ -65,7 +65,10 @@ pub(super) async fn open_tables(
     Ok((tables, checkpoint))
 }
 
-fn wanted_tables<'a>(settings: &Order, offered: &'a [Section]) -> Result<Vec<WantedTable<'a>>> {
+fn wanted_tables<'a>(
+    settings: &TargetSettings,
+    offered: &'a [TableSection],
+) -> Result<Vec<WantedTable<'a>>> {
     let names = Vec::from_iter(offered.iter().map(|heading| heading.table.as_str()));
     let mappings = settings.into.mappings(settings.share, &names);
     let mut mappings = mappings.map_err(anyhow::Error::msg)?;
@@ -105,7 +108,7 @@ async fn record_intent(
 
 async fn prepare_all(
     db: &mut Database,
-    settings: &Order<'_>,
+    settings: &TargetSettings<'_>,
     wanted: Vec<WantedTable<'_>>,
     checkpoint: &FeedCheckpoint,
     other_feeds: &OtherFeeds,
@@ -149,7 +152,7 @@ async fn prepare_all(
 /// there first. Two feeds that start together both stop.
 async fn claim_rows(
     db: &mut Database,
-    settings: &Order<'_>,
+    settings: &TargetSettings<'_>,
     checkpoint: &mut FeedCheckpoint,
     next: FeedCheckpoint,
 ) -> Result<()> {

@@ -2,23 +2,23 @@
 //! has the rights that it needs.
 
 use anyhow::{Result, bail, ensure};
-use towpath_config::IntoTables;
+use towpath_config::TableDestinationConfig;
 use towpath_wire::{Name, cause};
 
 use super::checkpoint::{CHECKPOINTS, FeedCheckpoint};
 use crate::{
     database::{Database, metadata_table::with_texts},
-    dialect::Need,
-    driver::Access,
+    dialect::RequiredRight,
+    driver::OpenMode,
     sink::write::{RulesSubject, TableRules},
     table::{Column, Table, TableName},
 };
 
 /// A subscription, as far as the check of its target needs it.
-pub struct Saving<'a> {
+pub struct CheckedSubscription<'a> {
     pub node: &'a Name,
     pub subscription: &'a str,
-    pub into: &'a IntoTables,
+    pub into: &'a TableDestinationConfig,
     pub is_mirror: bool,
 }
 
@@ -28,8 +28,8 @@ pub struct Saving<'a> {
 /// The subscription's tables are those that it has saved into, and those that its config names. If
 /// there are none yet, any table that the account sees might be one. What is missing for those is
 /// mostly a warning.
-pub async fn check(saving: Saving<'_>) -> Result<Vec<String>> {
-    let mut db = Database::open(saving.into.database.with_password(), Access::Read).await?;
+pub async fn check(saving: CheckedSubscription<'_>) -> Result<Vec<String>> {
+    let mut db = Database::open(saving.into.database.with_password(), OpenMode::Read).await?;
     let checkpoints = db.describe(&CHECKPOINTS.name()).await?;
     let mut warnings = Vec::from_iter(db.caveat().map(String::from));
     if db.account().await?.is_none() {
@@ -78,7 +78,7 @@ pub async fn check(saving: Saving<'_>) -> Result<Vec<String>> {
 /// checkpoints exists and cannot be written.
 async fn known_targets(
     db: &mut Database,
-    saving: &Saving<'_>,
+    saving: &CheckedSubscription<'_>,
     checkpoints: Option<&Table>,
 ) -> Result<Vec<TableName>> {
     let mut names: Vec<TableName> = saving
@@ -148,12 +148,12 @@ fn require_switch_right(names: &[TableName], rules: &[TableRules], is_guess: boo
 async fn visible_tables(db: &mut Database) -> Result<Vec<TableName>> {
     // These tables may not be the subscription's. They are worth checking only where foreign keys
     // can be switched off.
-    let has_switch = db.engine.foreign_key_switch().is_some();
-    let Some(home) = db.home().await?.filter(|_| has_switch) else {
+    let has_switch = db.dialect.foreign_key_switch().is_some();
+    let Some(home) = db.default_schema().await?.filter(|_| has_switch) else {
         return Ok(Vec::new());
     };
     let sql = "SELECT CONCAT(table_name, '') FROM information_schema.tables WHERE table_schema = ? AND table_type = 'BASE TABLE'";
-    let names = db.texts(with_texts(db.engine, sql, &[&home])).await?;
+    let names = db.texts(with_texts(db.dialect, sql, &[&home])).await?;
     Ok(names
         .into_iter()
         .filter(|name| !name.starts_with("towpath_"))
@@ -164,7 +164,7 @@ async fn visible_tables(db: &mut Database) -> Result<Vec<TableName>> {
 /// A warning about existing tables that the account could not write, if they turned out to be the
 /// subscription's.
 async fn unwritable_tables(db: &mut Database, deletes: bool) -> Result<Option<String>> {
-    let Some(query) = db.engine.own_tables_query() else {
+    let Some(query) = db.dialect.own_tables_query() else {
         return Ok(None);
     };
     let mut needs = Vec::new();
@@ -195,41 +195,41 @@ fn and_more<T>(grants: &[T]) -> String {
 
 /// The right to create a table in this schema, or in the default one. `None` if the dialect cannot
 /// test that.
-async fn need_to_create(db: &mut Database, schema: Option<&str>) -> Result<Option<Need>> {
-    let dialect = db.engine;
+async fn need_to_create(db: &mut Database, schema: Option<&str>) -> Result<Option<RequiredRight>> {
+    let dialect = db.dialect;
     let test_table = TableName {
         schema: schema.map(String::from),
         name: "towpath_rehearsal".into(),
     };
     let create = format!("CREATE TABLE {} (id int)", dialect.quote_table(&test_table));
-    let default_schema = db.home().await?;
+    let default_schema = db.default_schema().await?;
     let Some(create) = dialect.dry_run_create(create) else {
         return Ok(None);
     };
     let mut trials = Vec::from_iter(schema.and_then(|schema| dialect.create_schema(schema)));
     trials.push(create);
     let schema = schema.or(default_schema.as_deref()).unwrap_or("public");
-    Ok(Some(Need {
+    Ok(Some(RequiredRight {
         right: dialect.right_to_create(&dialect.quote(schema)),
-        trials,
+        test_statements: trials,
     }))
 }
 
-fn need_to_read(db: &Database, table: &TableName) -> Need {
-    let quoted = db.engine.quote_table(table);
-    Need {
+fn need_to_read(db: &Database, table: &TableName) -> RequiredRight {
+    let quoted = db.dialect.quote_table(table);
+    RequiredRight {
         right: format!("SELECT ON {quoted}"),
-        trials: vec![format!("SELECT 'x' FROM {quoted} WHERE 1 = 0")],
+        test_statements: vec![format!("SELECT 'x' FROM {quoted} WHERE 1 = 0")],
     }
 }
 
 /// The rights to write a table. They are tested by statements that match no row.
-fn need_to_write(db: &Database, table: &Table, deletes: bool) -> Need {
-    let quoted = db.engine.quote_table(&table.name);
+fn need_to_write(db: &Database, table: &Table, deletes: bool) -> RequiredRight {
+    let quoted = db.dialect.quote_table(&table.name);
     let is_writable = |column: &&Column| !column.generated && !column.is_immutable;
     let mut statements = Vec::new();
     if let Some(column) = table.columns.iter().find(is_writable) {
-        let name = db.engine.quote(&column.name);
+        let name = db.dialect.quote(&column.name);
         statements.push(format!(
             "INSERT INTO {quoted} ({name}) SELECT {name} FROM {quoted}"
         ));
@@ -239,9 +239,9 @@ fn need_to_write(db: &Database, table: &Table, deletes: bool) -> Need {
         statements.push(format!("DELETE FROM {quoted}"));
     }
     let delete = if deletes { ", DELETE" } else { "" };
-    Need {
+    RequiredRight {
         right: format!("SELECT, INSERT, UPDATE{delete} ON {quoted}"),
-        trials: statements
+        test_statements: statements
             .into_iter()
             .map(|statement| statement + " WHERE 1 = 0")
             .collect(),

@@ -7,21 +7,21 @@ use towpath_wire::{ShareId, cause};
 
 use super::{
     evolve::{self, ColumnRename},
-    mapped::Mapped,
+    mapped::MappedTable,
     progress::TableProgress,
-    settings::Order,
+    settings::TargetSettings,
 };
 use crate::{
     database::Database,
-    error::Denied,
+    error::PermissionDenied,
     mapping::{plan::MappingPlan, planner},
     message::{
-        section::{Named, Section},
-        sums::Lens,
+        section::{SectionColumn, TableSection},
+        sums::Projection,
     },
     sink::{rollup::RollupTable, write::TableRules},
     table::{Column, TableName},
-    value::{Type, family_in_words},
+    value::{ColumnType, family_in_words},
 };
 
 /// What the checkpoints say about a table before it is prepared.
@@ -37,7 +37,7 @@ pub(super) struct TableHistory<'a> {
 /// A table whose target is ready for rows.
 pub(super) struct PreparedTable {
     /// The table, with its `rules` still empty. Those are read for all tables together.
-    pub(super) mapped: Mapped,
+    pub(super) mapped: MappedTable,
     /// The target, or a table of its totals, had to be created or altered.
     pub(super) is_altered: bool,
 }
@@ -45,8 +45,8 @@ pub(super) struct PreparedTable {
 /// Makes the target of the table that `heading` describes ready for its rows.
 pub(super) async fn prepare_table(
     db: &mut Database,
-    settings: &Order<'_>,
-    heading: Section,
+    settings: &TargetSettings<'_>,
+    heading: TableSection,
     mapping: TableMapping,
     history: TableHistory<'_>,
 ) -> Result<PreparedTable> {
@@ -65,7 +65,7 @@ pub(super) async fn prepare_table(
         // A mapping that names a lost column halts the feed. The user fixes it against the table as
         // it is, so nothing is renamed then.
         if !safe.is_empty()
-            && planner::build(heading.to_table(), &mapping, name.clone(), None, db.engine).is_err()
+            && planner::build(heading.to_table(), &mapping, name.clone(), None, db.dialect).is_err()
         {
             safe.clear();
         }
@@ -78,7 +78,7 @@ pub(super) async fn prepare_table(
         &mapping,
         name.clone(),
         existing,
-        db.engine,
+        db.dialect,
     )?;
     let draft = draft.for_whole_rows()?;
     check_key(&draft, settings.is_mirror)?;
@@ -98,8 +98,8 @@ pub(super) async fn prepare_table(
             table = name
         )
     })?;
-    let projection = Lens {
-        engine: db.engine.name().into(),
+    let projection = Projection {
+        engine: db.dialect.name().into(),
         mapping,
         target,
     };
@@ -112,7 +112,7 @@ pub(super) async fn prepare_table(
     }
     let rollups = RollupTable::plan_all(db, &plan, &projection.mapping).await?;
     let identity = db.identity(&name).await?;
-    let mapped = Mapped {
+    let mapped = MappedTable {
         heading,
         projection,
         plan,
@@ -131,7 +131,7 @@ pub(super) async fn prepare_table(
 /// not be corrected. So such a target follows only renames of key columns.
 fn safe_renames<'a>(
     renames: &[ColumnRename<'a>],
-    heading: &Section,
+    heading: &TableSection,
     is_mirror: bool,
     history: TableHistory,
 ) -> Vec<ColumnRename<'a>> {
@@ -152,7 +152,11 @@ fn safe_renames<'a>(
 }
 
 /// The type that a source column had before, under this name or an earlier one.
-fn type_before(name: &str, previous_columns: &[Named], renames: &[ColumnRename]) -> Option<Type> {
+fn type_before(
+    name: &str,
+    previous_columns: &[SectionColumn],
+    renames: &[ColumnRename],
+) -> Option<ColumnType> {
     let same_name = previous_columns.iter().find(|column| column.name == name);
     let rename = renames.iter().find(|rename| rename.new.name == name);
     let previous = same_name.or(rename.map(|rename| rename.old))?;
@@ -172,7 +176,7 @@ async fn change_schema(
     }
     let table = &draft.target;
     match db.run_all(changes.clone()).await {
-        Err(error) if error.is::<Denied>() && !draft.creates_table => bail!(cause!(
+        Err(error) if error.is::<PermissionDenied>() && !draft.creates_table => bail!(cause!(
             "cannot-alter",
             "cannot alter {table}: {why}; have its owner run {statements}, or set new_columns = \"ignore\"",
             table,
@@ -186,14 +190,14 @@ async fn change_schema(
 }
 
 /// The shares of this node that publish the target table again.
-fn shares_of(settings: &Order, target: &TableName) -> Vec<ShareId> {
+fn shares_of(settings: &TargetSettings, target: &TableName) -> Vec<ShareId> {
     let is_target = |table: &str| {
         let shared = TableName::parse(table);
         shared.name.eq_ignore_ascii_case(&target.name)
     };
     settings
         .into
-        .shared_again
+        .relayed_tables
         .iter()
         .filter(|(_, table)| is_target(table))
         .map(|(share, _)| ShareId {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::message::section::{Doubt, Named};
+use crate::message::section::{ComparisonReason, SectionColumn};
 
 /// The state of one table. It is stored as JSON, so the names of its fields there must not change.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -26,7 +26,7 @@ pub(super) struct TableProgress {
     /// For each target column, the type family of the values that it was last given.
     pub(super) families: BTreeMap<String, String>,
     /// The source's columns as they last were.
-    pub(super) columns: Vec<Named>,
+    pub(super) columns: Vec<SectionColumn>,
     /// A fingerprint of the target's column types, keys, triggers and rights as they last were.
     pub(super) layout: String,
     /// The target's columns that were written once, and no longer are.
@@ -45,7 +45,7 @@ pub(super) struct TableProgress {
     /// request raises it, so a comparison clears only the requests that it began with.
     #[serde(rename = "doubts")]
     pub(super) comparison_requests: u32,
-    /// All those requests are [`Doubt::Deliberate`].
+    /// All those requests are [`ComparisonReason::Deliberate`].
     #[serde(rename = "deliberate")]
     pub(super) is_deliberate: bool,
     /// The target has rows that this feed may not have written. They are removed only on an
@@ -70,9 +70,9 @@ pub(super) struct TableProgress {
 
 impl TableProgress {
     /// Records that the table must be compared with its source.
-    pub(super) fn request_comparison(&mut self, reason: Doubt) {
+    pub(super) fn request_comparison(&mut self, reason: ComparisonReason) {
         let were_all_deliberate = self.is_deliberate || self.comparison_requests == 0;
-        self.is_deliberate = reason == Doubt::Deliberate && were_all_deliberate;
+        self.is_deliberate = reason == ComparisonReason::Deliberate && were_all_deliberate;
         self.comparison_requests = self.comparison_requests.wrapping_add(1).max(1);
     }
 

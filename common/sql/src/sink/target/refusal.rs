@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 use towpath_wire::{Cause, cause};
 
-use crate::value::{cell::Cell, digest::fingerprint};
+use crate::value::{cell::JsonCell, digest::fingerprint};
 
 /// When one transaction has more refused rows than this, the fault is with the table and not with
 /// its rows.
@@ -12,7 +12,7 @@ const MAX_REFUSED: usize = 100_000;
 
 /// A row that the mapping or the database has refused.
 #[derive(Clone)]
-pub struct Refusal {
+pub struct RowRefusal {
     pub row: RowId,
     /// The row's table and key, as text for a message.
     pub label: String,
@@ -27,7 +27,7 @@ pub struct Refusal {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct RowId {
     pub table: String,
-    pub key: Vec<Cell>,
+    pub key: Vec<JsonCell>,
 }
 
 impl RowId {
@@ -38,9 +38,9 @@ impl RowId {
 }
 
 /// Fails if there are too many refusals for one transaction.
-pub(super) fn require_few_refusals(refused: &[Refusal]) -> Result<()> {
+pub(super) fn require_few_refusals(refused: &[RowRefusal]) -> Result<()> {
     match refused.get(MAX_REFUSED) {
-        Some(Refusal { label, reason, .. }) => {
+        Some(RowRefusal { label, reason, .. }) => {
             bail!(cause!(
                 "too-many-refused",
                 "over {limit} rows of one transaction are refused, such as {item}: {why}",

@@ -6,15 +6,15 @@ use std::collections::{HashMap, HashSet};
 use anyhow::{Result, ensure};
 use towpath_wire::{
     cause,
-    command::{Difference, DifferenceKind, Subject},
+    command::{Difference, DifferenceKind, DifferenceSubject},
 };
 
-use super::{suspects::Extra, tables::FollowedTables};
+use super::{suspects::ExtraRow, tables::FollowedTables};
 use crate::{
     database::Database,
     sink::{
         statements,
-        write::{Edits, RowAction, RowEdit},
+        write::{RowAction, RowEdit, RowEdits},
     },
 };
 
@@ -26,7 +26,7 @@ const MAX_TOUCHED_KEYS: usize = 2_000_000;
 /// The source may have listed its rows before it had these. They then look like rows that only the
 /// target has, and must not be removed.
 #[derive(Default)]
-pub struct Touched {
+pub struct ConcurrentWrites {
     /// By the index of a table: the digests of the keys that were stored.
     keys: HashMap<usize, HashSet<u64>>,
     /// How many digests `keys` has in all.
@@ -35,8 +35,8 @@ pub struct Touched {
     edits: HashMap<usize, u64>,
 }
 
-impl Touched {
-    pub(super) fn add(&mut self, tables: &FollowedTables, edits: &Edits) {
+impl ConcurrentWrites {
+    pub(super) fn add(&mut self, tables: &FollowedTables, edits: &RowEdits) {
         for RowEdit { table, action, .. } in &edits.list {
             *self.edits.entry(*table).or_default() += 1;
             if let RowAction::Put(row) = action
@@ -53,7 +53,7 @@ impl Touched {
         self.edits.get(&table).copied().unwrap_or(0)
     }
 
-    fn contains(&self, table: usize, row: &Extra) -> bool {
+    fn contains(&self, table: usize, row: &ExtraRow) -> bool {
         self.keys
             .get(&table)
             .is_some_and(|keys| keys.contains(&row.digest))
@@ -66,9 +66,9 @@ impl Touched {
 pub(super) fn removals(
     tables: &FollowedTables,
     table: &str,
-    rows: Vec<Extra>,
-    touched: &Touched,
-) -> Result<Edits> {
+    rows: Vec<ExtraRow>,
+    touched: &ConcurrentWrites,
+) -> Result<RowEdits> {
     ensure!(
         touched.key_count < MAX_TOUCHED_KEYS,
         cause!(
@@ -79,7 +79,7 @@ pub(super) fn removals(
     );
     let table = tables.index_of(table)?;
     let shape = tables.mapped[table].plan.shape();
-    let mut edits = Edits::default();
+    let mut edits = RowEdits::default();
     let trail = edits.add_trail([&tables.share].into_iter())?;
     for row in rows {
         if !touched.contains(table, &row) {
@@ -100,12 +100,12 @@ pub(super) async fn differences(
     db: &mut Database,
     tables: &FollowedTables,
     table: &str,
-    edits: &Edits,
+    edits: &RowEdits,
 ) -> Result<Vec<Difference>> {
     let plan = &tables.named(table)?.plan;
     let mut found = Vec::new();
     for refusal in tables.unmapped(edits) {
-        let subject = Subject::Row {
+        let subject = DifferenceSubject::Row {
             table: plan.target.to_string(),
             key: tables.label(&refusal.row),
         };

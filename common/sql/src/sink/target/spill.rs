@@ -18,27 +18,27 @@ use towpath_wire::cause;
 
 use super::{
     decode::SectionDecoder,
-    refusal::{Refusal, require_few_refusals},
+    refusal::{RowRefusal, require_few_refusals},
     tables::FollowedTables,
 };
 use crate::{
-    message::section::Doubt,
-    sink::write::{Counts, EditParts, Edits, keep_stricter},
+    message::section::ComparisonReason,
+    sink::write::{BatchRowCounts, EditParts, RowEdits, keep_stricter},
 };
 
 /// All but the last part of one transaction.
 #[derive(Default)]
-pub struct Spill {
+pub struct TransactionSpill {
     file: Option<File>,
     size: u64,
     parts: Vec<SpilledPart>,
-    /// [`Edits::to_compare`] of all the parts.
-    pub(super) to_compare: BTreeMap<usize, Doubt>,
-    /// [`Edits::with_lossy_keys`] of all the parts.
+    /// [`RowEdits::to_compare`] of all the parts.
+    pub(super) to_compare: BTreeMap<usize, ComparisonReason>,
+    /// [`RowEdits::with_lossy_keys`] of all the parts.
     pub(super) with_lossy_keys: BTreeSet<usize>,
     /// The rows of all the parts that the mapping has refused.
-    pub(super) refused: Vec<Refusal>,
-    pub(super) counts: Counts,
+    pub(super) refused: Vec<RowRefusal>,
+    pub(super) counts: BatchRowCounts,
 }
 
 /// Some batches whose edits fit into memory together.
@@ -49,7 +49,7 @@ struct SpilledPart {
     touches: BTreeSet<(usize, bool)>,
 }
 
-impl Spill {
+impl TransactionSpill {
     pub fn is_empty(&self) -> bool {
         self.parts.is_empty()
     }
@@ -60,7 +60,7 @@ impl Spill {
         tables: &FollowedTables,
         folder: &Path,
         batches: &[(u64, impl AsRef<[u8]>)],
-        edits: &Edits,
+        edits: &RowEdits,
     ) -> Result<()> {
         let mut ranges = Vec::new();
         for (seq, batch) in batches {
@@ -102,14 +102,14 @@ impl Spill {
     pub(super) fn read_parts<'a>(
         &'a self,
         decoder: SectionDecoder<'a>,
-    ) -> impl Iterator<Item = Result<Edits>> + 'a {
+    ) -> impl Iterator<Item = Result<RowEdits>> + 'a {
         self.parts
             .iter()
             .map(move |part| self.read_part(decoder, part))
     }
 
-    fn read_part(&self, decoder: SectionDecoder, part: &SpilledPart) -> Result<Edits> {
-        let mut edits = Edits::default();
+    fn read_part(&self, decoder: SectionDecoder, part: &SpilledPart) -> Result<RowEdits> {
+        let mut edits = RowEdits::default();
         for (seq, range) in &part.batches {
             let file = self.file.as_ref().context("nothing was kept")?;
             let mut batch = vec![0; (range.end - range.start) as usize];
@@ -123,8 +123,8 @@ impl Spill {
 /// All the edits of a transaction: the spilled parts, and then the part in memory.
 pub(super) struct WholeTransaction<'a> {
     pub(super) decoder: SectionDecoder<'a>,
-    pub(super) spilled: &'a Spill,
-    pub(super) last: &'a Edits,
+    pub(super) spilled: &'a TransactionSpill,
+    pub(super) last: &'a RowEdits,
 }
 
 impl EditParts for WholeTransaction<'_> {
@@ -139,7 +139,7 @@ impl EditParts for WholeTransaction<'_> {
             .is_none_or(|part| part.touches.contains(&(table, is_removal)))
     }
 
-    fn get(&self, part: usize) -> Result<Cow<'_, Edits>> {
+    fn get(&self, part: usize) -> Result<Cow<'_, RowEdits>> {
         match self.spilled.parts.get(part) {
             Some(part) => self.spilled.read_part(self.decoder, part).map(Cow::Owned),
             None => Ok(Cow::Borrowed(self.last)),

@@ -4,12 +4,13 @@
 use anyhow::Result;
 
 use super::{
-    checkpoint::FeedCheckpoint, mapped::Mapped, progress::TableProgress, tables::FollowedTables,
+    checkpoint::FeedCheckpoint, mapped::MappedTable, progress::TableProgress,
+    tables::FollowedTables,
 };
 use crate::{
-    database::{Database, storage::Storage},
+    database::{Database, storage::StorageFacts},
     error::LockTimeout,
-    message::section::Doubt,
+    message::section::ComparisonReason,
 };
 
 /// Requests a comparison of each such table.
@@ -20,9 +21,9 @@ pub(super) async fn check(
     tables: &FollowedTables,
     checkpoint: &mut FeedCheckpoint,
 ) -> Result<()> {
-    let storage = Storage::read(db).await?;
+    let storage = StorageFacts::read(db).await?;
     let mut next = checkpoint.clone();
-    let short_lock_timeout = db.engine.impatience();
+    let short_lock_timeout = db.dialect.short_lock_timeout();
     db.run_all(short_lock_timeout.to_vec()).await?;
     for table in &tables.mapped {
         let Some(progress) = next.tables.get_mut(table.name()) else {
@@ -34,7 +35,7 @@ pub(super) async fn check(
         }
     }
     if !short_lock_timeout.is_empty() {
-        db.run_all(db.engine.setup()).await?;
+        db.run_all(db.dialect.setup()).await?;
     }
     if next != *checkpoint {
         checkpoint.advance(db, next).await?;
@@ -44,18 +45,18 @@ pub(super) async fn check(
 
 async fn check_table(
     db: &mut Database,
-    table: &Mapped,
-    storage: &Storage,
+    table: &MappedTable,
+    storage: &StorageFacts,
     progress: &mut TableProgress,
 ) -> Result<()> {
-    let query = db.engine.files_query();
+    let query = db.dialect.files_query();
     let files = storage.fingerprint(db, query, &table.plan.target).await?;
     let has_rows = table.has_rows(db).await?;
     let has_new_files =
         !progress.files_fingerprint.is_empty() && progress.files_fingerprint != files;
     let was_emptied = progress.has_rows && !has_rows;
     if (has_new_files || was_emptied) && !progress.awaits_first_page() {
-        progress.request_comparison(Doubt::Unexplained);
+        progress.request_comparison(ComparisonReason::Unexplained);
     }
     progress.files_fingerprint = files;
     progress.has_rows = has_rows;

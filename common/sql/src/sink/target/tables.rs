@@ -6,14 +6,14 @@ use anyhow::{Context, Result};
 use towpath_wire::{Cause, ShareId, cause};
 
 use super::{
-    mapped::Mapped,
-    refusal::{Refusal, RowId},
+    mapped::MappedTable,
+    refusal::{RowId, RowRefusal},
 };
 use crate::{
-    dialect::list,
-    message::section::Section,
-    sink::write::{Edits, RowAction},
-    value::cell::{self, Cell},
+    dialect::join_sql,
+    message::section::TableSection,
+    sink::write::{RowAction, RowEdits},
+    value::cell::{self, JsonCell},
 };
 
 /// The tables of one share, and the target tables that they are mapped to.
@@ -21,9 +21,9 @@ pub(super) struct FollowedTables {
     pub(super) share: ShareId,
     /// The tables that the subscription wants, with parents first. Edits identify a table by its
     /// index here.
-    pub(super) mapped: Vec<Arc<Mapped>>,
+    pub(super) mapped: Vec<Arc<MappedTable>>,
     /// The headings of all the share's tables, wanted or not.
-    pub(super) offered: Vec<Section>,
+    pub(super) offered: Vec<TableSection>,
     /// The `seq` at which the source has described its tables.
     pub(super) planned_at: u64,
 }
@@ -45,22 +45,22 @@ impl FollowedTables {
         })
     }
 
-    pub(super) fn named(&self, table: &str) -> Result<&Mapped> {
+    pub(super) fn named(&self, table: &str) -> Result<&MappedTable> {
         Ok(&self.mapped[self.index_of(table)?])
     }
 
     /// Whether these headings describe exactly the tables that were offered when the target was
     /// opened.
-    pub(super) fn were_offered(&self, headings: &[Section]) -> bool {
-        let is_known = |new: &Section| {
+    pub(super) fn were_offered(&self, headings: &[TableSection]) -> bool {
+        let is_known = |new: &TableSection| {
             self.offered.iter().any(|old| {
-                old.table == new.table && old.is_headed_like(new) && old.capture == new.capture
+                old.table == new.table && old.has_same_heading(new) && old.capture == new.capture
             })
         };
         headings.len() == self.offered.len() && headings.iter().all(is_known)
     }
 
-    pub(super) fn row_id(&self, table: usize, key: &[Cell]) -> RowId {
+    pub(super) fn row_id(&self, table: usize, key: &[JsonCell]) -> RowId {
         RowId {
             table: self.mapped[table].name().to_owned(),
             key: key.to_vec(),
@@ -72,7 +72,7 @@ impl FollowedTables {
         let Some(table) = self.find(&row.table) else {
             return false;
         };
-        let Mapped { heading, plan, .. } = &*self.mapped[table];
+        let MappedTable { heading, plan, .. } = &*self.mapped[table];
         let key_columns = heading
             .key
             .iter()
@@ -82,7 +82,10 @@ impl FollowedTables {
     }
 
     /// The rows of these edits that the mapping has refused.
-    pub(super) fn unmapped<'a>(&'a self, edits: &'a Edits) -> impl Iterator<Item = Refusal> + 'a {
+    pub(super) fn unmapped<'a>(
+        &'a self,
+        edits: &'a RowEdits,
+    ) -> impl Iterator<Item = RowRefusal> + 'a {
         edits.list.iter().filter_map(|edit| match &edit.action {
             RowAction::Refuse(reason) => {
                 let row = self.row_id(edit.table, &edit.key);
@@ -92,8 +95,8 @@ impl FollowedTables {
         })
     }
 
-    pub(super) fn refusal(&self, row: RowId, reason: Cause, by_database: bool) -> Refusal {
-        Refusal {
+    pub(super) fn refusal(&self, row: RowId, reason: Cause, by_database: bool) -> RowRefusal {
+        RowRefusal {
             label: format!("{}: {}", row.table, self.label(&row)),
             row,
             reason,
@@ -108,12 +111,12 @@ impl FollowedTables {
             return String::new();
         };
         let source = &self.mapped[table].plan.source;
-        let part = |(name, cell): (&String, &Cell)| {
+        let part = |(name, cell): (&String, &JsonCell)| {
             let column = &source.columns[source.find(name)?];
             let value = cell::read(cell.clone(), &column.kind)?;
             Some(format!("{name} = {}", value.brief()))
         };
         let key_names = source.uniques.iter().flatten();
-        list(key_names.zip(&row.key).filter_map(part), ", ")
+        join_sql(key_names.zip(&row.key).filter_map(part), ", ")
     }
 }

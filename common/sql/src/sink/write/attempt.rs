@@ -23,10 +23,10 @@ use crate::{
     dialect::{ForeignKeySwitch, with_text},
     error::RowError,
     sink::statements::UnstorableKey,
-    spool::Spool,
+    spool::SpooledList,
     value::{
         Row,
-        cell::{self, Cell},
+        cell::{self, JsonCell},
     },
 };
 
@@ -45,10 +45,10 @@ pub(super) struct WriteAttempt<'a> {
     outcome: WriteOutcome,
     /// For each table, the rows that were deleted and must be put back, in the order of their
     /// parts.
-    taken_out: HashMap<usize, Spool<TakenOutRow>>,
+    taken_out: HashMap<usize, SpooledList<TakenOutRow>>,
     /// For each table, how many rows have got placeholders.
     set_aside: HashMap<usize, u32>,
-    removed_parents: Spool<RemovedParent>,
+    removed_parents: SpooledList<RemovedParent>,
     /// The tables that were written with their foreign keys off.
     unchecked: BTreeSet<usize>,
 }
@@ -58,7 +58,7 @@ pub(super) struct WriteAttempt<'a> {
 struct TakenOutRow {
     id: EditId,
     /// The row's values in the columns that Towpath does not write.
-    others: Vec<Cell>,
+    others: Vec<JsonCell>,
 }
 
 impl<'a> WriteAttempt<'a> {
@@ -76,7 +76,7 @@ impl<'a> WriteAttempt<'a> {
             outcome: WriteOutcome::default(),
             taken_out: HashMap::new(),
             set_aside: HashMap::new(),
-            removed_parents: Spool::new(input.folder),
+            removed_parents: SpooledList::new(input.folder),
             unchecked: BTreeSet::new(),
         }
     }
@@ -155,7 +155,7 @@ impl<'a> WriteAttempt<'a> {
             WriteOperation::Store => self.taken_out.remove(&table),
             _ => None,
         };
-        let to_put_back = to_put_back.unwrap_or_else(|| Spool::new(self.input.folder));
+        let to_put_back = to_put_back.unwrap_or_else(|| SpooledList::new(self.input.folder));
         let mut to_put_back = to_put_back.items()?.peekable();
         for part in self.input.parts_with(table, is_removal) {
             let is_of_later_part =
@@ -187,7 +187,7 @@ impl<'a> WriteAttempt<'a> {
         trail: Option<&str>,
     ) -> Result<()> {
         if let Some(trail) = trail {
-            let set_trail = with_text(self.db.engine.set_trail(), trail);
+            let set_trail = with_text(self.db.dialect.set_trail(), trail);
             self.db.run(set_trail).await?;
         }
         if self.strategy.is_unchecked(table, is_removal) {
@@ -215,7 +215,7 @@ impl<'a> WriteAttempt<'a> {
             statements.push(switch.on);
         }
         if trail.is_some() {
-            statements.push(self.db.engine.clear_trail());
+            statements.push(self.db.dialect.clear_trail());
         }
         match result {
             Ok(value) => {
@@ -296,7 +296,7 @@ impl<'a> WriteAttempt<'a> {
 
     /// Runs a step, within a savepoint if the strategy uses those.
     async fn run_step(&mut self, step: &WriteStep<'_>, rows: &[StepRow<'_>]) -> Result<()> {
-        let savepoint = self.db.engine.savepoint();
+        let savepoint = self.db.dialect.savepoint();
         let uses_savepoint = self.strategy.uses_savepoints;
         if uses_savepoint {
             self.db.run_script(savepoint.set).await?;
@@ -352,14 +352,14 @@ impl<'a> WriteAttempt<'a> {
             let spool = self
                 .taken_out
                 .entry(table)
-                .or_insert_with(|| Spool::new(self.input.folder));
+                .or_insert_with(|| SpooledList::new(self.input.folder));
             spool.push(TakenOutRow { id, others })?;
         }
         Ok(())
     }
 
     /// Leaves an edit out of this attempt and all later ones. The first reason for it is kept.
-    fn refuse(&mut self, id: EditId, table: usize, key: &[Cell], reason: Cause) -> Result<()> {
+    fn refuse(&mut self, id: EditId, table: usize, key: &[JsonCell], reason: Cause) -> Result<()> {
         ensure!(
             self.refused.len() < MAX_REFUSED,
             cause!(
@@ -462,7 +462,10 @@ impl<'a> WriteAttempt<'a> {
 
     /// Refuses the edits that have left children without a parent. They are found by halving.
     async fn check_removed_parents(&mut self) -> Result<()> {
-        let removed = std::mem::replace(&mut self.removed_parents, Spool::new(self.input.folder));
+        let removed = std::mem::replace(
+            &mut self.removed_parents,
+            SpooledList::new(self.input.folder),
+        );
         for chunk in removed.chunks()? {
             let chunk = chunk?;
             let mut pending = Vec::from_iter(chunk.chunk_by(RemovedParent::has_same_foreign_key));
@@ -486,7 +489,7 @@ impl<'a> WriteAttempt<'a> {
 
     /// Has the database check its deferred constraints now, before the caller prepares the commit.
     async fn check_deferred_constraints(&mut self) -> Result<()> {
-        if !self.strategy.defers_constraints || !self.db.engine.defers_constraints() {
+        if !self.strategy.defers_constraints || !self.db.dialect.defers_constraints() {
             return Ok(());
         }
         match self.db.run("SET CONSTRAINTS ALL IMMEDIATE").await {

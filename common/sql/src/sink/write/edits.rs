@@ -7,38 +7,38 @@ use std::{
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use towpath_wire::{Cause, LONGEST_TRAIL, ShareId};
+use towpath_wire::{Cause, MAX_RELAY_HOPS, ShareId};
 
 use crate::{
-    message::section::Doubt,
-    value::{Row, cell::Cell, row_size},
+    message::section::ComparisonReason,
+    value::{Row, cell::JsonCell, row_size},
 };
 
 /// The latest wanted state of some rows, in terms of the target.
 ///
 /// Tables are identified by their index among the target's tables.
 #[derive(Default, Clone)]
-pub struct Edits {
+pub struct RowEdits {
     pub(crate) list: Vec<RowEdit>,
     /// The index in `list` for each table and source key.
-    index_by_key: HashMap<(usize, Vec<Cell>), usize>,
+    index_by_key: HashMap<(usize, Vec<JsonCell>), usize>,
     /// The distinct trails of the edits, as JSON. A trail lists the shares that a row has passed.
     pub(crate) trails: Vec<String>,
     /// The tables that must be compared with their source once these edits are written.
-    pub(crate) to_compare: BTreeMap<usize, Doubt>,
+    pub(crate) to_compare: BTreeMap<usize, ComparisonReason>,
     /// The tables with a row whose target key another source key could also be mapped to.
     pub(crate) with_lossy_keys: BTreeSet<usize>,
     /// Every row as it came, including those that a later version has replaced in `list`.
     pub(crate) batch_rows: Vec<BatchRow>,
-    pub(crate) counts: Counts,
+    pub(crate) counts: BatchRowCounts,
 }
 
 /// Counts of rows, by the `seq` of their batch and the source's name for their table.
-pub type Counts = BTreeMap<(u64, String), Count>;
+pub type BatchRowCounts = BTreeMap<(u64, String), RowCount>;
 
 /// What has become of one table's rows in one batch.
 #[derive(Debug, Default, Clone, Copy)]
-pub struct Count {
+pub struct RowCount {
     pub stored: u64,
     pub removed: u64,
     /// Rows that the subscription does not want.
@@ -51,12 +51,12 @@ pub struct Count {
 #[derive(Clone)]
 pub(crate) struct BatchRow {
     pub(crate) seq: u64,
-    /// The index of the row's edit in [`Edits::list`].
+    /// The index of the row's edit in [`RowEdits::list`].
     pub(crate) edit: usize,
     pub(crate) intent: RowIntent,
 }
 
-/// Which field of a [`Count`] a row was added to.
+/// Which field of a [`RowCount`] a row was added to.
 #[derive(Clone, Copy)]
 pub(crate) enum RowIntent {
     Store,
@@ -69,10 +69,10 @@ pub(crate) enum RowIntent {
 pub(crate) struct RowEdit {
     /// An index into the target's tables.
     pub(crate) table: usize,
-    /// An index into [`Edits::trails`].
+    /// An index into [`RowEdits::trails`].
     pub(crate) trail: usize,
     /// The row's key at the source. It is empty for a row that only the target has, and in a copy.
-    pub(crate) key: Vec<Cell>,
+    pub(crate) key: Vec<JsonCell>,
     pub(crate) action: RowAction,
 }
 
@@ -109,10 +109,10 @@ pub(crate) trait EditParts: Sync {
     fn may_touch(&self, part: usize, table: usize, is_removal: bool) -> bool;
 
     /// Loads one part. It must give the same edits in the same order each time.
-    fn get(&self, part: usize) -> Result<Cow<'_, Edits>>;
+    fn get(&self, part: usize) -> Result<Cow<'_, RowEdits>>;
 }
 
-impl EditParts for Edits {
+impl EditParts for RowEdits {
     fn count(&self) -> usize {
         1
     }
@@ -121,7 +121,7 @@ impl EditParts for Edits {
         true
     }
 
-    fn get(&self, _: usize) -> Result<Cow<'_, Edits>> {
+    fn get(&self, _: usize) -> Result<Cow<'_, RowEdits>> {
         Ok(Cow::Borrowed(self))
     }
 }
@@ -136,13 +136,13 @@ impl RowEdit {
     }
 }
 
-impl Edits {
+impl RowEdits {
     /// Adds a trail, cut to the longest length that is allowed. Returns its index in `trails`.
     pub(crate) fn add_trail<'a>(
         &mut self,
         shares: impl Iterator<Item = &'a ShareId>,
     ) -> Result<usize> {
-        let shares = Vec::from_iter(shares.take(LONGEST_TRAIL));
+        let shares = Vec::from_iter(shares.take(MAX_RELAY_HOPS));
         let trail = serde_json::to_string(&shares)?;
         Ok(self.trail_index(&trail))
     }
@@ -188,7 +188,7 @@ impl Edits {
     }
 
     /// About how many bytes of memory the rows to be stored take.
-    pub fn weight(&self) -> usize {
+    pub fn memory_size(&self) -> usize {
         self.list
             .iter()
             .filter_map(|edit| edit.row(false))
@@ -222,11 +222,11 @@ impl Edits {
         index
     }
 
-    pub(crate) fn count_of(&mut self, seq: u64, table: &str) -> &mut Count {
+    pub(crate) fn count_of(&mut self, seq: u64, table: &str) -> &mut RowCount {
         self.counts.entry((seq, table.to_owned())).or_default()
     }
 
-    pub(crate) fn add_counts_to(&self, counts: &mut Counts) {
+    pub(crate) fn add_counts_to(&self, counts: &mut BatchRowCounts) {
         for (key, more) in &self.counts {
             let count = counts.entry(key.clone()).or_default();
             count.stored += more.stored;
@@ -237,7 +237,7 @@ impl Edits {
     }
 
     /// Has a table compared with its source once these edits are written.
-    pub(crate) fn request_comparison(&mut self, table: usize, reason: Doubt) {
+    pub(crate) fn request_comparison(&mut self, table: usize, reason: ComparisonReason) {
         keep_stricter(&mut self.to_compare, table, reason);
     }
 
@@ -251,7 +251,11 @@ impl Edits {
 }
 
 /// Adds a reason to compare a table. Of two reasons, the one that allows fewer deletes is kept.
-pub(crate) fn keep_stricter(to_compare: &mut BTreeMap<usize, Doubt>, table: usize, reason: Doubt) {
+pub(crate) fn keep_stricter(
+    to_compare: &mut BTreeMap<usize, ComparisonReason>,
+    table: usize,
+    reason: ComparisonReason,
+) {
     let kept = to_compare.entry(table).or_insert(reason);
     *kept = reason.min(*kept);
 }

@@ -12,11 +12,11 @@ pub(super) async fn missing_for_triggers(
     db: &mut Database,
     table: &TableName,
 ) -> Result<Option<String>> {
-    let dialect = db.engine;
+    let dialect = db.dialect;
     let Some(query) = dialect.trigger_grants_query() else {
         return Ok(None);
     };
-    let schema = table.schema.clone().or(db.home().await?);
+    let schema = table.schema.clone().or(db.default_schema().await?);
     let schema = dialect.quote(&schema.unwrap_or_default());
     let qualified = format!("{schema}.{}", dialect.quote(&table.name));
     let covering_objects = ["*.*".to_owned(), format!("{schema}.*"), qualified.clone()];
@@ -38,11 +38,11 @@ pub(super) async fn missing_for_triggers(
 
 /// The GRANT that the account lacks to switch foreign keys off, if it lacks one.
 pub(super) async fn missing_for_switch(db: &mut Database) -> Result<Option<String>> {
-    let switch = db.engine.foreign_key_switch();
+    let switch = db.dialect.foreign_key_switch();
     let Some(right) = switch.and_then(|switch| switch.right) else {
         return Ok(None);
     };
-    db.run_all(vec![db.engine.begin(), right.attempt]).await?;
+    db.run_all(vec![db.dialect.begin(), right.attempt]).await?;
     let has_right = !db.rows(right.succeeded).await?.is_empty();
     db.run("ROLLBACK").await?;
     if has_right {

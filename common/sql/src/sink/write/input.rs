@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    edits::{EditId, EditParts, Edits},
+    edits::{EditId, EditParts, RowEdits},
     outcome::RefusedEdit,
     step::StepRow,
     table::WriteTable,
@@ -41,7 +41,7 @@ impl WriteInput<'_> {
     /// The rows that one part stores in this table, or removes from it, without the refused ones.
     pub(super) fn groups<'e>(
         &self,
-        edits: &'e Edits,
+        edits: &'e RowEdits,
         part: usize,
         table: usize,
         is_removal: bool,

@@ -6,7 +6,7 @@
 use anyhow::Result;
 
 use crate::{
-    ancestry::Ancestry,
+    ancestry::TableAncestry,
     database::Database,
     foreign_key::{ForeignKey, ForeignKeyEnd, ReferentialAction},
     table::{Table, TableName},
@@ -62,7 +62,7 @@ pub(super) struct SubjectGraph<'a> {
     /// For each of `keys`, the subjects that it connects.
     edges: Vec<SubjectEdge>,
     /// The ancestors of each subject by these edges alone.
-    ancestry: Ancestry,
+    ancestry: TableAncestry,
 }
 
 /// The two tables of a foreign key. `None` stands for a table that is not a subject.
@@ -88,7 +88,7 @@ impl<'a> SubjectGraph<'a> {
             child: subject_at(&names, &key.child),
             parent: subject_at(&names, &key.parent),
         }));
-        let ancestry = Ancestry::new(subjects.len(), |child, parent| {
+        let ancestry = TableAncestry::new(subjects.len(), |child, parent| {
             has_edge(&edges, child, parent)
         });
         Ok(Self {
@@ -174,7 +174,7 @@ impl<'a> SubjectGraph<'a> {
         &self,
         writes_into: impl Fn(usize) -> &'r [TableName],
         children: impl Fn(usize) -> &'r [ForeignKeyRule],
-    ) -> Ancestry {
+    ) -> TableAncestry {
         // A trigger that adds rows to another table would find their keys taken if that table came
         // first.
         let is_filled_by = |table: usize, writer: usize| {
@@ -188,7 +188,7 @@ impl<'a> SubjectGraph<'a> {
                 .filter_map(|chain| chain.last())
                 .any(|key| subject_at(&self.names, &key.child) == Some(table))
         };
-        Ancestry::new(self.subjects.len(), |late, early| {
+        TableAncestry::new(self.subjects.len(), |late, early| {
             has_edge(&self.edges, late, early)
                 || is_filled_by(late, early)
                 || is_cascaded_from(late, early)
@@ -224,7 +224,7 @@ async fn unambiguous_name(
         return Ok(table.clone());
     }
     let qualified = TableName {
-        schema: db.home().await?,
+        schema: db.default_schema().await?,
         ..table.clone()
     };
     let exists = db.describe(&qualified).await?.is_some();

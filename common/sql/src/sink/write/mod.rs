@@ -38,7 +38,7 @@ use std::{collections::BTreeMap, path::Path};
 
 use anyhow::Result;
 
-pub use self::edits::{Count, Counts, Edits};
+pub use self::edits::{BatchRowCounts, RowCount, RowEdits};
 pub(crate) use self::{
     edits::{BatchRow, EditParts, RowAction, RowEdit, RowIntent, keep_stricter},
     key_graph::RulesSubject,
@@ -55,7 +55,7 @@ use self::{
 };
 use crate::{
     database::Database,
-    dialect::{Engine, ForeignKeySwitch},
+    dialect::{Dialect, ForeignKeySwitch},
     error::RowError,
 };
 
@@ -125,7 +125,7 @@ impl<'a> TransactionWriter<'a> {
     }
 
     async fn begin(&self, db: &mut Database) -> Result<()> {
-        let dialect = db.engine;
+        let dialect = db.dialect;
         if let Some(switch) = self.outer_switch(dialect) {
             db.run(switch.off).await?;
         }
@@ -141,14 +141,14 @@ impl<'a> TransactionWriter<'a> {
     }
 
     async fn after_transaction(&self, db: &mut Database) -> Result<()> {
-        if let Some(switch) = self.outer_switch(db.engine) {
+        if let Some(switch) = self.outer_switch(db.dialect) {
             db.run(switch.on).await?;
         }
         Ok(())
     }
 
     /// The switch to use around the transaction, if all of it runs with foreign keys off.
-    fn outer_switch(&self, dialect: &dyn Engine) -> Option<ForeignKeySwitch> {
+    fn outer_switch(&self, dialect: &dyn Dialect) -> Option<ForeignKeySwitch> {
         dialect
             .foreign_key_switch()
             .filter(|_| self.strategy.is_all_unchecked())

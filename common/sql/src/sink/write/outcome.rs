@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use towpath_wire::Cause;
 
-use crate::value::cell::Cell;
+use crate::value::cell::JsonCell;
 
 /// What one transaction has written. The sets hold indexes of tables.
 #[derive(Debug, Default)]
@@ -28,6 +28,6 @@ pub(crate) struct RefusedEdit {
     /// The index of its table.
     pub(crate) table: usize,
     /// The row's key at the source. A refusal with an empty key is not reported to the feed.
-    pub(crate) key: Vec<Cell>,
+    pub(crate) key: Vec<JsonCell>,
     pub(crate) reason: Cause,
 }

@@ -5,7 +5,7 @@ use chrono::{DateTime, Days, NaiveDate};
 use super::table::WriteTable;
 use crate::{
     table::Column,
-    value::{Row, Type, Value, fit::fit},
+    value::{ColumnType, Row, Value, fit::fit},
 };
 
 /// The stored row with a placeholder in each unique key that `wanted` changes.
@@ -58,17 +58,19 @@ fn placeholder(column: &Column, number: u32) -> Option<Value> {
         |digits: u32| Value::Int(10i128.pow(digits.min(15)) - 1 - i128::from(number));
     let value = match column.kind {
         _ if !column.is_required => Value::Null,
-        Type::Int { max, .. } => Value::Int(max - i128::from(number)),
-        Type::Decimal(Some((digits, scale))) => below_digits(digits.saturating_sub(scale)),
-        Type::Decimal(None) | Type::Numeric | Type::Float64 => below_digits(15),
-        Type::Text(_) | Type::Any => Value::Text(format!("~{number:x}")),
-        Type::Bytes(_) => Value::Bytes(format!("~{number:x}").into()),
-        Type::Uuid => Value::Text(format!("00000000-0000-4000-8000-{number:012x}")),
-        Type::Date | Type::DateTime(_) => {
+        ColumnType::Int { max, .. } => Value::Int(max - i128::from(number)),
+        ColumnType::Decimal(Some((digits, scale))) => below_digits(digits.saturating_sub(scale)),
+        ColumnType::Decimal(None) | ColumnType::Numeric | ColumnType::Float64 => below_digits(15),
+        ColumnType::Text(_) | ColumnType::Any => Value::Text(format!("~{number:x}")),
+        ColumnType::Bytes(_) => Value::Bytes(format!("~{number:x}").into()),
+        ColumnType::Uuid => Value::Text(format!("00000000-0000-4000-8000-{number:012x}")),
+        ColumnType::Date | ColumnType::DateTime(_) => {
             let last_day = NaiveDate::from_ymd_opt(9999, 12, 31)?;
             Value::Date(last_day.checked_sub_days(Days::new(number.into()))?)
         }
-        Type::Instant(_) => Value::Instant(DateTime::from_timestamp(1 + i64::from(number), 0)?),
+        ColumnType::Instant(_) => {
+            Value::Instant(DateTime::from_timestamp(1 + i64::from(number), 0)?)
+        }
         _ => return None,
     };
     fit(value, &column.kind).ok()

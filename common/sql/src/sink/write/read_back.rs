@@ -9,7 +9,7 @@ use towpath_wire::{Cause, cause};
 use super::{table::WriteTable, whole_row::WholeRow};
 use crate::{
     database::Database,
-    dialect::{Engine, list},
+    dialect::{Dialect, join_sql},
     error::RowError,
     sink::{
         rollup::TouchedGroups,
@@ -164,7 +164,7 @@ impl ReadBack<'_, '_> {
         wrong: &RowDiff,
         is_unchecked: bool,
     ) -> Result<()> {
-        let dialect = db.engine;
+        let dialect = db.dialect;
         if !self.applies(correction, dialect) {
             return Ok(());
         }
@@ -204,7 +204,7 @@ impl ReadBack<'_, '_> {
     }
 
     /// Whether a correction could help, and is safe.
-    fn applies(&self, correction: Correction, dialect: &dyn Engine) -> bool {
+    fn applies(&self, correction: Correction, dialect: &dyn Dialect) -> bool {
         let rules = self.destination.rules;
         // Where triggers can be stopped, writing again has done all that can be done.
         let may_help =
@@ -221,7 +221,7 @@ impl ReadBack<'_, '_> {
 
     /// Writes the rows again. Where the dialect allows it, the triggers are dropped for that time.
     async fn write_again(&self, db: &mut Database, wrong: &RowDiff) -> Result<()> {
-        let dialect = db.engine;
+        let dialect = db.dialect;
         let shape = self.destination.plan.shape();
         let dropped = if dialect.can_recreate_triggers() {
             &self.destination.rules.triggers.visible[..]
@@ -251,7 +251,7 @@ impl ReadBack<'_, '_> {
     /// clock cannot show it.
     async fn set_clock(&self, db: &mut Database, index: usize) -> Result<bool> {
         let time = self.timestamps.get(&index);
-        let Some(statement) = time.and_then(|time| db.engine.set_clock(Some(*time))) else {
+        let Some(statement) = time.and_then(|time| db.dialect.set_clock(Some(*time))) else {
             return Ok(false);
         };
         db.run(statement).await?;
@@ -303,7 +303,7 @@ impl ReadBack<'_, '_> {
             return what;
         }
         let triggers = rules.triggers.visible.iter();
-        let names = list(triggers.map(|trigger| trigger.name.clone()), ", ");
+        let names = join_sql(triggers.map(|trigger| trigger.name.clone()), ", ");
         match &rules.missing_switch_grant {
             Some(grant) => cause!(
                 "advice-named-trigger-grant",

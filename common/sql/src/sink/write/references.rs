@@ -11,13 +11,13 @@ use towpath_wire::{Cause, cause};
 use super::{edits::EditId, key_graph::ForeignKeyRule, table::WriteTable};
 use crate::{
     database::Database,
-    dialect::{Engine, Shape, list},
+    dialect::{Dialect, TableShape, join_sql},
     foreign_key::ForeignKey,
     sink::statements,
     table::Column,
     value::{
         Row,
-        cell::{self, Cell},
+        cell::{self, JsonCell},
     },
 };
 
@@ -29,11 +29,11 @@ pub(super) struct RemovedParent {
     /// The index of its table.
     pub(super) table: usize,
     /// The row's key at the source.
-    pub(super) key: Vec<Cell>,
+    pub(super) key: Vec<JsonCell>,
     /// The index of the foreign key among the table's `children`.
     pub(super) reference: usize,
     /// The values by which the children referred to it.
-    pub(super) values: Vec<Cell>,
+    pub(super) values: Vec<JsonCell>,
 }
 
 impl RemovedParent {
@@ -57,8 +57,8 @@ pub(super) async fn violations(
     rows: &[&Row],
 ) -> Result<Vec<(usize, Cause)>> {
     let mut violations = Vec::new();
-    for check in constraint_checks(db.engine, destination) {
-        let shape = Shape {
+    for check in constraint_checks(db.dialect, destination) {
+        let shape = TableShape {
             table: &check.quoted_table,
             ..destination.plan.shape()
         };
@@ -69,7 +69,7 @@ pub(super) async fn violations(
     Ok(violations)
 }
 
-fn constraint_checks(dialect: &dyn Engine, destination: &WriteTable) -> Vec<ConstraintCheck> {
+fn constraint_checks(dialect: &dyn Dialect, destination: &WriteTable) -> Vec<ConstraintCheck> {
     let rules = destination.rules;
     let mut checks = Vec::new();
     for reference in rules.parents.iter().filter(|parent| !parent.is_trusted) {
@@ -111,7 +111,7 @@ pub(super) async fn with_children(
     reference: &ForeignKeyRule,
     rows: &[&Row],
     only_indirect: bool,
-) -> Result<Vec<(usize, Vec<Cell>)>> {
+) -> Result<Vec<(usize, Vec<JsonCell>)>> {
     let continuations = if only_indirect {
         &reference.indirect_cascades[..]
     } else {
@@ -120,7 +120,7 @@ pub(super) async fn with_children(
     let mut alternatives = Vec::new();
     for continuation in continuations {
         let chain = Vec::from_iter([&reference.key].into_iter().chain(continuation));
-        alternatives.push(chain_exists(db.engine, "written", &chain));
+        alternatives.push(chain_exists(db.dialect, "written", &chain));
     }
     let condition = alternatives.join(" OR ");
     let columns = referenced_columns(destination, &reference.key);
@@ -138,7 +138,7 @@ pub(super) async fn has_orphans(
     destination: &WriteTable<'_>,
     parents: &[RemovedParent],
 ) -> Result<bool> {
-    let dialect = db.engine;
+    let dialect = db.dialect;
     let Some(first) = parents.first() else {
         return Ok(false);
     };
@@ -160,7 +160,7 @@ pub(super) async fn has_orphans(
         &is_orphan(dialect, foreign_key),
     );
     let key = Vec::from_iter(0..columns.len());
-    let shape = Shape {
+    let shape = TableShape {
         table: &orphans,
         columns: &columns,
         key: &key,
@@ -179,7 +179,7 @@ pub(super) async fn has_orphans(
 
 /// Whether an update from `stored` to `row` changes a value that this foreign key refers to.
 pub(super) fn changes_referenced_values(
-    shape: Shape,
+    shape: TableShape,
     reference: &ForeignKeyRule,
     row: &Row,
     stored: &Row,
@@ -212,15 +212,15 @@ pub(super) fn still_referred_to(reference: &ForeignKeyRule) -> Cause {
 /// stored values in the columns `wanted`.
 async fn rows_matching(
     db: &mut Database,
-    shape: Shape<'_>,
+    shape: TableShape<'_>,
     rows: &[&Row],
     condition: &str,
     wanted: &[Column],
 ) -> Result<Vec<(usize, Row)>> {
     let columns = Vec::from_iter(shape.key_columns().chain(wanted).cloned());
     let key = Vec::from_iter(0..shape.key.len());
-    let table = filtered_table(db.engine, shape.table, &columns, condition);
-    let filtered = Shape {
+    let table = filtered_table(db.dialect, shape.table, &columns, condition);
+    let filtered = TableShape {
         table: &table,
         columns: &columns,
         key: &key,
@@ -239,7 +239,7 @@ async fn rows_matching(
 
 /// A subquery for the rows of a table that meet a condition. It can stand for a table in a lookup.
 fn filtered_table(
-    dialect: &dyn Engine,
+    dialect: &dyn Dialect,
     quoted_table: &str,
     columns: &[Column],
     condition: &str,
@@ -252,9 +252,9 @@ fn filtered_table(
 }
 
 /// The condition that the row `written` refers to a parent which does not exist.
-fn is_orphan(dialect: &dyn Engine, key: &ForeignKey) -> String {
+fn is_orphan(dialect: &dyn Dialect, key: &ForeignKey) -> String {
     let is_set = |name: &String| format!("written.{} IS NOT NULL", dialect.quote(name));
-    let refers = list(key.child.columns.iter().map(is_set), " AND ");
+    let refers = join_sql(key.child.columns.iter().map(is_set), " AND ");
     let parents = dialect.quote_table(&key.parent.table);
     let joins = key.join_condition(dialect, "written", "other");
     format!("{refers} AND NOT EXISTS (SELECT 1 FROM {parents} other WHERE {joins})")
@@ -262,7 +262,7 @@ fn is_orphan(dialect: &dyn Engine, key: &ForeignKey) -> String {
 
 /// The condition that a chain of foreign keys leads from the row with the alias `parent` to some
 /// row.
-fn chain_exists(dialect: &dyn Engine, parent: &str, chain: &[&ForeignKey]) -> String {
+fn chain_exists(dialect: &dyn Dialect, parent: &str, chain: &[&ForeignKey]) -> String {
     let Some((key, rest)) = chain.split_first() else {
         return "1 = 1".into();
     };

@@ -12,9 +12,9 @@ use super::{
     user_triggers::UserTriggers,
 };
 use crate::{
-    ancestry::Ancestry,
+    ancestry::TableAncestry,
     database::Database,
-    dialect::{ForeignKeySwitch, about},
+    dialect::{ForeignKeySwitch, table_query},
     error::RowError,
     foreign_key::ReferentialAction,
     table::{Table, TableName},
@@ -50,10 +50,10 @@ impl TableRules {
         db: &mut Database,
         subjects: &[RulesSubject<'_>],
         others: &[TableName],
-    ) -> Result<(Vec<Self>, Ancestry)> {
+    ) -> Result<(Vec<Self>, TableAncestry)> {
         let graph = SubjectGraph::read(db, subjects, others).await?;
         let missing_switch_grant = grants::missing_for_switch(db).await?;
-        let default_schema = db.home().await?;
+        let default_schema = db.default_schema().await?;
         let mut code = None;
         let mut all = Vec::new();
         for (index, subject) in subjects.iter().enumerate() {
@@ -102,11 +102,11 @@ impl TableRules {
         missing_grant: Option<String>,
         code: &mut Option<StoredCode>,
     ) -> Result<Self> {
-        let catalogue = db.engine.catalogue();
+        let catalogue = db.dialect.catalogue();
         let table = db.describe(name).await?;
-        db.require_full_sight(name).await?;
+        db.require_all_rows_visible(name).await?;
         let uniques = match catalogue.deferrable_uniques {
-            Some(query) => db.rows(about(query, name)).await?,
+            Some(query) => db.rows(table_query(query, name)).await?,
             None => Vec::new(),
         };
         Ok(Self {
@@ -117,7 +117,7 @@ impl TableRules {
                 .map(|row| (row[0].to_string(), row[1].to_string()))
                 .collect(),
             switch: db
-                .engine
+                .dialect
                 .foreign_key_switch()
                 .filter(|_| missing_grant.is_none()),
             missing_switch_grant: missing_grant,
@@ -239,7 +239,7 @@ impl TableRules {
                 fault,
                 grant
             ),
-            _ => Cause::shown(fault),
+            _ => Cause::from_display(fault),
         }
     }
 

@@ -23,7 +23,7 @@ use crate::{
     table::Column,
     value::{
         Row,
-        cell::{self, Cell},
+        cell::{self, JsonCell},
         row_size,
     },
 };
@@ -61,7 +61,7 @@ pub(super) enum WriteOperation {
 pub(super) struct StepRow<'e> {
     pub(super) id: EditId,
     /// The row's key at the source.
-    pub(super) key: &'e [Cell],
+    pub(super) key: &'e [JsonCell],
     /// The mapped row. For a removal, only its key is filled.
     pub(super) row: &'e Row,
 }
@@ -77,7 +77,7 @@ pub(super) struct StepOutcome {
     pub(super) removed_parents: Vec<RemovedParent>,
     /// The rows that were taken out, each with its values in the columns that Towpath does not
     /// write.
-    pub(super) taken_out: Vec<(EditId, Vec<Cell>)>,
+    pub(super) taken_out: Vec<(EditId, Vec<JsonCell>)>,
     /// How many rows have got placeholders.
     pub(super) set_aside: u32,
 }
@@ -317,7 +317,7 @@ impl<'a> WriteStep<'a> {
         db: &mut Database,
         edits: &[StepRow<'_>],
         indexes: &[usize],
-    ) -> Result<Vec<(EditId, Vec<Cell>)>> {
+    ) -> Result<Vec<(EditId, Vec<JsonCell>)>> {
         let whole_row = WholeRow::of(self.destination);
         let rows = Vec::from_iter(indexes.iter().map(|&index| edits[index].row));
         let others = whole_row.take_out(db, &rows).await?;

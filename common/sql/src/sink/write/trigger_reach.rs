@@ -58,7 +58,7 @@ pub(super) fn code_text(value: &Value) -> CodeText {
 impl StoredCode {
     pub(super) async fn read(db: &mut Database) -> Result<Self> {
         let mut code = Self::default();
-        for row in db.rows(db.engine.catalogue().stored_code).await? {
+        for row in db.rows(db.dialect.catalogue().stored_code).await? {
             let texts = if row[0].to_string() == "table" {
                 &mut code.triggers
             } else {

@@ -7,7 +7,7 @@ use super::{
     grants,
     trigger_reach::{self, CodeText, StoredCode, TriggerReach},
 };
-use crate::{database::Database, dialect::about, table::TableName};
+use crate::{database::Database, dialect::table_query, table::TableName};
 
 /// The enabled triggers of one table, other than Towpath's own.
 #[derive(Default, PartialEq)]
@@ -39,7 +39,7 @@ impl UserTriggers {
         code: &mut Option<StoredCode>,
     ) -> Result<Self> {
         let rows = db
-            .rows(about(db.engine.catalogue().user_triggers, table))
+            .rows(table_query(db.dialect.catalogue().user_triggers, table))
             .await?;
         let visible = Vec::from_iter(rows.iter().map(|row| UserTrigger {
             name: row[0].to_string(),

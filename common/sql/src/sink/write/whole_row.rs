@@ -6,7 +6,7 @@ use anyhow::Result;
 use super::table::WriteTable;
 use crate::{
     database::Database,
-    dialect::Shape,
+    dialect::TableShape,
     sink::statements,
     table::Column,
     value::{Row, Value},
@@ -15,7 +15,7 @@ use crate::{
 /// All the columns of a table that can be written: first those that Towpath writes, then the
 /// others.
 pub(super) struct WholeRow<'a> {
-    written: Shape<'a>,
+    written: TableShape<'a>,
     columns: Vec<Column>,
 }
 
@@ -39,8 +39,8 @@ impl<'a> WholeRow<'a> {
         &self.columns[self.written.columns.len()..]
     }
 
-    fn shape(&self) -> Shape<'_> {
-        Shape {
+    fn shape(&self) -> TableShape<'_> {
+        TableShape {
             columns: &self.columns,
             ..self.written
         }

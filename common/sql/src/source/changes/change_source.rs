@@ -7,8 +7,8 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Database, cell::Cell, engine::Engine, section::Doubt, source::published_table::PublishedTable,
-    spool::Spool,
+    Database, cell::JsonCell, engine::Dialect, section::ComparisonReason,
+    source::published_table::PublishedTable, spool::SpooledList,
 };
 
 /// Finds the keys of one table that have changed since an offset.
@@ -56,11 +56,11 @@ pub(in crate::source) trait ChangeSource: Send + Sync {
 
     /// Returns the statements that let the database forget what the last read has covered. There
     /// are none if nothing was read since the last call, or if the source only keeps an offset.
-    fn take_acknowledgement(&mut self, engine: &dyn Engine) -> Vec<String>;
+    fn take_acknowledgement(&mut self, engine: &dyn Dialect) -> Vec<String>;
 
     /// The offset from which to resume once the last read is journalled. An older offset is safe
     /// too. It is `None` for a source whose acknowledgements keep its progress in the database.
-    fn offset(&self) -> Option<Cell>;
+    fn offset(&self) -> Option<JsonCell>;
 
     /// A cheap query that returns one row if there are changes to read, and no row otherwise. A
     /// source without such a query is polled.
@@ -82,10 +82,10 @@ pub(in crate::source) struct ReadContext<'a> {
 
 /// The result of one read.
 pub(in crate::source) struct ChangeSet {
-    pub(in crate::source) keys: Spool<ChangedKey>,
+    pub(in crate::source) keys: SpooledList<ChangedKey>,
     /// Rows may have changed that no key names, as by a TRUNCATE. Subscribers must compare this
     /// table.
-    pub(in crate::source) comparison: Option<Doubt>,
+    pub(in crate::source) comparison: Option<ComparisonReason>,
     /// The source has failed to log some keys. Subscribers must compare all tables.
     pub(in crate::source) has_lost_keys: bool,
     /// A change was skipped because its key is NULL.
@@ -95,7 +95,7 @@ pub(in crate::source) struct ChangeSet {
 impl ChangeSet {
     pub(super) fn new(temp_dir: &Path) -> Self {
         Self {
-            keys: Spool::new(temp_dir),
+            keys: SpooledList::new(temp_dir),
             comparison: None,
             has_lost_keys: false,
             has_null_key: false,
@@ -106,7 +106,7 @@ impl ChangeSet {
 /// The key of a row that was inserted, updated or deleted.
 #[derive(Serialize, Deserialize)]
 pub(in crate::source) struct ChangedKey {
-    pub(in crate::source) key: Vec<Cell>,
+    pub(in crate::source) key: Vec<JsonCell>,
     /// If a subscription made the change: the shares that it has passed through, as JSON.
     pub(in crate::source) trail: Option<String>,
     pub(in crate::source) prior: PriorRow,

@@ -5,7 +5,7 @@
 
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
-use towpath_config::ChangeTable;
+use towpath_config::ChangeTableConfig;
 use towpath_wire::cause;
 
 use super::{
@@ -15,7 +15,8 @@ use super::{
     queue::EntryQueue,
 };
 use crate::{
-    Database, cell::Cell, engine::Engine, source::published_table::PublishedTable, table::Table,
+    Database, cell::JsonCell, engine::Dialect, source::published_table::PublishedTable,
+    table::Table,
 };
 
 pub(super) enum ChangeTableSource {
@@ -29,8 +30,8 @@ impl ChangeTableSource {
     pub(super) async fn open(
         db: &mut Database,
         published: &PublishedTable,
-        config: &ChangeTable,
-        offset: Option<Cell>,
+        config: &ChangeTableConfig,
+        offset: Option<JsonCell>,
     ) -> Result<Self> {
         let entries = describe_entries(db, published, config)
             .await
@@ -67,14 +68,14 @@ impl ChangeSource for ChangeTableSource {
         }
     }
 
-    fn take_acknowledgement(&mut self, engine: &dyn Engine) -> Vec<String> {
+    fn take_acknowledgement(&mut self, engine: &dyn Dialect) -> Vec<String> {
         match self {
             Self::Deleting(queue) => queue.take_deletes(engine),
             Self::Polling(_) => Vec::new(),
         }
     }
 
-    fn offset(&self) -> Option<Cell> {
+    fn offset(&self) -> Option<JsonCell> {
         match self {
             Self::Deleting(_) => None,
             Self::Polling(poller) => Some(poller.offset()),
@@ -86,9 +87,9 @@ impl ChangeSource for ChangeTableSource {
 async fn describe_entries(
     db: &mut Database,
     published: &PublishedTable,
-    config: &ChangeTable,
+    config: &ChangeTableConfig,
 ) -> Result<EntryTable> {
-    let table = db.require(&config.table).await?;
+    let table = db.require_table(&config.table).await?;
     let order_column = match &config.cursor {
         Some(cursor) => &cursor.column,
         None => integer_key(&table).with_context(|| {
@@ -98,7 +99,7 @@ async fn describe_entries(
             )
         })?,
     };
-    let mut entries = EntryTable::new(db.engine, &table, order_column)?;
+    let mut entries = EntryTable::new(db.dialect, &table, order_column)?;
     entries.is_user_written = true;
 
     let shared_key = &published.heading.key;

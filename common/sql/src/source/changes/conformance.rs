@@ -3,14 +3,14 @@
 use std::{collections::BTreeSet, time::Instant};
 
 use tempfile::TempDir;
-use towpath_config::{Config, TableShare};
+use towpath_config::{Config, TableShareConfig};
 use towpath_wire::ShareId;
 
 use super::change_source::{ChangeSource, ReadContext};
 use crate::{
-    Access, Database,
-    cell::Cell,
-    source::{Installer, Task, published_table::PublishedTable, trigger_logs},
+    Database, OpenMode,
+    cell::JsonCell,
+    source::{InstallOptions, TriggerInstaller, published_table::PublishedTable, trigger_logs},
 };
 
 /// The shared table, and a change table that the application's own triggers fill.
@@ -109,7 +109,7 @@ async fn reports_deletes_if_it_can(mut fixture: CaptureFixture) {
 async fn does_not_repeat_acknowledged_changes(mut fixture: CaptureFixture) {
     fixture.write(1).await;
     assert_eq!(fixture.round().await, [1]);
-    let engine = fixture.db.engine;
+    let engine = fixture.db.dialect;
     assert!(fixture.source.take_acknowledgement(engine).is_empty());
     assert!(fixture.round().await.is_empty());
 }
@@ -189,7 +189,7 @@ struct CaptureFixture {
     trigger_log: Option<String>,
     source: Box<dyn ChangeSource>,
     /// What the journal would have stored.
-    stored_offset: Option<Cell>,
+    stored_offset: Option<JsonCell>,
 }
 
 impl CaptureFixture {
@@ -197,15 +197,15 @@ impl CaptureFixture {
         let folder = tempfile::tempdir().unwrap();
         let config = load_config(&folder, under_test.settings);
         let url = config.database.with_password();
-        let mut application = Database::open(url, Access::Capture).await.unwrap();
+        let mut application = Database::open(url, OpenMode::Capture).await.unwrap();
         for statement in SCHEMA {
             application.run(*statement).await.unwrap();
         }
-        let options = Task {
+        let options = InstallOptions {
             wants_triggers: true,
             is_for_dba: false,
         };
-        let installer = Installer::plan(&config, &share_id(), options)
+        let installer = TriggerInstaller::plan(&config, &share_id(), options)
             .await
             .unwrap();
         installer.run(|| {}).await.unwrap();
@@ -213,9 +213,9 @@ impl CaptureFixture {
         // A source that claims not to write gets a read-only connection.
         let writes = super::writes_to_database(&config.tables[0].capture);
         let access = if writes {
-            Access::Capture
+            OpenMode::Capture
         } else {
-            Access::Read
+            OpenMode::Read
         };
         let mut db = Database::open(url, access).await.unwrap();
         let table = PublishedTable::describe(&mut db, &config.tables[0])
@@ -265,7 +265,7 @@ impl CaptureFixture {
             temp_dir: self.folder.path(),
             snapshot_started_at: Instant::now(),
         };
-        let begin = self.db.engine.snapshot(&[]);
+        let begin = self.db.dialect.snapshot(&[]);
         self.db.run_script(&begin).await.unwrap();
         let changes = self
             .source
@@ -288,7 +288,7 @@ impl CaptureFixture {
     }
 
     async fn acknowledge(&mut self) {
-        for statement in self.source.take_acknowledgement(self.db.engine) {
+        for statement in self.source.take_acknowledgement(self.db.dialect) {
             self.db.run(statement).await.unwrap();
         }
         self.stored_offset = self.source.offset();
@@ -315,7 +315,7 @@ fn share_id() -> ShareId {
 }
 
 /// Creates an empty database, and loads a config that shares its table `orders`.
-fn load_config(folder: &TempDir, capture_settings: &str) -> TableShare {
+fn load_config(folder: &TempDir, capture_settings: &str) -> TableShareConfig {
     let database = folder.path().join("shop.db");
     std::fs::write(&database, "").unwrap();
     let text = format!(
@@ -337,7 +337,7 @@ fn load_config(folder: &TempDir, capture_settings: &str) -> TableShare {
 async fn open_source(
     db: &mut Database,
     table: &PublishedTable,
-    offset: Option<Cell>,
+    offset: Option<JsonCell>,
 ) -> (Box<dyn ChangeSource>, Option<String>) {
     let with_triggers = if table.has_triggers() {
         vec![table]
@@ -349,5 +349,5 @@ async fn open_source(
         .unwrap();
     let log = logs.first();
     let source = super::open(db, table, log, offset).await.unwrap().unwrap();
-    (source, log.map(|log| db.engine.quote_table(&log.name)))
+    (source, log.map(|log| db.dialect.quote_table(&log.name)))
 }

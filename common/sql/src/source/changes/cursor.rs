@@ -9,7 +9,7 @@ use std::{collections::HashSet, time::Instant};
 use anyhow::Result;
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
-use towpath_config::Cursor;
+use towpath_config::CursorConfig;
 
 use super::{
     change_source::{ChangeSet, ChangeSource, ReadContext},
@@ -17,7 +17,7 @@ use super::{
     polling::WindowPoller,
 };
 use crate::{
-    Database, cell::Cell, database::COUNT, engine::Engine, section::Doubt,
+    Database, cell::JsonCell, database::COUNT_AS_TEXT, engine::Dialect, section::ComparisonReason,
     source::published_table::PublishedTable,
 };
 
@@ -35,12 +35,12 @@ impl CursorSource {
     pub(super) async fn open(
         db: &mut Database,
         published: &PublishedTable,
-        config: &Cursor,
-        offset: Option<Cell>,
+        config: &CursorConfig,
+        offset: Option<JsonCell>,
     ) -> Result<Self> {
         // The table's own rows are the entries. They are read whole, so that a row's digest shows
         // whether it has changed.
-        let mut entries = EntryTable::new(db.engine, &published.table, &config.column)?;
+        let mut entries = EntryTable::new(db.dialect, &published.table, &config.column)?;
         for (in_row, column) in published.shape().columns.iter().enumerate() {
             entries.push_value_column(column.clone(), in_row);
         }
@@ -69,11 +69,11 @@ impl ChangeSource for CursorSource {
         Ok(changes)
     }
 
-    fn take_acknowledgement(&mut self, _: &dyn Engine) -> Vec<String> {
+    fn take_acknowledgement(&mut self, _: &dyn Dialect) -> Vec<String> {
         Vec::new()
     }
 
-    fn offset(&self) -> Option<Cell> {
+    fn offset(&self) -> Option<JsonCell> {
         Some(self.poller.offset())
     }
 }
@@ -106,10 +106,10 @@ impl NullCursorRows {
         if self.next_read > started {
             return Ok(());
         }
-        let engine = db.engine;
+        let engine = db.dialect;
         let key = entries.key_indexes(published);
         let shape = entries.shape(&key);
-        let cursor = engine.stored(entries.order_column());
+        let cursor = engine.stored_column(entries.order_column());
         let query = |selected: &str| {
             format!(
                 "SELECT {selected} FROM {} kept WHERE {cursor} IS NULL",
@@ -117,11 +117,11 @@ impl NullCursorRows {
             )
         };
 
-        let are_too_many =
-            self.seen.is_none() && db.number(query(COUNT)).await? > MAX_NULL_ROWS_AT_FIRST;
+        let are_too_many = self.seen.is_none()
+            && db.query_count(query(COUNT_AS_TEXT)).await? > MAX_NULL_ROWS_AT_FIRST;
         let seen_before = self.seen.take().unwrap_or_default();
         let mut seen = HashSet::new();
-        let mut rows = db.read(shape, query(&shape.selected(engine)).into());
+        let mut rows = db.read(shape, query(&shape.select_list(engine)).into());
         while let Some(row) = rows.try_next().await? {
             let digest = shape.row_digest(&row, engine) as u64;
             let is_new = seen.insert(digest) && !seen_before.contains(&digest);
@@ -130,7 +130,7 @@ impl NullCursorRows {
             }
         }
         if are_too_many {
-            changes.comparison = Some(Doubt::Unexplained);
+            changes.comparison = Some(ComparisonReason::Unexplained);
         }
         self.seen = Some(seen);
         self.next_read = Instant::now() + started.elapsed() * 20;

@@ -6,15 +6,15 @@ use anyhow::Result;
 use super::change_source::{ChangeSet, ChangedKey, PriorRow};
 use crate::{
     engine::{
-        Engine, Shape, Statement,
-        triggers::{LOST, UNSEEN},
+        Dialect, Statement, TableShape,
+        triggers::{LOST_TRAIL, UNSEEN_TRAIL},
         typed,
     },
     fit::fit,
-    section::Doubt,
+    section::ComparisonReason,
     source::published_table::PublishedTable,
     table::{Column, Table},
-    value::{Length, Row, Type, Value},
+    value::{ColumnLength, ColumnType, Row, Value},
 };
 
 /// Which columns of the entries are read, and what each means.
@@ -48,7 +48,7 @@ pub(super) struct OrderBounds<'a> {
 }
 
 impl EntryTable {
-    pub(super) fn new(engine: &dyn Engine, table: &Table, order_column: &str) -> Result<Self> {
+    pub(super) fn new(engine: &dyn Dialect, table: &Table, order_column: &str) -> Result<Self> {
         Ok(Self {
             quoted_name: engine.quote_table(&table.name),
             columns: vec![table.columns[table.require(order_column)?].clone()],
@@ -99,8 +99,8 @@ impl EntryTable {
     }
 
     /// `key` comes from [`Self::key_indexes`].
-    pub(super) fn shape<'a>(&'a self, key: &'a [usize]) -> Shape<'a> {
-        Shape {
+    pub(super) fn shape<'a>(&'a self, key: &'a [usize]) -> TableShape<'a> {
+        TableShape {
             table: &self.quoted_name,
             columns: &self.columns,
             key,
@@ -110,13 +110,13 @@ impl EntryTable {
     /// Builds the query for the whole entries from `low` on, in order.
     pub(super) fn select_in_order(
         &self,
-        engine: &dyn Engine,
+        engine: &dyn Dialect,
         published: &PublishedTable,
         low: Option<&Value>,
     ) -> Statement {
         let key = self.key_indexes(published);
-        let selected = self.shape(&key).selected(engine);
-        let order = format!("ORDER BY {}", engine.stored(self.order_column()));
+        let selected = self.shape(&key).select_list(engine);
+        let order = format!("ORDER BY {}", engine.stored_column(self.order_column()));
         self.select(
             engine,
             published,
@@ -130,14 +130,14 @@ impl EntryTable {
     /// `suffix` follows the conditions.
     pub(super) fn select(
         &self,
-        engine: &dyn Engine,
+        engine: &dyn Dialect,
         published: &PublishedTable,
         selected: &str,
         bounds: OrderBounds<'_>,
         suffix: &str,
     ) -> Statement {
         let order_column = self.order_column();
-        let order = engine.stored(order_column);
+        let order = engine.stored_column(order_column);
         let mut statement = Statement::default();
         let mut conditions = vec![format!("{order} IS NOT NULL")];
         for (operator, bound) in [(">=", bounds.low), ("<=", bounds.high)] {
@@ -149,7 +149,7 @@ impl EntryTable {
         if let Some(column) = &self.table_name_column {
             // An entry may name the table with or without its schema, in any case.
             let name = &published.table.name;
-            let text = Column::new("", Type::TEXT, "text");
+            let text = Column::new("", ColumnType::TEXT, "text");
             let plain = engine.bind(&mut statement, &Value::Text(name.name.clone()), &text);
             let qualified = engine.bind(&mut statement, &Value::Text(name.to_string()), &text);
             let column = engine.select(column, false);
@@ -166,7 +166,7 @@ impl EntryTable {
     /// Adds what one new entry says to `changes`.
     pub(super) fn decode_into(
         &self,
-        engine: &dyn Engine,
+        engine: &dyn Dialect,
         published: &PublishedTable,
         entry: Row,
         changes: &mut ChangeSet,
@@ -179,12 +179,15 @@ impl EntryTable {
         let operation = text(self.operation_column).unwrap_or_default();
         let operation = operation.trim().to_lowercase();
         // Towpath's triggers use two special trails for changes of which they have no key.
-        if trail.as_deref() == Some(LOST) {
+        if trail.as_deref() == Some(LOST_TRAIL) {
             changes.has_lost_keys = true;
             return Ok(());
         }
-        if trail.as_deref() == Some(UNSEEN) || matches!(operation.as_str(), "t" | "truncate") {
-            changes.comparison.get_or_insert(Doubt::Deliberate);
+        if trail.as_deref() == Some(UNSEEN_TRAIL) || matches!(operation.as_str(), "t" | "truncate")
+        {
+            changes
+                .comparison
+                .get_or_insert(ComparisonReason::Deliberate);
             return Ok(());
         }
 
@@ -214,8 +217,8 @@ impl EntryTable {
 
     /// Builds a row of the shared table from the values that an entry holds. The other columns are
     /// NULL.
-    fn partial_row(&self, engine: &dyn Engine, shape: Shape<'_>, mut entry: Row) -> Row {
-        let mut row = shape.row_of([]);
+    fn partial_row(&self, engine: &dyn Dialect, shape: TableShape<'_>, mut entry: Row) -> Row {
+        let mut row = shape.row_with_key([]);
         for &ValueColumn { in_entry, in_row } in &self.values {
             let value = std::mem::replace(&mut entry[in_entry], Value::Null);
             let column = &shape.columns[in_row];
@@ -223,7 +226,7 @@ impl EntryTable {
             // key could have.
             let needs_conversion = self.is_user_written
                 && (!engine.keeps_spelling()
-                    || matches!(column.kind, Type::Int { .. } | Type::Text(_)));
+                    || matches!(column.kind, ColumnType::Int { .. } | ColumnType::Text(_)));
             row[in_row] = if needs_conversion {
                 convert_key(engine, value, column)
             } else {
@@ -236,10 +239,15 @@ impl EntryTable {
 
 /// Converts a value from a user's change table to the type of `column`. Returns NULL if the column
 /// can have no such value.
-fn convert_key(engine: &dyn Engine, mut value: Value, column: &Column) -> Value {
-    if let (Value::Text(text), Type::Text(Length::Fixed(_))) = (&mut value, &column.kind) {
+fn convert_key(engine: &dyn Dialect, mut value: Value, column: &Column) -> Value {
+    if let (Value::Text(text), ColumnType::Text(ColumnLength::Fixed(_))) =
+        (&mut value, &column.kind)
+    {
         text.truncate(text.trim_end_matches(' ').len());
     }
-    fit(value, &column.kind)
-        .unwrap_or_else(|(value, _)| engine.takes_anyway(&value, column).unwrap_or(Value::Null))
+    fit(value, &column.kind).unwrap_or_else(|(value, _)| {
+        engine
+            .accepts_outside_type(&value, column)
+            .unwrap_or(Value::Null)
+    })
 }

@@ -11,7 +11,7 @@
 //! The implementations share `entry_table`, which decodes rows that name keys, and two ways to read
 //! such rows: `queue` and `polling`.
 //!
-//! To add a source, write a module that implements the trait, add its variant of [`Capture`] to the
+//! To add a source, write a module that implements the trait, add its variant of [`CaptureConfig`] to the
 //! two functions below, and add it to the suite in `conformance`. If it needs more rights than
 //! reading the table, list them in `grants`.
 
@@ -26,10 +26,10 @@ mod queue;
 mod triggers;
 
 use anyhow::{Context, Result};
-use towpath_config::Capture;
+use towpath_config::CaptureConfig;
 
 use super::{published_table::PublishedTable, trigger_logs::triggers_missing};
-use crate::{Database, cell::Cell, engine::triggers::Log};
+use crate::{Database, cell::JsonCell, engine::triggers::TriggerLog};
 use change_source::ChangeSource;
 use change_table::ChangeTableSource;
 use cursor::CursorSource;
@@ -43,27 +43,29 @@ use triggers::TriggerSource;
 pub(super) async fn open(
     db: &mut Database,
     table: &PublishedTable,
-    log: Option<&Log>,
-    offset: Option<Cell>,
+    log: Option<&TriggerLog>,
+    offset: Option<JsonCell>,
 ) -> Result<Option<Box<dyn ChangeSource>>> {
     Ok(Some(match &table.config.capture {
-        Capture::None => return Ok(None),
-        Capture::Triggers => {
+        CaptureConfig::None => return Ok(None),
+        CaptureConfig::Triggers => {
             let log = log.with_context(triggers_missing)?;
             Box::new(TriggerSource::open(db, table, log).await?)
         }
-        Capture::ChangeTable(config) => {
+        CaptureConfig::ChangeTable(config) => {
             Box::new(ChangeTableSource::open(db, table, config, offset).await?)
         }
-        Capture::Cursor(config) => Box::new(CursorSource::open(db, table, config, offset).await?),
+        CaptureConfig::Cursor(config) => {
+            Box::new(CursorSource::open(db, table, config, offset).await?)
+        }
     }))
 }
 
 /// Returns whether this kind of source acknowledges by writing to the database.
-pub(super) fn writes_to_database(capture: &Capture) -> bool {
+pub(super) fn writes_to_database(capture: &CaptureConfig) -> bool {
     match capture {
-        Capture::Triggers => true,
-        Capture::ChangeTable(config) => config.cursor.is_none(),
-        Capture::Cursor(_) | Capture::None => false,
+        CaptureConfig::Triggers => true,
+        CaptureConfig::ChangeTable(config) => config.cursor.is_none(),
+        CaptureConfig::Cursor(_) | CaptureConfig::None => false,
     }
 }

@@ -10,7 +10,7 @@ use super::{
     change_source::{ChangeSet, ReadContext},
     entry_table::EntryTable,
 };
-use crate::{Database, engine::Engine, value::Value};
+use crate::{Database, engine::Dialect, value::Value};
 
 pub(super) struct EntryQueue {
     entries: EntryTable,
@@ -32,7 +32,7 @@ impl EntryQueue {
         db: &mut Database,
         context: ReadContext<'_>,
     ) -> Result<ChangeSet> {
-        let engine = db.engine;
+        let engine = db.dialect;
         let key = self.entries.key_indexes(context.table);
         let query = self.entries.select_in_order(engine, context.table, None);
         let mut changes = ChangeSet::new(context.temp_dir);
@@ -50,7 +50,7 @@ impl EntryQueue {
     }
 
     /// Returns the statements that delete the entries of the last read, and no others.
-    pub(super) fn take_deletes(&mut self, engine: &dyn Engine) -> Vec<String> {
+    pub(super) fn take_deletes(&mut self, engine: &dyn Dialect) -> Vec<String> {
         let ids = std::mem::take(&mut self.read_ids);
         if ids.is_empty() {
             return Vec::new();
@@ -58,7 +58,7 @@ impl EntryQueue {
         let id_column = engine.quote(&self.entries.order_column().name);
         engine
             .triggers()
-            .delete_runs(&self.entries.quoted_name, &id_column, &ids)
+            .delete_ranges(&self.entries.quoted_name, &id_column, &ids)
     }
 }
 

@@ -13,8 +13,8 @@ use super::{
 };
 use crate::{
     Database,
-    cell::Cell,
-    engine::{Engine, triggers::Log},
+    cell::JsonCell,
+    engine::{Dialect, triggers::TriggerLog},
     source::{
         published_table::PublishedTable,
         trigger_logs::{logged_columns, triggers_missing},
@@ -31,20 +31,20 @@ impl TriggerSource {
     pub(super) async fn open(
         db: &mut Database,
         published: &PublishedTable,
-        log: &Log,
+        log: &TriggerLog,
     ) -> Result<Self> {
         let table = db
             .describe(&log.name)
             .await?
             .with_context(triggers_missing)?;
-        let mut entries = EntryTable::new(db.engine, &table, "id")?;
+        let mut entries = EntryTable::new(db.dialect, &table, "id")?;
         entries.trail_column = Some(entries.add_column(&table, "trail")?);
         for (number, in_row) in logged_columns(published).into_iter().enumerate() {
             entries.add_value_column(&table, &format!("c{number}"), in_row)?;
         }
         let ids = format!("SELECT id FROM {} ORDER BY id", entries.quoted_name);
         Ok(Self {
-            pending_query: db.engine.at_most(1, ids),
+            pending_query: db.dialect.limit_rows(1, ids),
             queue: EntryQueue::new(entries),
         })
     }
@@ -60,11 +60,11 @@ impl ChangeSource for TriggerSource {
         self.queue.read(db, context).await
     }
 
-    fn take_acknowledgement(&mut self, engine: &dyn Engine) -> Vec<String> {
+    fn take_acknowledgement(&mut self, engine: &dyn Dialect) -> Vec<String> {
         self.queue.take_deletes(engine)
     }
 
-    fn offset(&self) -> Option<Cell> {
+    fn offset(&self) -> Option<JsonCell> {
         None
     }
 

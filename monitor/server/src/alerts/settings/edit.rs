@@ -4,31 +4,31 @@
 use anyhow::Context;
 use axum::http::StatusCode;
 use chrono::Utc;
-use towpath_config::Alerting;
-use towpath_node::api::{Answer, Refusal};
+use towpath_config::AlertingConfig;
+use towpath_node::api::{ApiError, ApiResult};
 use towpath_wire::Name;
-use towpath_words::Voice;
+use towpath_words::Locale;
 
 use super::{
     effective::EffectiveSettings,
-    entry::{Entry, Origin},
+    entry::{SettingEntry, SettingOrigin},
     form_errors,
-    kind::Kind,
-    values::{self, Values},
+    kind::SettingKind,
+    values::{self, SettingValues},
 };
-use crate::access_scope::{AccessScope, Organisation};
+use crate::access_scope::{AccessScope, OrganisationScope};
 
 /// A request to add a setting, or to replace one.
-pub(crate) struct Edit {
-    pub(crate) target: Target,
-    pub(crate) values: Values,
+pub(crate) struct SettingEdit {
+    pub(crate) target: SettingTarget,
+    pub(crate) values: SettingValues,
     /// Whether an edit that looks like a mistake is answered with a question, and not saved.
-    pub(crate) asks_first: bool,
+    pub(crate) confirm_warnings: bool,
 }
 
 /// Names the setting that is to be edited or removed.
-pub(crate) struct Target {
-    pub(crate) kind: Kind,
+pub(crate) struct SettingTarget {
+    pub(crate) kind: SettingKind,
     /// `None` for a setting that is added.
     pub(crate) id: Option<String>,
     /// The owner of the setting. An account of the whole network gives this to reach an
@@ -40,34 +40,34 @@ pub(crate) struct Target {
 
 /// The result of an edit. Its entries contain no secrets.
 pub(crate) struct SavedSetting {
-    pub(crate) entry: Entry,
+    pub(crate) entry: SettingEntry,
     /// The entry that the edit has replaced.
-    pub(crate) old: Option<Entry>,
+    pub(crate) old: Option<SettingEntry>,
     pub(crate) changed_keys: Vec<String>,
     /// What looked like a mistake, but was saved.
     pub(crate) warnings: Vec<String>,
 }
 
-impl Target {
+impl SettingTarget {
     /// The organisation that owns the setting, or `None` for the network. An organisation reaches
     /// only its own settings, and cannot have channels.
     pub(in crate::alerts) fn owner<'a>(
         &'a self,
         scope: &'a AccessScope,
-        voice: Voice,
-    ) -> Answer<Option<&'a str>> {
+        locale: Locale,
+    ) -> ApiResult<Option<&'a str>> {
         let named = self.organisation.as_deref().filter(|name| !name.is_empty());
         let owner = match scope.organisation() {
             Some(own) if named.is_some_and(|named| named != own.name) => {
-                return Err(not_found(voice));
+                return Err(not_found(locale));
             }
             Some(own) => Some(own.name.as_str()),
             None => named,
         };
-        if owner.is_some() && self.kind == Kind::Channel {
-            let why = voice
+        if owner.is_some() && self.kind == SettingKind::Channel {
+            let why = locale
                 .say("Channels belong to the whole network. Ask an admin who has no organisation.");
-            return Err(Refusal::new(StatusCode::FORBIDDEN, why));
+            return Err(ApiError::new(StatusCode::FORBIDDEN, why));
         }
         Ok(owner)
     }
@@ -78,16 +78,18 @@ impl Target {
         &self,
         settings: &'a EffectiveSettings,
         owner: Option<&str>,
-        voice: Voice,
-    ) -> Answer<Option<&'a Entry>> {
+        locale: Locale,
+    ) -> ApiResult<Option<&'a SettingEntry>> {
         let Some(id) = &self.id else { return Ok(None) };
         match (settings.entry(owner, self.kind, id), self.revision) {
-            (Some(entry), _) if entry.origin == Origin::File => Err(set_in_file(entry, voice)),
+            (Some(entry), _) if entry.origin == SettingOrigin::File => {
+                Err(set_in_file(entry, locale))
+            }
             (Some(entry), Some(seen)) if entry.revision != seen => {
-                Err(edited_meanwhile(entry, voice))
+                Err(edited_meanwhile(entry, locale))
             }
             (None, Some(_)) => {
-                let why = voice.say("Somebody else has removed or renamed this meanwhile.");
+                let why = locale.say("Somebody else has removed or renamed this meanwhile.");
                 Err(conflict(why.into()))
             }
             (entry, _) => Ok(entry),
@@ -98,27 +100,27 @@ impl Target {
 /// Parses the values of an edit, which replaces `old` if that is given. Returns the new entry, and
 /// the same setting in its typed form.
 pub(in crate::alerts) fn parse_edit(
-    kind: Kind,
-    mut values: Values,
+    kind: SettingKind,
+    mut values: SettingValues,
     owner: Option<&str>,
-    old: Option<&Entry>,
+    old: Option<&SettingEntry>,
     settings: &EffectiveSettings,
-    voice: Voice,
-) -> Answer<(Entry, Alerting)> {
-    values::normalise(kind, &mut values, voice);
+    locale: Locale,
+) -> ApiResult<(SettingEntry, AlertingConfig)> {
+    values::normalise(kind, &mut values, locale);
     // A secret is never shown, so an edit that leaves it out keeps it, unless the channel gets
     // another provider.
     let same_provider = old.filter(|old| old.values.get("kind") == values.get("kind"));
-    for (key, secret) in same_provider.into_iter().flat_map(Entry::secrets) {
+    for (key, secret) in same_provider.into_iter().flat_map(SettingEntry::secrets) {
         values.entry(key).or_insert(secret.clone());
     }
     let parsed = values::parse(kind, &values, &settings.config.file)
-        .map_err(|mistakes| form_errors::refusal(kind, &mistakes, voice))?;
-    let identified = Entry::all_of(&parsed, Origin::Console)
+        .map_err(|mistakes| form_errors::refusal(kind, &mistakes, locale))?;
+    let identified = SettingEntry::all_of(&parsed, SettingOrigin::Console)
         .pop()
         .context("the reader made nothing of it")?;
     let min_revision = old.map_or(0, |old| old.revision + 1);
-    let entry = Entry {
+    let entry = SettingEntry {
         organisation: owner.map(str::to_owned),
         revision: Utc::now().timestamp_millis().max(min_revision),
         values,
@@ -130,14 +132,14 @@ pub(in crate::alerts) fn parse_edit(
 /// Refuses a new entry whose id is already taken by another entry than `old`.
 pub(in crate::alerts) fn check_id_is_free(
     settings: &EffectiveSettings,
-    new: &Entry,
-    old: Option<&Entry>,
+    new: &SettingEntry,
+    old: Option<&SettingEntry>,
     confirm_warnings: bool,
-    voice: Voice,
-) -> Answer<()> {
+    locale: Locale,
+) -> ApiResult<()> {
     // Ids ignore letter case, except those of rules: two mount points may differ in case alone.
     let folded = |id: &str| {
-        if new.kind == Kind::Rule {
+        if new.kind == SettingKind::Rule {
             id.to_owned()
         } else {
             id.to_lowercase()
@@ -152,14 +154,14 @@ pub(in crate::alerts) fn check_id_is_free(
     });
     let refusal = match taken {
         None => return Ok(()),
-        Some(other) if other.origin == Origin::File => set_in_file(other, voice),
+        Some(other) if other.origin == SettingOrigin::File => set_in_file(other, locale),
         // A program may set a general rule without knowing which rules are built in.
-        Some(other) if other.origin == Origin::Usual && !confirm_warnings => return Ok(()),
+        Some(other) if other.origin == SettingOrigin::BuiltIn && !confirm_warnings => return Ok(()),
         Some(other) => {
-            conflict(voice.count("There is {n} already; edit that one.", other.title(voice)))
+            conflict(locale.count("There is {n} already; edit that one.", other.title(locale)))
         }
     };
-    Err(refusal.of_field(new.kind.identifying_key()))
+    Err(refusal.in_field(new.kind.identifying_key()))
 }
 
 /// Refuses an organisation's setting that reaches beyond the organisation.
@@ -167,16 +169,16 @@ pub(in crate::alerts) fn check_id_is_free(
 /// An organisation may name only its own nodes, and may expect only data that it sends or receives.
 /// Another's node or share gets the same answer as one that does not exist.
 pub(in crate::alerts) fn check_is_within(
-    setting: &Alerting,
-    own: &Organisation,
-    voice: Voice,
-) -> Answer<()> {
+    setting: &AlertingConfig,
+    own: &OrganisationScope,
+    locale: Locale,
+) -> ApiResult<()> {
     let check_node = |field: &str, node: &Name| {
         if own.nodes.contains(node) {
             return Ok(());
         }
-        let why = voice.count("Your organisation has no node {n}.", node);
-        Err(Refusal::mistaken(why).of_field(field))
+        let why = locale.count("Your organisation has no node {n}.", node);
+        Err(ApiError::bad_request(why).in_field(field))
     };
     for node in setting.rules.iter().flat_map(|rule| &rule.node) {
         check_node("node", node)?;
@@ -196,41 +198,41 @@ pub(in crate::alerts) fn check_is_within(
             continue;
         }
         if !own.subscribed.contains(&expectation.share) {
-            let why = voice.count(
+            let why = locale.count(
                 "Your organisation neither sends nor receives a share {n}.",
                 &expectation.share,
             );
-            return Err(Refusal::mistaken(why).of_field("share"));
+            return Err(ApiError::bad_request(why).in_field("share"));
         }
         if expectation.at.is_none() {
-            let why = voice.say("Name the node of yours that must have saved it.");
-            return Err(Refusal::mistaken(why).of_field("at"));
+            let why = locale.say("Name the node of yours that must have saved it.");
+            return Err(ApiError::bad_request(why).in_field("at"));
         }
     }
     Ok(())
 }
 
-pub(super) fn conflict(why: String) -> Refusal {
-    Refusal::new(StatusCode::CONFLICT, why)
+pub(super) fn conflict(why: String) -> ApiError {
+    ApiError::new(StatusCode::CONFLICT, why)
 }
 
-pub(in crate::alerts) fn not_found(voice: Voice) -> Refusal {
-    Refusal::new(
+pub(in crate::alerts) fn not_found(locale: Locale) -> ApiError {
+    ApiError::new(
         StatusCode::NOT_FOUND,
-        voice.say("There is no such setting that was made in the console."),
+        locale.say("There is no such setting that was made in the console."),
     )
 }
 
-fn set_in_file(entry: &Entry, voice: Voice) -> Refusal {
-    conflict(voice.count(
+fn set_in_file(entry: &SettingEntry, locale: Locale) -> ApiError {
+    conflict(locale.count(
         "The config file sets {n}; change it there.",
-        entry.title(voice),
+        entry.title(locale),
     ))
 }
 
-fn edited_meanwhile(entry: &Entry, voice: Voice) -> Refusal {
-    conflict(voice.count(
+fn edited_meanwhile(entry: &SettingEntry, locale: Locale) -> ApiError {
+    conflict(locale.count(
         "Somebody else has changed {n} meanwhile. Look at it again, and then repeat your change.",
-        entry.title(voice),
+        entry.title(locale),
     ))
 }

@@ -4,14 +4,16 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use sqlx::SqlitePool;
-use towpath_config::{Alerting, Channel, Config, Expectation, Metric, Rule};
+use towpath_config::{
+    AlertingConfig, ChannelConfig, Config, ExpectationConfig, Metric, RuleConfig,
+};
 use towpath_wire::{Cause, Name};
-use towpath_words::Voice;
+use towpath_words::Locale;
 
 use super::{
-    entry::{Entry, Origin},
+    entry::{SettingEntry, SettingOrigin},
     form_errors,
-    kind::Kind,
+    kind::SettingKind,
     values,
 };
 use crate::{
@@ -26,18 +28,18 @@ use crate::{
 pub(crate) struct EffectiveSettings {
     pub(in crate::alerts) config: Config,
     /// The keys of `[monitor]` itself. Its `alerting` is empty, because that has been merged.
-    pub(crate) settings: towpath_config::Monitor,
+    pub(crate) monitor_config: towpath_config::MonitorConfig,
     /// The monitor's language and time zone.
-    pub(crate) voice: Voice,
+    pub(crate) locale: Locale,
     /// The settings of the network, which belong to no organisation.
-    network: Alerting,
-    organisations: BTreeMap<String, Alerting>,
+    network: AlertingConfig,
+    organisations: BTreeMap<String, AlertingConfig>,
     /// All expectations that are in force. Those of an organisation have a [`qualified_name`].
-    pub(in crate::alerts) expectations: Vec<Expectation>,
+    pub(in crate::alerts) expectations: Vec<ExpectationConfig>,
     pub(in crate::alerts) owners: NodeOwners,
-    console_channels: Vec<Channel>,
+    console_channels: Vec<ChannelConfig>,
     /// Every setting in the form that the console shows, but with its secrets.
-    pub(super) entries: Vec<Entry>,
+    pub(super) entries: Vec<SettingEntry>,
     /// The console's settings that the parser no longer accepts: the owning organisation, and why.
     pub(in crate::alerts) invalid: Vec<(Option<String>, Cause)>,
 }
@@ -52,13 +54,16 @@ impl EffectiveSettings {
         let rows = sqlx::query("SELECT * FROM console_settings ORDER BY kind, id")
             .fetch_all(state)
             .await?;
-        let stored = rows.iter().map(Entry::from_row).collect::<Result<_>>()?;
+        let stored = rows
+            .iter()
+            .map(SettingEntry::from_row)
+            .collect::<Result<_>>()?;
         Self::new(config, stored, owners)
     }
 
     pub(in crate::alerts) fn new(
         config: &Config,
-        stored: Vec<Entry>,
+        stored: Vec<SettingEntry>,
         owners: NodeOwners,
     ) -> Result<Self> {
         let mut monitor_config = config
@@ -68,12 +73,12 @@ impl EffectiveSettings {
         let from_file = std::mem::take(&mut monitor_config.alerting);
         let mut merged = Self {
             config: config.clone(),
-            settings: monitor_config,
-            voice: Voice {
+            monitor_config,
+            locale: Locale {
                 language: config.language,
                 zone: config.zone,
             },
-            entries: Entry::all_of(&from_file, Origin::File),
+            entries: SettingEntry::all_of(&from_file, SettingOrigin::File),
             network: from_file,
             organisations: BTreeMap::new(),
             expectations: Vec::new(),
@@ -90,7 +95,7 @@ impl EffectiveSettings {
     }
 
     /// Adds a setting from the console, unless the config file has one with the same id.
-    fn add_stored(&mut self, entry: Entry) {
+    fn add_stored(&mut self, entry: SettingEntry) {
         if self
             .entry(entry.organisation.as_deref(), entry.kind, &entry.id)
             .is_some()
@@ -120,18 +125,19 @@ impl EffectiveSettings {
         let mut built_in = built_in_rules(&self.config)?;
         built_in
             .rules
-            .retain(|rule| self.entry(None, Kind::Rule, &rule.id()).is_none());
-        self.entries.extend(Entry::all_of(&built_in, Origin::Usual));
+            .retain(|rule| self.entry(None, SettingKind::Rule, &rule.id()).is_none());
+        self.entries
+            .extend(SettingEntry::all_of(&built_in, SettingOrigin::BuiltIn));
         append(&mut self.network, built_in);
         Ok(())
     }
 
-    fn expectations_in_force(&self) -> Vec<Expectation> {
+    fn expectations_in_force(&self) -> Vec<ExpectationConfig> {
         let mut in_force = self.network.expectations.clone();
         for (organisation, alerting) in &self.organisations {
             for expectation in &alerting.expectations {
                 if self.is_in_force(expectation, organisation) {
-                    in_force.push(Expectation {
+                    in_force.push(ExpectationConfig {
                         name: qualified_name(&expectation.name, Some(organisation)),
                         ..expectation.clone()
                     });
@@ -142,7 +148,7 @@ impl EffectiveSettings {
     }
 
     /// The channels that were made in the console. The pager reads the others from the config.
-    pub(in crate::alerts) fn console_channels(&self) -> Vec<Channel> {
+    pub(in crate::alerts) fn console_channels(&self) -> Vec<ChannelConfig> {
         self.console_channels.clone()
     }
 
@@ -151,7 +157,12 @@ impl EffectiveSettings {
         !self.owners.is_empty()
     }
 
-    pub(super) fn entry(&self, organisation: Option<&str>, kind: Kind, id: &str) -> Option<&Entry> {
+    pub(super) fn entry(
+        &self,
+        organisation: Option<&str>,
+        kind: SettingKind,
+        id: &str,
+    ) -> Option<&SettingEntry> {
         self.entries_of(organisation, kind)
             .find(|entry| entry.id == id)
     }
@@ -159,14 +170,14 @@ impl EffectiveSettings {
     pub(super) fn entries_of(
         &self,
         organisation: Option<&str>,
-        kind: Kind,
-    ) -> impl Iterator<Item = &Entry> {
+        kind: SettingKind,
+    ) -> impl Iterator<Item = &SettingEntry> {
         self.entries.iter().filter(move |entry| {
             entry.kind == kind && entry.organisation.as_deref() == organisation
         })
     }
 
-    pub(in crate::alerts) fn channel(&self, name: &str) -> Option<&Channel> {
+    pub(in crate::alerts) fn channel(&self, name: &str) -> Option<&ChannelConfig> {
         self.network
             .channels
             .iter()
@@ -174,8 +185,8 @@ impl EffectiveSettings {
     }
 
     /// The settings of one organisation, or those of the network for `None`.
-    pub(in crate::alerts) fn alerting_of(&self, organisation: Option<&str>) -> &Alerting {
-        static EMPTY: Alerting = Alerting {
+    pub(in crate::alerts) fn alerting_of(&self, organisation: Option<&str>) -> &AlertingConfig {
+        static EMPTY: AlertingConfig = AlertingConfig {
             rules: Vec::new(),
             expectations: Vec::new(),
             contacts: Vec::new(),
@@ -188,7 +199,7 @@ impl EffectiveSettings {
     }
 
     /// The rules that apply to a node: the network's, and those of the node's organisation.
-    pub(in crate::alerts) fn rules_for(&self, node: &Name) -> [&[Rule]; 2] {
+    pub(in crate::alerts) fn rules_for(&self, node: &Name) -> [&[RuleConfig]; 2] {
         let own = self
             .owners
             .get(node)
@@ -200,7 +211,7 @@ impl EffectiveSettings {
     /// one of that organisation's nodes.
     pub(in crate::alerts) fn is_in_force(
         &self,
-        expectation: &Expectation,
+        expectation: &ExpectationConfig,
         organisation: &str,
     ) -> bool {
         self.owners
@@ -209,7 +220,7 @@ impl EffectiveSettings {
     }
 
     /// The expectation in force whose alert has this key.
-    pub(in crate::alerts) fn expectation_for(&self, key: &AlertKey) -> Option<&Expectation> {
+    pub(in crate::alerts) fn expectation_for(&self, key: &AlertKey) -> Option<&ExpectationConfig> {
         self.expectations
             .iter()
             .find(|expectation| AlertKey::for_expectation(expectation) == *key)
@@ -221,13 +232,13 @@ impl EffectiveSettings {
         !has_same_rules || self.expectation_for(key) != other.expectation_for(key)
     }
 
-    fn rules_on_metric(&self, key: &AlertKey) -> impl Iterator<Item = &Rule> {
+    fn rules_on_metric(&self, key: &AlertKey) -> impl Iterator<Item = &RuleConfig> {
         let rules = self.rules_for(&key.node).into_iter().flatten();
         rules.filter(|rule| rule.metric == key.metric)
     }
 }
 
-fn append(all: &mut Alerting, more: Alerting) {
+fn append(all: &mut AlertingConfig, more: AlertingConfig) {
     all.rules.extend(more.rules);
     all.expectations.extend(more.expectations);
     all.contacts.extend(more.contacts);
@@ -237,11 +248,11 @@ fn append(all: &mut Alerting, more: Alerting) {
 
 /// The rules of `usual_rules.toml`, and the rule for a broker outage, whose threshold is the
 /// config's `page_after`.
-fn built_in_rules(config: &Config) -> Result<Alerting> {
-    let parsed = Alerting::parse(include_str!("../../../usual_rules.toml"), &config.file);
+fn built_in_rules(config: &Config) -> Result<AlertingConfig> {
+    let parsed = AlertingConfig::parse(include_str!("../../../usual_rules.toml"), &config.file);
     let mut built_in =
         parsed.map_err(|mistakes| anyhow::anyhow!(form_errors::join_mistakes(&mistakes)))?;
-    built_in.rules.push(Rule {
+    built_in.rules.push(RuleConfig {
         metric: Metric::BrokerOutageSeconds,
         thresholds: [
             None,

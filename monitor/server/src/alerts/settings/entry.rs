@@ -7,25 +7,25 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
 use sqlx::{Row, sqlite::SqliteRow};
-use towpath_config::{Alerting, Level};
-use towpath_store::Query;
-use towpath_words::Voice;
+use towpath_config::{AlertLevel, AlertingConfig};
+use towpath_store::StoreQuery;
+use towpath_words::Locale;
 use utoipa::ToSchema;
 
 use super::{
-    kind::Kind,
-    values::{self, Values, to_form_text},
+    kind::SettingKind,
+    values::{self, SettingValues, to_form_text},
 };
 use crate::alerts::wording;
 
 /// A rule, an expectation, a contact, an escalation step or a channel.
 #[derive(Debug, Clone, Serialize, ToSchema)]
 #[schema(as = Entry)]
-pub(crate) struct Entry {
-    pub(crate) kind: Kind,
+pub(crate) struct SettingEntry {
+    pub(crate) kind: SettingKind,
     /// Identifies the setting among those of the same kind and organisation.
     pub(crate) id: String,
-    pub(crate) origin: Origin,
+    pub(crate) origin: SettingOrigin,
     /// The organisation that owns the setting, and to whose nodes alone it applies. A setting
     /// without one is the network's.
     pub(crate) organisation: Option<String>,
@@ -33,25 +33,25 @@ pub(crate) struct Entry {
     pub(crate) revision: i64,
     /// The keys and values, as in the config file.
     #[schema(value_type = Object)]
-    pub(crate) values: Values,
+    pub(crate) values: SettingValues,
 }
 
 /// Where a setting was made.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 #[schema(as = Origin)]
-pub(crate) enum Origin {
+pub(crate) enum SettingOrigin {
     /// In the config file. The setting can be changed only there.
     File,
     Console,
     /// A built-in rule. Another rule for the same metric replaces it.
     #[serde(rename = "usual")]
-    Usual,
+    BuiltIn,
 }
 
-impl Entry {
+impl SettingEntry {
     /// Makes an entry of each setting in `alerting`, without an organisation or a revision.
-    pub(super) fn all_of(alerting: &Alerting, origin: Origin) -> Vec<Self> {
+    pub(super) fn all_of(alerting: &AlertingConfig, origin: SettingOrigin) -> Vec<Self> {
         let mut entries = Vec::new();
         let mut add = |kind, id, values: Value| {
             let mut values = values.as_object().cloned().unwrap_or_default();
@@ -66,28 +66,32 @@ impl Entry {
             });
         };
         for rule in &alerting.rules {
-            add(Kind::Rule, rule.id(), values::of_rule(rule));
+            add(SettingKind::Rule, rule.id(), values::of_rule(rule));
         }
         for expectation in &alerting.expectations {
             add(
-                Kind::Expect,
+                SettingKind::Expect,
                 expectation.name.clone(),
                 values::of_expectation(expectation),
             );
         }
         for contact in &alerting.contacts {
             add(
-                Kind::Contact,
+                SettingKind::Contact,
                 contact.name.clone(),
                 values::of_contact(contact),
             );
         }
         for step in &alerting.escalations {
-            add(Kind::Escalation, step.id(), values::of_escalation(step));
+            add(
+                SettingKind::Escalation,
+                step.id(),
+                values::of_escalation(step),
+            );
         }
         for channel in &alerting.channels {
             add(
-                Kind::Channel,
+                SettingKind::Channel,
                 channel.name.to_string(),
                 values::of_channel(channel),
             );
@@ -101,7 +105,7 @@ impl Entry {
         Ok(Self {
             kind: serde_json::from_value(row.try_get::<&str, _>("kind")?.into())?,
             id: row.try_get("id")?,
-            origin: Origin::Console,
+            origin: SettingOrigin::Console,
             organisation: row
                 .try_get("organisation")
                 .ok()
@@ -112,7 +116,7 @@ impl Entry {
     }
 
     /// The statement that stores this entry.
-    pub(in crate::alerts) fn insert_query(&self) -> Query {
+    pub(in crate::alerts) fn insert_query(&self) -> StoreQuery {
         let body = Value::from(self.values.clone()).to_string();
         self.query_with_key("REPLACE INTO console_settings VALUES (?, ?, ?, ?, ?)")
             .bind(self.revision)
@@ -120,14 +124,14 @@ impl Entry {
     }
 
     /// The statement that deletes this entry.
-    pub(in crate::alerts) fn delete_query(&self) -> Query {
+    pub(in crate::alerts) fn delete_query(&self) -> StoreQuery {
         self.query_with_key(
             "DELETE FROM console_settings WHERE organisation = ? AND kind = ? AND id = ?",
         )
     }
 
     /// Binds the entry's primary key to the first three parameters.
-    fn query_with_key(&self, sql: &'static str) -> Query {
+    fn query_with_key(&self, sql: &'static str) -> StoreQuery {
         sqlx::query(sql)
             .bind(self.organisation.clone().unwrap_or_default())
             .bind(self.kind.name())
@@ -140,18 +144,18 @@ impl Entry {
     }
 
     /// The value of a key, as the text in a form's field.
-    pub(crate) fn written(&self, key: &str) -> Option<String> {
+    pub(crate) fn form_text(&self, key: &str) -> Option<String> {
         self.values.get(key).map(to_form_text)
     }
 
     /// What people call the setting, such as “the contact harbour office”.
-    pub(crate) fn title(&self, voice: Voice) -> String {
+    pub(crate) fn title(&self, locale: Locale) -> String {
         let title = match self.kind {
-            Kind::Rule => self.rule_title(voice),
-            Kind::Expect => voice.count("the expectation “{n}”", &self.id),
-            Kind::Contact => voice.count("the contact “{n}”", &self.id),
-            Kind::Channel => voice.count("the channel “{n}”", &self.id),
-            Kind::Escalation => self.escalation_title(voice),
+            SettingKind::Rule => self.rule_title(locale),
+            SettingKind::Expect => locale.count("the expectation “{n}”", &self.id),
+            SettingKind::Contact => locale.count("the contact “{n}”", &self.id),
+            SettingKind::Channel => locale.count("the channel “{n}”", &self.id),
+            SettingKind::Escalation => self.escalation_title(locale),
         };
         match &self.organisation {
             Some(organisation) => format!("{title} ({organisation})"),
@@ -159,35 +163,39 @@ impl Entry {
         }
     }
 
-    fn rule_title(&self, voice: Voice) -> String {
+    fn rule_title(&self, locale: Locale) -> String {
         let metric = self.text("metric").and_then(|metric| metric.parse().ok());
-        let metric = metric.map_or(self.id.as_str(), |metric| wording::name(metric, voice));
+        let metric = metric.map_or(self.id.as_str(), |metric| {
+            wording::metric_name(metric, locale)
+        });
         let mut parts = vec![metric];
         parts.extend(self.text("node"));
         parts.extend(self.text("subject"));
-        voice.count("the rule on “{n}”", parts.join(" · "))
+        locale.count("the rule on “{n}”", parts.join(" · "))
     }
 
     /// The id of an escalation step is its level and its delay, with a space between them.
-    fn escalation_title(&self, voice: Voice) -> String {
+    fn escalation_title(&self, locale: Locale) -> String {
         let (level, after) = self.id.split_once(' ').unwrap_or_default();
-        let level = Level::ALL
+        let level = AlertLevel::ALL
             .into_iter()
             .find(|known| known.name() == level)
-            .unwrap_or(Level::Major);
-        let after = voice
-            .duration(after)
-            .map_or(after.to_owned(), |after| voice.span(after.as_secs_f64()));
-        voice.fill(
+            .unwrap_or(AlertLevel::Major);
+        let after = locale
+            .parse_duration(after)
+            .map_or(after.to_owned(), |after| {
+                locale.format_duration(after.as_secs_f64())
+            });
+        locale.fill(
             "the escalation of “{level}” alerts after {after}",
-            &[("level", &voice.level(level)), ("after", &after)],
+            &[("level", &locale.level(level)), ("after", &after)],
         )
     }
 
     /// The keys whose values differ from those in `old`, including the keys of secrets.
     pub(in crate::alerts) fn keys_changed_from(&self, old: &Self) -> Vec<String> {
         let keys = BTreeSet::from_iter(old.values.keys().chain(self.values.keys()));
-        let differs = |key: &&String| old.written(key) != self.written(key);
+        let differs = |key: &&String| old.form_text(key) != self.form_text(key);
         keys.into_iter().filter(differs).cloned().collect()
     }
 

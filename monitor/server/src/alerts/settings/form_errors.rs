@@ -1,49 +1,49 @@
 //! Turns the config parser's mistakes into advice for the fields of the console's forms.
 
-use towpath_config::Mistake;
-use towpath_node::api::Refusal;
+use towpath_config::ConfigMistake;
+use towpath_node::api::ApiError;
 use towpath_wire::Cause;
-use towpath_words::Voice;
+use towpath_words::Locale;
 
-use super::kind::Kind;
+use super::kind::SettingKind;
 
 /// Makes a refusal about the first mistake, which names the field that it belongs to.
-pub(super) fn refusal(kind: Kind, mistakes: &[Mistake], voice: Voice) -> Refusal {
-    let parser_text = || voice.cause(&join_mistakes(mistakes));
+pub(super) fn refusal(kind: SettingKind, mistakes: &[ConfigMistake], locale: Locale) -> ApiError {
+    let parser_text = || locale.cause(&join_mistakes(mistakes));
     // A mistake's key starts with the kind of setting, as in `rule.minor`.
     let first = mistakes
         .first()
         .map(|first| (code(first), first.key.split('.').nth(1)));
     let Some((first_code, Some(key))) = first else {
-        return Refusal::mistaken(parser_text());
+        return ApiError::bad_request(parser_text());
     };
     if first_code == "config-no-threshold" {
-        let advice = voice.say("Give at least one threshold, or switch the rule off.");
-        return Refusal::mistaken(advice).of_field("minor");
+        let advice = locale.say("Give at least one threshold, or switch the rule off.");
+        return ApiError::bad_request(advice).in_field("minor");
     }
     // A form never sends an unknown key. So such a request is from a program, which gets the
     // parser's own words.
     let is_from_form = mistakes
         .iter()
         .all(|mistake| code(mistake) != "config-unknown-key");
-    let advice = advice_for_code(first_code, key, voice)
-        .or_else(|| advice_for_field(kind, key, voice))
+    let advice = advice_for_code(first_code, key, locale)
+        .or_else(|| advice_for_field(kind, key, locale))
         .filter(|_| is_from_form);
-    Refusal::mistaken(advice.map_or_else(parser_text, str::to_owned)).of_field(key)
+    ApiError::bad_request(advice.map_or_else(parser_text, str::to_owned)).in_field(key)
 }
 
 /// Joins all mistakes into one cause.
-pub(super) fn join_mistakes(mistakes: &[Mistake]) -> Cause {
-    Cause::joined("; ", mistakes.iter().map(Mistake::cause))
+pub(super) fn join_mistakes(mistakes: &[ConfigMistake]) -> Cause {
+    Cause::joined("; ", mistakes.iter().map(ConfigMistake::cause))
 }
 
-fn code(mistake: &Mistake) -> &str {
+fn code(mistake: &ConfigMistake) -> &str {
     mistake.why.coded().map_or("", |coded| &coded.code)
 }
 
 /// The advice for a particular mistake, in a field that can be wrong in several ways.
-fn advice_for_code(code: &str, key: &str, voice: Voice) -> Option<&'static str> {
-    let say = |phrase| Some(voice.say(phrase));
+fn advice_for_code(code: &str, key: &str, locale: Locale) -> Option<&'static str> {
+    let say = |phrase| Some(locale.say(phrase));
     match code {
         "config-missing" => say("Fill this in."),
         "config-thresholds-must-rise" => {
@@ -84,10 +84,11 @@ fn advice_for_code(code: &str, key: &str, voice: Voice) -> Option<&'static str> 
 }
 
 /// The general advice for a field: what kind of value it takes.
-fn advice_for_field(kind: Kind, key: &str, voice: Voice) -> Option<&'static str> {
-    let say = |phrase| Some(voice.say(phrase));
+fn advice_for_field(kind: SettingKind, key: &str, locale: Locale) -> Option<&'static str> {
+    let say = |phrase| Some(locale.say(phrase));
     match (kind, key) {
-        (Kind::Channel, "name" | "fallback") | (Kind::Contact, "minor" | "major" | "critical") => {
+        (SettingKind::Channel, "name" | "fallback")
+        | (SettingKind::Contact, "minor" | "major" | "critical") => {
             say("A channel's name has up to 60 letters, digits, hyphens or underscores.")
         }
         (_, "name") => say("A name has up to 60 characters, and no comma."),
@@ -120,28 +121,28 @@ fn advice_for_field(kind: Kind, key: &str, voice: Voice) -> Option<&'static str>
 mod tests {
     use serde_json::{Value, json};
 
-    use super::{Kind::*, *};
+    use super::{SettingKind::*, *};
     use crate::alerts::settings::values::parse;
 
     /// Changes some keys of a setting, and checks the field and the advice of the refusal.
     #[track_caller]
-    fn assert_advice(kind: Kind, base: &Value, change: Value, field: &str, advice: &str) {
+    fn assert_advice(kind: SettingKind, base: &Value, change: Value, field: &str, advice: &str) {
         let mut values = base.as_object().unwrap().clone();
         values.extend(change.as_object().unwrap().clone());
         let mistakes = parse(kind, &values, "/towpath.toml".as_ref()).unwrap_err();
         let refused = refusal(
             kind,
             &mistakes,
-            Voice {
+            Locale {
                 language: Default::default(),
                 zone: chrono_tz::UTC,
             },
         );
         assert_eq!(refused.field.as_deref(), Some(field), "{mistakes:?}");
         assert!(
-            refused.why.contains(advice),
+            refused.cause.contains(advice),
             "{mistakes:?} became {}",
-            refused.why
+            refused.cause
         );
     }
 

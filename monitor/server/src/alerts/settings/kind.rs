@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 #[schema(as = Kind)]
-pub(crate) enum Kind {
+pub(crate) enum SettingKind {
     Rule,
     Expect,
     Contact,
@@ -15,7 +15,7 @@ pub(crate) enum Kind {
     Channel,
 }
 
-impl Kind {
+impl SettingKind {
     pub(crate) const ALL: [Self; 5] = [
         Self::Rule,
         Self::Expect,

@@ -20,9 +20,9 @@ pub(super) mod references;
 mod values;
 mod view;
 
-pub(crate) use edit::{Edit, SavedSetting, Target};
+pub(crate) use edit::{SavedSetting, SettingEdit, SettingTarget};
 pub(crate) use effective::EffectiveSettings;
-pub(crate) use entry::{Entry, Origin};
-pub(crate) use kind::Kind;
-pub(crate) use values::Values;
+pub(crate) use entry::{SettingEntry, SettingOrigin};
+pub(crate) use kind::SettingKind;
+pub(crate) use values::SettingValues;
 pub(crate) use view::{KnownNames, SettingsView};

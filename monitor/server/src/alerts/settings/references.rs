@@ -2,32 +2,32 @@
 //! channels and contacts by name, so a renaming or a removal could cut somebody off from pages.
 
 use serde_json::Value;
-use towpath_node::api::Answer;
-use towpath_words::Voice;
+use towpath_node::api::ApiResult;
+use towpath_words::Locale;
 
 use super::{
     edit::conflict,
     effective::EffectiveSettings,
-    entry::{Entry, Origin},
-    kind::Kind,
+    entry::{SettingEntry, SettingOrigin},
+    kind::SettingKind,
 };
 
 /// Returns the entries that refer to `old`, changed to refer to `new`. They must be stored together
 /// with `new`. Refuses the renaming if the config file refers to `old`.
 pub(in crate::alerts) fn follow_rename(
     settings: &EffectiveSettings,
-    old: &Entry,
-    new: &Entry,
-    voice: Voice,
-) -> Answer<Vec<Entry>> {
+    old: &SettingEntry,
+    new: &SettingEntry,
+    locale: Locale,
+) -> ApiResult<Vec<SettingEntry>> {
     let mut referrers = renamed_referrers(settings, old, &new.id);
-    let is_in_file = |referrer: &Entry| referrer.origin == Origin::File;
+    let is_in_file = |referrer: &SettingEntry| referrer.origin == SettingOrigin::File;
     if is_named_in_notify(settings, old) || referrers.iter().any(is_in_file) {
-        let why = voice.count(
+        let why = locale.count(
             "The config file names {n}, so it must keep its name.",
-            old.title(voice),
+            old.title(locale),
         );
-        return Err(conflict(why).of_field("name"));
+        return Err(conflict(why).in_field("name"));
     }
     for referrer in &mut referrers {
         referrer.revision = new.revision.max(referrer.revision + 1);
@@ -38,22 +38,22 @@ pub(in crate::alerts) fn follow_rename(
 /// Refuses to remove an entry that something still refers to.
 pub(in crate::alerts) fn check_unused(
     settings: &EffectiveSettings,
-    entry: &Entry,
-    voice: Voice,
-) -> Answer<()> {
+    entry: &SettingEntry,
+    locale: Locale,
+) -> ApiResult<()> {
     let referrers = renamed_referrers(settings, entry, "");
-    let mut titles = Vec::from_iter(referrers.iter().map(|referrer| referrer.title(voice)));
+    let mut titles = Vec::from_iter(referrers.iter().map(|referrer| referrer.title(locale)));
     if is_named_in_notify(settings, entry) {
-        titles.push(voice.say("the config file").to_owned());
+        titles.push(locale.say("the config file").to_owned());
     }
     if titles.is_empty() {
         return Ok(());
     }
     let values = [
-        ("name", &entry.title(voice) as _),
-        ("users", &titles.join(voice.say(", ")) as _),
+        ("name", &entry.title(locale) as _),
+        ("users", &titles.join(locale.say(", ")) as _),
     ];
-    Err(conflict(voice.fill(
+    Err(conflict(locale.fill(
         "Pages would be lost without {name}. First take it out of {users}.",
         &values,
     )))
@@ -61,7 +61,11 @@ pub(in crate::alerts) fn check_unused(
 
 /// Returns a copy of each entry that refers to `target`, with those references changed to
 /// `new_name`.
-fn renamed_referrers(settings: &EffectiveSettings, target: &Entry, new_name: &str) -> Vec<Entry> {
+fn renamed_referrers(
+    settings: &EffectiveSettings,
+    target: &SettingEntry,
+    new_name: &str,
+) -> Vec<SettingEntry> {
     let referrers = settings.entries.iter().filter_map(|entry| {
         let mut renamed = entry.clone();
         let mut refers_to_target = false;
@@ -84,19 +88,23 @@ fn renamed_referrers(settings: &EffectiveSettings, target: &Entry, new_name: &st
 /// The keys under which `referrer` may name `target`.
 fn referring_keys(
     settings: &EffectiveSettings,
-    referrer: &Entry,
-    target: &Entry,
+    referrer: &SettingEntry,
+    target: &SettingEntry,
 ) -> &'static [&'static str] {
     match (referrer.kind, target.kind) {
-        (Kind::Contact, Kind::Channel) => &["minor", "major", "critical"],
-        (Kind::Channel, Kind::Channel) => &["fallback"],
-        (Kind::Escalation, Kind::Contact) if referrer.organisation == target.organisation => {
+        (SettingKind::Contact, SettingKind::Channel) => &["minor", "major", "critical"],
+        (SettingKind::Channel, SettingKind::Channel) => &["fallback"],
+        (SettingKind::Escalation, SettingKind::Contact)
+            if referrer.organisation == target.organisation =>
+        {
             &["to"]
         }
         // In an escalation step, a contact takes precedence over a channel of the same name.
-        (Kind::Escalation, Kind::Channel)
+        (SettingKind::Escalation, SettingKind::Channel)
             if referrer.organisation.is_none()
-                && settings.entry(None, Kind::Contact, &target.id).is_none() =>
+                && settings
+                    .entry(None, SettingKind::Contact, &target.id)
+                    .is_none() =>
         {
             &["to"]
         }
@@ -105,7 +113,7 @@ fn referring_keys(
 }
 
 /// Whether the entry is a channel that the config's `notify` names.
-fn is_named_in_notify(settings: &EffectiveSettings, entry: &Entry) -> bool {
-    let mut channels = settings.settings.notify.iter().flatten();
-    entry.kind == Kind::Channel && channels.any(|name| name.as_str() == entry.id)
+fn is_named_in_notify(settings: &EffectiveSettings, entry: &SettingEntry) -> bool {
+    let mut channels = settings.monitor_config.notify.iter().flatten();
+    entry.kind == SettingKind::Channel && channels.any(|name| name.as_str() == entry.id)
 }

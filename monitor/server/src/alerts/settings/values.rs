@@ -4,35 +4,41 @@ use std::{path::Path, time::Duration};
 
 use serde_json::{Map, Value, json};
 use towpath_config::{
-    Alerting, Channel, Contact, Due, Escalation, Expectation, Metric, Mistake, Rule, Unit,
+    AlertingConfig, ChannelConfig, ConfigMistake, ContactConfig, EscalationConfig,
+    ExpectationConfig, ExpectedSchedule, Metric, MetricUnit, RuleConfig,
 };
 use towpath_wire::Cause;
-use towpath_words::Voice;
+use towpath_words::Locale;
 
-use super::kind::Kind;
+use super::kind::SettingKind;
 
 /// The keys and values of one setting.
-pub(crate) type Values = Map<String, Value>;
+pub(crate) type SettingValues = Map<String, Value>;
 
 /// Parses one setting with the config's own parser, as if it were written in the config `file`. The
 /// result contains only that setting.
-pub(super) fn parse(kind: Kind, values: &Values, file: &Path) -> Result<Alerting, Vec<Mistake>> {
+pub(super) fn parse(
+    kind: SettingKind,
+    values: &SettingValues,
+    file: &Path,
+) -> Result<AlertingConfig, Vec<ConfigMistake>> {
     let text = toml::to_string(&json!({ kind.name(): [values] }))
-        .map_err(|error| vec![Mistake::of_file(Cause::shown(&error))])?;
-    Alerting::parse(&text, file)
+        .map_err(|error| vec![ConfigMistake::of_file(Cause::from_display(&error))])?;
+    AlertingConfig::parse(&text, file)
 }
 
 /// Prepares what a person typed for the parser. Empty values are dropped. Full-width characters,
 /// and lengths of time in Chinese, are rewritten in ASCII.
-pub(super) fn normalise(kind: Kind, values: &mut Values, voice: Voice) {
+pub(super) fn normalise(kind: SettingKind, values: &mut SettingValues, locale: Locale) {
     values.retain(|_, value| !value.is_null() && value != "");
     let metric = values
         .get("metric")
         .and_then(|metric| metric.as_str()?.parse::<Metric>().ok());
-    let has_time_thresholds =
-        kind == Kind::Rule && metric.is_some_and(|metric| metric.unit() == Unit::Seconds);
-    let duration_in_english =
-        |text: &str| Some(humantime::format_duration(voice.duration(text).ok()?).to_string());
+    let has_time_thresholds = kind == SettingKind::Rule
+        && metric.is_some_and(|metric| metric.unit() == MetricUnit::Seconds);
+    let duration_in_english = |text: &str| {
+        Some(humantime::format_duration(locale.parse_duration(text).ok()?).to_string())
+    };
     for (key, value) in values {
         let Some(text) = value
             .as_str()
@@ -46,7 +52,7 @@ pub(super) fn normalise(kind: Kind, values: &mut Values, voice: Voice) {
             "minor" | "major" | "critical" | "margin" if has_time_thresholds => {
                 duration_in_english(&text).or(Some(text))
             }
-            "minor" | "major" | "critical" | "margin" if kind == Kind::Rule => Some(text),
+            "minor" | "major" | "critical" | "margin" if kind == SettingKind::Rule => Some(text),
             "phone" | "by" => Some(text),
             "rate" => text.split_once('/').and_then(|(pages, per)| {
                 Some(format!(
@@ -83,7 +89,7 @@ fn duration_text(time: Duration) -> Option<String> {
     (!time.is_zero()).then(|| humantime::format_duration(time).to_string())
 }
 
-pub(super) fn of_rule(rule: &Rule) -> Value {
+pub(super) fn of_rule(rule: &RuleConfig) -> Value {
     let [minor, major, critical] = rule.thresholds;
     json!({
         "metric": rule.metric,
@@ -99,7 +105,7 @@ pub(super) fn of_rule(rule: &Rule) -> Value {
     })
 }
 
-pub(super) fn of_expectation(expectation: &Expectation) -> Value {
+pub(super) fn of_expectation(expectation: &ExpectationConfig) -> Value {
     let mut values = json!({
         "name": expectation.name,
         "share": expectation.share,
@@ -107,8 +113,8 @@ pub(super) fn of_expectation(expectation: &Expectation) -> Value {
         "files": expectation.files.as_ref().map(ToString::to_string),
         "table": expectation.table,
     });
-    match expectation.due {
-        Due::Daily {
+    match expectation.schedule {
+        ExpectedSchedule::Daily {
             count,
             by,
             days_back,
@@ -119,14 +125,14 @@ pub(super) fn of_expectation(expectation: &Expectation) -> Value {
                 values["days_back"] = json!(days_back);
             }
         }
-        Due::Every(interval) => values["every"] = json!(duration_text(interval)),
+        ExpectedSchedule::Every(interval) => values["every"] = json!(duration_text(interval)),
     }
     values["zone"] = json!(expectation.zone.map(|zone| zone.name()));
     values["level"] = json!(expectation.level);
     values
 }
 
-pub(super) fn of_contact(contact: &Contact) -> Value {
+pub(super) fn of_contact(contact: &ContactConfig) -> Value {
     let [minor, major, critical] = &contact.channels;
     let shares = Vec::from_iter(contact.shares.iter().map(ToString::to_string));
     let mut values = json!({
@@ -144,11 +150,11 @@ pub(super) fn of_contact(contact: &Contact) -> Value {
     values
 }
 
-pub(super) fn of_escalation(step: &Escalation) -> Value {
+pub(super) fn of_escalation(step: &EscalationConfig) -> Value {
     json!({ "after": duration_text(step.after), "level": step.level, "to": step.to })
 }
 
-pub(super) fn of_channel(channel: &Channel) -> Value {
+pub(super) fn of_channel(channel: &ChannelConfig) -> Value {
     json!({
         "name": channel.name,
         "kind": channel.provider.kind(),

@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use towpath_config::{Level, WEB};
-use towpath_pager::Route;
+use towpath_config::{AlertLevel, WEB_CHANNEL};
+use towpath_pager::PageRoute;
 use towpath_wire::{Name, ShareId};
 
-use super::{effective::EffectiveSettings, entry::Entry, kind::Kind};
+use super::{effective::EffectiveSettings, entry::SettingEntry, kind::SettingKind};
 use crate::{access_scope::AccessScope, alerts::recipients::Roster};
 
 /// Reads the settings in one scope, without their secrets.
@@ -32,7 +32,7 @@ impl<'a> SettingsView<'a> {
     ///
     /// An organisation gets its own settings, the network's rules and expectations that apply to
     /// its nodes, and only the name and kind of each channel.
-    pub(crate) fn entries(&self, known: &KnownNames) -> Vec<Entry> {
+    pub(crate) fn entries(&self, known: &KnownNames) -> Vec<SettingEntry> {
         let visible = self.settings.entries.iter().filter_map(|entry| {
             let mut entry = entry.without_secrets();
             match (
@@ -41,7 +41,7 @@ impl<'a> SettingsView<'a> {
             ) {
                 (None, _) => {}
                 (own, owner) if own == owner => {}
-                (_, None) if entry.kind == Kind::Channel => {
+                (_, None) if entry.kind == SettingKind::Channel => {
                     entry.values.retain(|key, _| key == "name" || key == "kind")
                 }
                 (_, None) if self.applies_to_scope(&entry, known) => {}
@@ -52,14 +52,14 @@ impl<'a> SettingsView<'a> {
         visible.collect()
     }
 
-    fn applies_to_scope(&self, entry: &Entry, known: &KnownNames) -> bool {
+    fn applies_to_scope(&self, entry: &SettingEntry, known: &KnownNames) -> bool {
         let node = |key| entry.text(key).and_then(|node| node.parse::<Name>().ok());
         match (entry.kind, node("node")) {
-            (Kind::Rule, Some(node)) => self.scope.has_node(&node),
-            (Kind::Rule, None) => entry
+            (SettingKind::Rule, Some(node)) => self.scope.has_node(&node),
+            (SettingKind::Rule, None) => entry
                 .text("subject")
                 .is_none_or(|subject| known.subjects.contains(subject)),
-            (Kind::Expect, _) => {
+            (SettingKind::Expect, _) => {
                 let source = || Some(entry.text("share")?.parse::<ShareId>().ok()?.source);
                 node("at")
                     .or_else(source)
@@ -75,7 +75,7 @@ impl<'a> SettingsView<'a> {
         if self.scope.organisation().is_some() {
             return Vec::new();
         }
-        let levels = self.settings.settings.notify.iter();
+        let levels = self.settings.monitor_config.notify.iter();
         levels
             .map(|names| names.iter().map(ToString::to_string).collect())
             .collect()
@@ -83,7 +83,11 @@ impl<'a> SettingsView<'a> {
 
     /// The routes for a test page to a contact: one for each of its channels that can reach it.
     /// Returns `None` if the scope has no such contact.
-    pub(crate) fn routes_to_contact(&self, owner: Option<&str>, name: &str) -> Option<Vec<Route>> {
+    pub(crate) fn routes_to_contact(
+        &self,
+        owner: Option<&str>,
+        name: &str,
+    ) -> Option<Vec<PageRoute>> {
         let owner = match self.scope.organisation_name() {
             Some(own) if owner.is_some_and(|owner| owner != own) => return None,
             own => own.or(owner),
@@ -91,12 +95,12 @@ impl<'a> SettingsView<'a> {
         let roster = Roster::of(&self.settings, owner);
         let contact = roster.contact(name)?;
         let mut routes = Vec::from_iter(
-            Level::ALL
+            AlertLevel::ALL
                 .into_iter()
                 .flat_map(|level| roster.contact_routes(contact, level)),
         );
-        routes.retain(|route| route.channel.as_str() != WEB);
-        routes.sort_by_key(Route::key);
+        routes.retain(|route| route.channel.as_str() != WEB_CHANNEL);
+        routes.sort_by_key(PageRoute::key);
         routes.dedup();
         Some(routes)
     }
@@ -106,15 +110,15 @@ impl<'a> SettingsView<'a> {
     ///
     /// Returns `None` if there is no such channel. An organisation always gets `None`, because it
     /// may page only its own contacts.
-    pub(crate) fn routes_by_channel(&self, name: &str) -> Option<Vec<Route>> {
+    pub(crate) fn routes_by_channel(&self, name: &str) -> Option<Vec<PageRoute>> {
         if self.scope.organisation().is_some() {
             return None;
         }
         let channel = self.settings.channel(name)?;
-        let mut routes = Route::all_of(channel);
+        let mut routes = PageRoute::to_channel_recipients(channel);
         if routes.is_empty() {
             let mut contacts = self.settings.alerting_of(None).contacts.iter();
-            routes.extend(contacts.find_map(|contact| Route::to_contact(channel, contact)));
+            routes.extend(contacts.find_map(|contact| PageRoute::to_contact(channel, contact)));
         }
         Some(routes)
     }

@@ -12,11 +12,11 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use sqlx::{SqlitePool, sqlite::SqliteConnectOptions};
-use towpath_config::{Alerting, Config};
+use towpath_config::{AlertingConfig, Config};
 use towpath_wire::Name;
-use towpath_words::Voice;
+use towpath_words::Locale;
 
-pub use problem::Flaw;
+pub use problem::SettingsProblem;
 use unknown_names::NameChecker;
 
 use super::{nodes::KnownNode, recipients::Roster, settings::EffectiveSettings};
@@ -24,7 +24,7 @@ use crate::access_scope::{AccessScope, NodeOwners};
 
 /// Finds the problems in the network's alert settings, for `towpath check`. This includes the
 /// settings that were made in the console, whether or not the monitor is running.
-pub async fn flaws(config: &Config) -> Result<Vec<Flaw>> {
+pub async fn check_alert_settings(config: &Config) -> Result<Vec<SettingsProblem>> {
     let options = SqliteConnectOptions::new().filename(config.state_dir.join("state.db"));
     let state = SqlitePool::connect_lazy_with(options);
     let query =
@@ -41,9 +41,9 @@ pub async fn flaws(config: &Config) -> Result<Vec<Flaw>> {
         .flatten()
         .map(|row| serde_json::from_str(row))
         .collect::<Result<_, _>>()?;
-    let english = Voice {
+    let english = Locale {
         language: Default::default(),
-        ..settings.voice
+        ..settings.locale
     };
     Ok(check_all(&settings, &nodes, &AccessScope::Network, english))
 }
@@ -53,62 +53,62 @@ pub(super) fn check_all(
     settings: &EffectiveSettings,
     nodes: &BTreeMap<Name, KnownNode>,
     scope: &AccessScope,
-    voice: Voice,
-) -> Vec<Flaw> {
+    locale: Locale,
+) -> Vec<SettingsProblem> {
     let roster = Roster::of(settings, scope.organisation_name());
-    let mut problems = reachability::unknown_recipients(roster, roster.alerting, voice);
-    problems.extend(reachability::escalations_without_recipients(roster, voice));
+    let mut problems = reachability::unknown_recipients(roster, roster.alerting, locale);
+    problems.extend(reachability::escalations_without_recipients(roster, locale));
     match roster.organisation {
-        None => problems.extend(reachability::unusable_notify_channels(roster, voice)),
-        Some(organisation) => problems.extend(lapsed_expectations(roster, organisation, voice)),
+        None => problems.extend(reachability::unusable_notify_channels(roster, locale)),
+        Some(organisation) => problems.extend(lapsed_expectations(roster, organisation, locale)),
     }
     for (owner, why) in &settings.invalid {
         if owner.as_deref() == roster.organisation {
-            problems.push(Flaw::mistake(voice.cause(why)));
+            problems.push(SettingsProblem::mistake(locale.cause(why)));
         }
     }
     problems.sort();
     problems.dedup();
     if roster.organisation.is_none() {
-        problems.extend(reachability::levels_without_recipients(roster, voice));
+        problems.extend(reachability::levels_without_recipients(roster, locale));
     }
-    let names = NameChecker::new(&settings.config, nodes, scope, voice);
+    let names = NameChecker::new(&settings.config, nodes, scope, locale);
     problems.extend(names.check(roster.alerting));
     problems
 }
 
 /// Returns the warnings for one setting that is about to be saved. `scope` is that of its owner.
 pub(super) fn check_one(
-    setting: &Alerting,
+    setting: &AlertingConfig,
     settings: &EffectiveSettings,
     nodes: &BTreeMap<Name, KnownNode>,
     scope: &AccessScope,
-    voice: Voice,
+    locale: Locale,
 ) -> Vec<String> {
     let roster = Roster::of(settings, scope.organisation_name());
-    let mut problems = NameChecker::new(&settings.config, nodes, scope, voice).check(setting);
-    problems.extend(reachability::unknown_recipients(roster, setting, voice));
+    let mut problems = NameChecker::new(&settings.config, nodes, scope, locale).check(setting);
+    problems.extend(reachability::unknown_recipients(roster, setting, locale));
     let mut warnings = Vec::from_iter(problems.into_iter().map(|problem| problem.text));
     for rule in &setting.rules {
-        warnings.extend(thresholds::check(rule, voice).map(str::to_owned));
+        warnings.extend(thresholds::check(rule, locale).map(str::to_owned));
     }
     warnings
 }
 
 /// An organisation's expectations that are no longer in force, because it has lost their node.
-fn lapsed_expectations(roster: Roster, organisation: &str, voice: Voice) -> Vec<Flaw> {
+fn lapsed_expectations(roster: Roster, organisation: &str, locale: Locale) -> Vec<SettingsProblem> {
     let lapsed = roster
         .alerting
         .expectations
         .iter()
         .filter(|expectation| !roster.settings.is_in_force(expectation, organisation));
     let text = |name| {
-        voice.count(
+        locale.count(
             "{n} is not watched, since its node is no longer your organisation's",
             name,
         )
     };
     lapsed
-        .map(|expectation| Flaw::mistake(text(&expectation.name)))
+        .map(|expectation| SettingsProblem::mistake(text(&expectation.name)))
         .collect()
 }

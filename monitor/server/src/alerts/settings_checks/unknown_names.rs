@@ -6,11 +6,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::Utc;
-use towpath_config::{Alerting, Config, Expectation, Metric, Rule};
-use towpath_wire::{Kind, Name, ShareId, SharePattern, health::Health};
-use towpath_words::Voice;
+use towpath_config::{AlertingConfig, Config, ExpectationConfig, Metric, RuleConfig};
+use towpath_wire::{Name, ShareId, ShareKind, SharePattern, health::HealthReport};
+use towpath_words::Locale;
 
-use super::problem::Flaw;
+use super::problem::SettingsProblem;
 use crate::{
     access_scope::AccessScope,
     alerts::{nodes::KnownNode, readings, wording},
@@ -28,7 +28,7 @@ pub(super) struct NameChecker<'a> {
     monitor_config: Option<&'a Config>,
     nodes: BTreeMap<&'a Name, &'a KnownNode>,
     scope: &'a AccessScope,
-    voice: Voice,
+    locale: Locale,
 }
 
 impl<'a> NameChecker<'a> {
@@ -38,7 +38,7 @@ impl<'a> NameChecker<'a> {
         config: &'a Config,
         nodes: &'a BTreeMap<Name, KnownNode>,
         scope: &'a AccessScope,
-        voice: Voice,
+        locale: Locale,
     ) -> Self {
         Self {
             monitor_config: scope.has_node(&config.node).then_some(config),
@@ -47,12 +47,12 @@ impl<'a> NameChecker<'a> {
                 .filter(|(node, _)| scope.has_node(node))
                 .collect(),
             scope,
-            voice,
+            locale,
         }
     }
 
     /// Checks all names in the rules, expectations and contacts.
-    pub(super) fn check(&self, alerting: &Alerting) -> Vec<Flaw> {
+    pub(super) fn check(&self, alerting: &AlertingConfig) -> Vec<SettingsProblem> {
         let mut problems = Vec::new();
         for rule in &alerting.rules {
             let node_problem = rule
@@ -81,14 +81,14 @@ impl<'a> NameChecker<'a> {
 
     /// An unknown node may just not have started yet. So it is a mistake only if its name is close
     /// to a known one.
-    fn check_node(&self, referrer: &str, node: &Name) -> Option<Flaw> {
+    fn check_node(&self, referrer: &str, node: &Name) -> Option<SettingsProblem> {
         // The source of a Sarracenia feed is no node, and has a name that no node may take.
         let is_feed_source =
-            node.check_for_node().is_err() && self.sarracenia_feeds().next().is_some();
+            node.check_not_reserved().is_err() && self.sarracenia_feeds().next().is_some();
         if self.config_of(node).is_some() || self.nodes.contains_key(node) || is_feed_source {
             return None;
         }
-        let text = self.voice.fill(
+        let text = self.locale.fill(
             "{user} names the node {name}, which has not been heard of",
             &[("user", &referrer), ("name", node)],
         );
@@ -99,10 +99,14 @@ impl<'a> NameChecker<'a> {
             .copied()
             .chain(monitor_node)
             .map(Name::as_str);
-        Some(self.suggest(Flaw::warning(text), node.as_str(), candidates))
+        Some(self.suggest(SettingsProblem::warning(text), node.as_str(), candidates))
     }
 
-    fn check_share_pattern(&self, referrer: &str, pattern: &SharePattern) -> Option<Flaw> {
+    fn check_share_pattern(
+        &self,
+        referrer: &str,
+        pattern: &SharePattern,
+    ) -> Option<SettingsProblem> {
         if let Some(share) = pattern.exact() {
             return self.check_share(referrer, &share);
         }
@@ -114,7 +118,7 @@ impl<'a> NameChecker<'a> {
     }
 
     /// An unknown share is certainly a mistake if all the shares of its node are known.
-    fn check_share(&self, referrer: &str, id: &ShareId) -> Option<Flaw> {
+    fn check_share(&self, referrer: &str, id: &ShareId) -> Option<SettingsProblem> {
         let name = id.to_string();
         if self.sarracenia_feeds().any(|feed| feed == name)
             || self.subscribed().any(|share| share == id)
@@ -127,17 +131,17 @@ impl<'a> NameChecker<'a> {
                 Vec::from_iter(shares.keys().map(|share| format!("{}.{share}", id.source))),
                 self.knows_all_shares(&id.source),
             ),
-            None if id.source.check_for_node().is_err() => {
+            None if id.source.check_not_reserved().is_err() => {
                 (self.sarracenia_feeds().collect(), false)
             }
             None => return self.check_node(referrer, &id.source),
         };
-        let text = self.voice.fill(
+        let text = self.locale.fill(
             "{user} names the share {name}, which its node does not have",
             &[("user", &referrer), ("name", id)],
         );
         Some(self.suggest(
-            Flaw { text, is_mistake },
+            SettingsProblem { text, is_mistake },
             &name,
             candidates.iter().map(String::as_str),
         ))
@@ -145,8 +149,8 @@ impl<'a> NameChecker<'a> {
 
     /// Checks that the share can contain the expected files or table. The names of tables are known
     /// only for the monitor's own shares.
-    fn check_expected_content(&self, expectation: &Expectation) -> Option<Flaw> {
-        let Expectation {
+    fn check_expected_content(&self, expectation: &ExpectationConfig) -> Option<SettingsProblem> {
+        let ExpectationConfig {
             name: referrer,
             share,
             files,
@@ -169,20 +173,20 @@ impl<'a> NameChecker<'a> {
                     .any(|name| name.to_lowercase() == wanted.to_lowercase())
         };
         let missing = match (files, table) {
-            (Some(files), _) if kind == Kind::Rows => files.to_string(),
-            (_, Some(table)) if kind == Kind::Files || lacks(table) => table.clone(),
+            (Some(files), _) if kind == ShareKind::Rows => files.to_string(),
+            (_, Some(table)) if kind == ShareKind::Files || lacks(table) => table.clone(),
             _ => return None,
         };
-        let text = self.voice.fill(
+        let text = self.locale.fill(
             "{user} expects {name}, which the share {share} cannot have",
             &[("user", referrer), ("name", &missing), ("share", share)],
         );
-        Some(self.suggest(Flaw::mistake(text), &missing, tables.into_iter()))
+        Some(self.suggest(SettingsProblem::mistake(text), &missing, tables.into_iter()))
     }
 
     /// An unknown subject may appear later, as a new disk does, or a share that a `*` finds. So it
     /// is only a warning, unless it is a share that a known node does not have.
-    fn check_subject(&self, rule: &Rule) -> Option<Flaw> {
+    fn check_subject(&self, rule: &RuleConfig) -> Option<SettingsProblem> {
         let subject = rule.subject.as_deref()?;
         let candidates = self.known_subjects(rule);
         if candidates.contains(subject) {
@@ -195,19 +199,19 @@ impl<'a> NameChecker<'a> {
         {
             return Some(problem);
         }
-        let text = self.voice.fill(
+        let text = self.locale.fill(
             "{user} names the subject {name}, which has not been heard of",
             &[("user", &title), ("name", &subject)],
         );
         Some(self.suggest(
-            Flaw::warning(text),
+            SettingsProblem::warning(text),
             subject,
             candidates.iter().map(String::as_str),
         ))
     }
 
     /// The subjects that the rule's metric has on the nodes that the rule applies to.
-    fn known_subjects(&self, rule: &Rule) -> BTreeSet<String> {
+    fn known_subjects(&self, rule: &RuleConfig) -> BTreeSet<String> {
         let applies_to = |node: &Name| rule.node.as_ref().is_none_or(|named| named == node);
         let mut subjects = BTreeSet::new();
         for (node, known) in self.nodes.iter().filter(|(node, _)| applies_to(node)) {
@@ -230,12 +234,12 @@ impl<'a> NameChecker<'a> {
     /// suggests it.
     fn suggest<'b>(
         &self,
-        problem: Flaw,
+        problem: SettingsProblem,
         name: &str,
         mut candidates: impl Iterator<Item = &'b str>,
-    ) -> Flaw {
+    ) -> SettingsProblem {
         match candidates.find(|candidate| is_misspelling(name, candidate)) {
-            Some(meant) => Flaw::mistake(self.voice.fill(
+            Some(meant) => SettingsProblem::mistake(self.locale.fill(
                 "{text}; did you mean {name}?",
                 &[("text", &problem.text), ("name", &meant)],
             )),
@@ -243,9 +247,11 @@ impl<'a> NameChecker<'a> {
         }
     }
 
-    fn rule_title(&self, rule: &Rule) -> String {
-        self.voice
-            .count("the rule on “{n}”", wording::name(rule.metric, self.voice))
+    fn rule_title(&self, rule: &RuleConfig) -> String {
+        self.locale.count(
+            "the rule on “{n}”",
+            wording::metric_name(rule.metric, self.locale),
+        )
     }
 
     /// The node's config, which is known only for the monitor's own node.
@@ -262,33 +268,36 @@ impl<'a> NameChecker<'a> {
     }
 
     /// A node's shares, each with its kind. Returns `None` if the node has sent no report.
-    fn shares_of(&self, node: &Name) -> Option<BTreeMap<&Name, Kind>> {
+    fn shares_of(&self, node: &Name) -> Option<BTreeMap<&Name, ShareKind>> {
         if let Some(config) = self.config_of(node) {
-            let folders = config.shares.iter().map(|share| (&share.name, Kind::Files));
+            let folders = config
+                .shares
+                .iter()
+                .map(|share| (&share.name, ShareKind::Files));
             let tables = config
                 .table_shares
                 .iter()
-                .map(|share| (&share.name, Kind::Rows));
+                .map(|share| (&share.name, ShareKind::Rows));
             return Some(folders.chain(tables).collect());
         }
         let shares = &self.health_of(node)?.shares;
         Some(
             shares
                 .iter()
-                .map(|share| (&share.share, share.of))
+                .map(|share| (&share.share, share.kind))
                 .collect(),
         )
     }
 
     fn knows_all_shares(&self, node: &Name) -> bool {
-        let is_complete = |health: &Health| {
+        let is_complete = |health: &HealthReport| {
             serde_json::to_vec(&health.shares)
                 .is_ok_and(|json| json.len() < MAX_COMPLETE_LIST_BYTES)
         };
         self.config_of(node).is_some() || self.health_of(node).is_some_and(is_complete)
     }
 
-    fn health_of(&self, node: &Name) -> Option<&Health> {
+    fn health_of(&self, node: &Name) -> Option<&HealthReport> {
         self.nodes
             .get(node)
             .map(|known| &known.health)

@@ -4,7 +4,7 @@ use chrono::TimeDelta;
 use serde_json::json;
 
 use super::rig::{AlertRig, NO_PAGES};
-use crate::alerts::nodes::Presence;
+use crate::alerts::nodes::NodePresence;
 
 #[test]
 fn a_broker_that_comes_and_goes_is_one_outage() {
@@ -48,12 +48,12 @@ fn a_report_that_a_later_one_has_replaced_is_not_current() {
     };
     rig.report_feed("a", "backlog", 0);
     heartbeat(&mut rig);
-    assert_eq!(presence(&rig), Presence::Heard);
+    assert_eq!(presence(&rig), NodePresence::Reporting);
     rig.advance(15);
     heartbeat(&mut rig);
-    assert_eq!(presence(&rig), Presence::Unknown);
+    assert_eq!(presence(&rig), NodePresence::Unknown);
     rig.report_feed("a", "backlog", 0);
-    assert_eq!(presence(&rig), Presence::Heard);
+    assert_eq!(presence(&rig), NodePresence::Reporting);
 }
 
 #[test]

@@ -1,12 +1,12 @@
 //! Rules give levels by their thresholds, `for` and `margin`.
 
 use serde_json::json;
-use towpath_config::Level::{self, *};
+use towpath_config::AlertLevel::{self, *};
 
 use super::rig::{AlertRig, NO_PAGES};
 
 /// Reports a backlog after some seconds, and returns the level of the open alert.
-fn level_after(rig: &mut AlertRig, seconds: i64, backlog: u64) -> Option<Level> {
+fn level_after(rig: &mut AlertRig, seconds: i64, backlog: u64) -> Option<AlertLevel> {
     rig.advance(seconds);
     rig.report_feed("a", "backlog", backlog);
     let alert = rig.state.alerts.open.values().next()?;

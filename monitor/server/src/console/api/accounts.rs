@@ -3,16 +3,16 @@
 
 use axum::{Json, extract::Path, http::StatusCode, response::IntoResponse};
 use serde::{Deserialize, Serialize};
-use towpath_node::api::{Answer, Refusal};
+use towpath_node::api::{ApiError, ApiResult};
 use utoipa::ToSchema;
 
 use crate::{
-    accounts::{Account, PASSWORD_LENGTHS, Role},
+    accounts::{Account, AccountRole, PASSWORD_LENGTHS},
     console::{
         access::{self, AdminCaller, ViewerCaller},
         request::{JsonBody, JsonReply},
     },
-    directory::Fields,
+    directory::FieldParser,
 };
 
 /// A user or a token to create.
@@ -20,7 +20,7 @@ use crate::{
 #[serde(deny_unknown_fields)]
 pub(crate) struct NewAccount {
     name: String,
-    role: Role,
+    role: AccountRole,
     /// The account's organisation. The default is the caller's.
     organisation: Option<String>,
     /// Accepts an organisation that no node has. Only the console's pages are asked to confirm
@@ -37,21 +37,21 @@ pub(crate) struct IssuedSecret {
 
 /// Parses an account's organisation. One that no node has is probably a typing mistake, so a
 /// network admin in a browser must confirm it.
-fn parse_organisation(caller: &AdminCaller, text: &str, is_confirmed: bool) -> Answer<String> {
+fn parse_organisation(caller: &AdminCaller, text: &str, is_confirmed: bool) -> ApiResult<String> {
     let known = caller.register().organisations(&caller.actor());
-    let name = Fields(caller.voice).organisation(text, known.iter().map(String::as_str))?;
+    let name = FieldParser(caller.locale).organisation(text, known.iter().map(String::as_str))?;
     let needs_confirmation = caller.is_network_admin() && caller.session.is_some() && !is_confirmed;
     if needs_confirmation && !name.is_empty() && !known.contains(&name) {
-        let why = caller.voice.count(
+        let why = caller.locale.count(
             "No node is of the organisation “{n}”, so this account would see none.",
             name,
         );
-        return Err(Refusal::new(StatusCode::PRECONDITION_REQUIRED, why).of_field("organisation"));
+        return Err(ApiError::new(StatusCode::PRECONDITION_REQUIRED, why).in_field("organisation"));
     }
     Ok(name)
 }
 
-fn parse_account(caller: &AdminCaller, new: NewAccount) -> Answer<Account> {
+fn parse_account(caller: &AdminCaller, new: NewAccount) -> ApiResult<Account> {
     let organisation = match new.organisation {
         Some(text) => parse_organisation(caller, &text, new.confirm)?,
         None => caller.account.organisation.clone(),
@@ -64,11 +64,15 @@ fn parse_account(caller: &AdminCaller, new: NewAccount) -> Answer<Account> {
 }
 
 /// Adds a line to the audit log of the account's organisation, which need not be the caller's.
-async fn audit_account_change(caller: &AdminCaller, action: &str, account: &Account) -> Answer<()> {
+async fn audit_account_change(
+    caller: &AdminCaller,
+    action: &str,
+    account: &Account,
+) -> ApiResult<()> {
     let directory = &caller.monitor.directory;
     let detail = account.describe();
     directory
-        .note(&caller.actor(), &account.organisation, action, detail)
+        .append_audit_line(&caller.actor(), &account.organisation, action, detail)
         .await?;
     Ok(())
 }
@@ -116,7 +120,7 @@ pub(crate) async fn reset_password(
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct NewRole {
-    role: Role,
+    role: AccountRole,
     /// The user's new organisation. If it is left out, the organisation stays as it is.
     organisation: Option<String>,
     /// The version of the user that the console showed. The change is refused if the user has
@@ -134,7 +138,7 @@ pub(crate) async fn set_role(
     caller: AdminCaller,
     Path(name): Path<String>,
     JsonBody(new): JsonBody<NewRole>,
-) -> Answer<StatusCode> {
+) -> ApiResult<StatusCode> {
     let accounts = &caller.monitor.accounts;
     let mut user = accounts.user(&caller.actor(), name.trim()).await?;
     let seen = new.seen.unwrap_or(user.version());
@@ -154,7 +158,7 @@ pub(crate) async fn set_role(
 pub(crate) async fn remove_user(
     caller: AdminCaller,
     Path(name): Path<String>,
-) -> Answer<StatusCode> {
+) -> ApiResult<StatusCode> {
     let user = caller
         .monitor
         .accounts
@@ -194,7 +198,7 @@ pub(crate) async fn add_token(
 pub(crate) async fn remove_token(
     caller: AdminCaller,
     Path(name): Path<String>,
-) -> Answer<StatusCode> {
+) -> ApiResult<StatusCode> {
     let token = caller
         .monitor
         .accounts
@@ -216,27 +220,28 @@ pub(crate) struct NewPassword {
 pub(crate) async fn change_password(
     caller: ViewerCaller,
     JsonBody(body): JsonBody<NewPassword>,
-) -> Answer<StatusCode> {
-    let voice = caller.voice;
+) -> ApiResult<StatusCode> {
+    let locale = caller.locale;
     let accounts = &caller.monitor.accounts;
     let Some(session) = &caller.session else {
-        return Err(Refusal::mistaken(voice.say("a token has no password")));
+        return Err(ApiError::bad_request(locale.say("a token has no password")));
     };
     if !PASSWORD_LENGTHS.contains(&body.new.chars().count()) {
         return Err(
-            Refusal::mistaken(voice.say("a password has 10 to 200 characters")).of_field("new"),
+            ApiError::bad_request(locale.say("a password has 10 to 200 characters"))
+                .in_field("new"),
         );
     }
     let checked = accounts
-        .check_password(&caller.account.name, &body.old, caller.address, voice)
+        .check_password(&caller.account.name, &body.old, caller.address, locale)
         .await;
     // The status 401 would tell the console that the session has ended.
     let user = checked.map_err(|refusal| match refusal.status {
-        StatusCode::UNAUTHORIZED => Refusal::new(
+        StatusCode::UNAUTHORIZED => ApiError::new(
             StatusCode::FORBIDDEN,
-            voice.say("that is not your password"),
+            locale.say("that is not your password"),
         )
-        .of_field("old"),
+        .in_field("old"),
         _ => refusal,
     })?;
     accounts
@@ -248,7 +253,7 @@ pub(crate) async fn change_password(
 
 /// Ends the caller's session.
 #[utoipa::path(delete, path = "/session", responses((status = NO_CONTENT)))]
-pub(crate) async fn log_out(caller: ViewerCaller) -> Answer<impl IntoResponse> {
+pub(crate) async fn log_out(caller: ViewerCaller) -> ApiResult<impl IntoResponse> {
     let session = caller.session.unwrap_or_default();
     caller.monitor.accounts.end_session(&session).await?;
     let delete_cookie = access::set_cookie(&caller.monitor, None);

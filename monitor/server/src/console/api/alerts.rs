@@ -6,15 +6,15 @@ use std::cmp::Reverse;
 use axum::{Json, extract::Path, http::StatusCode};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use towpath_config::{Level, Metric};
-use towpath_node::api::{Answer, Query, Refusal, optional};
-use towpath_pager::Attempt;
+use towpath_config::{AlertLevel, Metric};
+use towpath_node::api::{ApiError, ApiResult, QueryParameters, parse_optional_parameter};
+use towpath_pager::PageAttempt;
 use towpath_wire::{Cause, cause::beside};
-use towpath_words::Voice;
+use towpath_words::Locale;
 use utoipa::{IntoParams, ToSchema};
 
 use crate::{
-    alerts::{self, AlertSearch, BoardView, Step, audit::AuditDetail, wording},
+    alerts::{self, AlertHistoryEvent, AlertSearch, AlertsView, audit::AuditDetail, wording},
     console::{
         access::{OperatorCaller, ViewerCaller},
         filters,
@@ -32,7 +32,7 @@ pub(crate) struct AlertDetail {
     pub(crate) subject: String,
     /// The alert's level now. Once it is closed, the highest level that it reached.
     #[schema(value_type = String)]
-    pub(crate) level: Level,
+    pub(crate) level: AlertLevel,
     pub(crate) value: f64,
     pub(crate) text: String,
     #[serde(flatten, with = "beside::Detail")]
@@ -44,14 +44,14 @@ pub(crate) struct AlertDetail {
     pub(crate) opened_at: DateTime<Utc>,
     pub(crate) closed_at: Option<DateTime<Utc>>,
     /// The last acknowledgement, with the names and notes of the earlier ones.
-    pub(crate) acknowledged: Option<Step>,
-    pub(crate) steps: Vec<Step>,
+    pub(crate) acknowledged: Option<AlertHistoryEvent>,
+    pub(crate) steps: Vec<AlertHistoryEvent>,
 }
 
 /// Describes a stored alert. The alert state may have a newer version of it, which is then used.
-fn describe(saved: &alerts::Alert, board: &BoardView, voice: Voice) -> AlertDetail {
+fn describe(saved: &alerts::Alert, board: &AlertsView, locale: Locale) -> AlertDetail {
     let alert = board.latest(saved);
-    let steps = board.steps(alert, voice);
+    let steps = board.events(alert, locale);
     AlertDetail {
         id: alert.id,
         node: alert.key.node.to_string(),
@@ -63,12 +63,12 @@ fn describe(saved: &alerts::Alert, board: &BoardView, voice: Voice) -> AlertDeta
             alert.level
         },
         value: alert.value,
-        text: wording::headline(alert, voice),
+        text: wording::headline(alert, locale),
         detail: alert.detail.clone(),
         state: board.state(alert),
         opened_at: alert.opened_at,
         closed_at: alert.closed_at,
-        acknowledged: Step::acknowledgements(&steps),
+        acknowledged: AlertHistoryEvent::acknowledgements(&steps),
         steps,
     }
 }
@@ -80,7 +80,7 @@ pub(crate) async fn open(caller: &ViewerCaller, node: Option<&str>) -> Vec<Alert
     let open = board
         .open_alerts()
         .filter(|alert| node.is_none_or(|node| alert.key.node.as_str() == node));
-    let mut open = Vec::from_iter(open.map(|alert| describe(alert, &board, caller.voice)));
+    let mut open = Vec::from_iter(open.map(|alert| describe(alert, &board, caller.locale)));
     open.sort_by_key(|alert| Reverse((alert.state == "firing", alert.level, alert.id)));
     open
 }
@@ -95,7 +95,7 @@ pub(crate) struct AlertQuery {
     pub(crate) metric: String,
     /// The highest level that the alert reached.
     #[param(value_type = Option<String>)]
-    pub(crate) level: Option<Level>,
+    pub(crate) level: Option<AlertLevel>,
     /// The alert was open at some time between `since` and `until`.
     pub(crate) since: String,
     pub(crate) until: String,
@@ -108,25 +108,26 @@ pub(crate) struct AlertQuery {
 #[utoipa::path(get, path = "/alerts", operation_id = "alerts", params(AlertQuery), responses((status = OK, body = Vec<AlertDetail>)))]
 pub(crate) async fn list(
     caller: ViewerCaller,
-    Query(query): Query<AlertQuery>,
+    QueryParameters(query): QueryParameters<AlertQuery>,
 ) -> JsonReply<Vec<AlertDetail>> {
-    let voice = caller.voice;
+    let locale = caller.locale;
     let search = AlertSearch {
-        node: filters::node(&query.node, voice)?,
-        metric: optional(&query.metric).map_err(|_| {
-            Refusal::mistaken(voice.count("There is no metric {n}.", &query.metric))
-                .of_field("metric")
+        node: filters::node(&query.node, locale)?,
+        metric: parse_optional_parameter(&query.metric).map_err(|_| {
+            ApiError::bad_request(locale.count("There is no metric {n}.", &query.metric))
+                .in_field("metric")
         })?,
         peak: query.level,
         is_open: query.open,
-        since: filters::since(&query.since, voice)?,
-        until: filters::until(&query.until, voice)?,
+        since: filters::since(&query.since, locale)?,
+        until: filters::until(&query.until, locale)?,
         before: query.before,
     };
     let store = &caller.monitor.node.store;
-    let found = alerts::history(store, &caller.scope, &search, request::limit(query.limit)).await?;
+    let found =
+        alerts::search_alerts(store, &caller.scope, &search, request::limit(query.limit)).await?;
     let board = caller.board().await;
-    let described = found.iter().map(|alert| describe(alert, &board, voice));
+    let described = found.iter().map(|alert| describe(alert, &board, locale));
     Ok(Json(described.collect()))
 }
 
@@ -136,19 +137,19 @@ pub(crate) struct AlertWithPages {
     pub(crate) alert: AlertDetail,
     /// Each attempt to send a page about the alert.
     #[schema(value_type = Vec<Object>)]
-    pub(crate) pages: Vec<Attempt>,
+    pub(crate) pages: Vec<PageAttempt>,
 }
 
 /// Returns one alert, and who was paged about it.
 #[utoipa::path(get, path = "/alerts/{id}", operation_id = "alert", responses((status = OK, body = AlertWithPages)))]
 pub(crate) async fn one(caller: ViewerCaller, Path(id): Path<i64>) -> JsonReply<AlertWithPages> {
-    let voice = caller.voice;
+    let locale = caller.locale;
     let monitor = &caller.monitor;
-    let alert = alerts::find(&monitor.node.store, &caller.scope, id).await?;
+    let alert = alerts::find_alert(&monitor.node.store, &caller.scope, id).await?;
     let alert = alert.ok_or_else(|| {
-        Refusal::new(
+        ApiError::new(
             StatusCode::NOT_FOUND,
-            voice.count("There is no alert {n}.", id),
+            locale.count("There is no alert {n}.", id),
         )
     })?;
     let pages = monitor
@@ -156,7 +157,7 @@ pub(crate) async fn one(caller: ViewerCaller, Path(id): Path<i64>) -> JsonReply<
         .attempts()
         .of_alert(organisation(&caller), id, alert.opened_at)
         .await?;
-    let alert = describe(&alert, &caller.board().await, voice);
+    let alert = describe(&alert, &caller.board().await, locale);
     Ok(Json(AlertWithPages { alert, pages }))
 }
 
@@ -175,15 +176,15 @@ pub(crate) struct Acknowledgement {
     /// The level at which the caller saw the alert. If the alert has risen since, it is not
     /// acknowledged.
     #[schema(value_type = Option<String>)]
-    level: Option<Level>,
+    level: Option<AlertLevel>,
 }
 
 /// Trims a text that a person wrote, and refuses it if it is too long.
-pub(super) fn limited_text<'a>(text: &'a str, field: &str, voice: Voice) -> Answer<&'a str> {
+pub(super) fn limited_text<'a>(text: &'a str, field: &str, locale: Locale) -> ApiResult<&'a str> {
     let text = text.trim();
     if text.chars().count() > 1000 {
-        let why = voice.say("Write up to 1,000 characters.");
-        return Err(Refusal::mistaken(why).of_field(field));
+        let why = locale.say("Write up to 1,000 characters.");
+        return Err(ApiError::bad_request(why).in_field(field));
     }
     Ok(text)
 }
@@ -194,22 +195,22 @@ pub(crate) async fn acknowledge(
     caller: OperatorCaller,
     Path(id): Path<i64>,
     JsonBody(body): JsonBody<Acknowledgement>,
-) -> Answer<StatusCode> {
-    let voice = caller.voice;
-    let note = limited_text(&body.note, "note", voice)?;
+) -> ApiResult<StatusCode> {
+    let locale = caller.locale;
+    let note = limited_text(&body.note, "note", locale)?;
     let mut board = caller.board().await;
     let Some(alert) = board.open_alerts().find(|alert| alert.id == id) else {
-        return Err(Refusal::new(
+        return Err(ApiError::new(
             StatusCode::NOT_FOUND,
-            voice.count("No alert {n} is open.", id),
+            locale.count("No alert {n} is open.", id),
         ));
     };
     if body.level.is_some_and(|seen| seen < alert.level) {
-        let why = voice.count(
+        let why = locale.count(
             "The alert has risen to {n} meanwhile. Look at it again.",
-            voice.level(alert.level),
+            locale.level(alert.level),
         );
-        return Err(Refusal::new(StatusCode::CONFLICT, why));
+        return Err(ApiError::new(StatusCode::CONFLICT, why));
     }
     let detail = AuditDetail::default()
         .with("Alert", Some(id))
@@ -240,8 +241,8 @@ pub(crate) struct PageQuery {
 #[utoipa::path(get, path = "/pages", params(PageQuery), responses((status = OK, body = Vec<Object>)))]
 pub(crate) async fn pages(
     caller: ViewerCaller,
-    Query(query): Query<PageQuery>,
-) -> JsonReply<Vec<Attempt>> {
+    QueryParameters(query): QueryParameters<PageQuery>,
+) -> JsonReply<Vec<PageAttempt>> {
     let ids = query.after.unwrap_or(0).saturating_add(1)..query.before.unwrap_or(i64::MAX);
     let pages = caller
         .monitor
@@ -278,12 +279,12 @@ const MAX_WEB_ALERTS_SEARCHED: usize = 1000;
 #[utoipa::path(get, path = "/news", params(WebPageQuery), responses((status = OK, body = WebPages)))]
 pub(crate) async fn news(
     caller: ViewerCaller,
-    Query(query): Query<WebPageQuery>,
+    QueryParameters(query): QueryParameters<WebPageQuery>,
 ) -> JsonReply<WebPages> {
     let monitor = &caller.monitor;
     let limit = request::limit(query.limit.or(Some(5)));
     let after = query.after.unwrap_or(0);
-    let pages = monitor.pager.attempts().of_web(after, limit).await?;
+    let pages = monitor.pager.attempts().console_pages(after, limit).await?;
     let mut news = WebPages {
         last: pages.first().map_or(after, |(id, _)| *id),
         alerts: Vec::new(),
@@ -293,12 +294,12 @@ pub(crate) async fn news(
     }
     let ids = pages.iter().flat_map(|(_, alerts)| alerts);
     for &id in ids.take(MAX_WEB_ALERTS_SEARCHED.max(limit as usize)) {
-        let Some(alert) = alerts::find(&monitor.node.store, &caller.scope, id).await? else {
+        let Some(alert) = alerts::find_alert(&monitor.node.store, &caller.scope, id).await? else {
             continue;
         };
-        let mut described = describe(&alert, &caller.board().await, caller.voice);
+        let mut described = describe(&alert, &caller.board().await, caller.locale);
         if described.state == "ended" {
-            described.text = wording::recovery(&alert, caller.voice);
+            described.text = wording::recovery(&alert, caller.locale);
         }
         news.alerts.push(described);
         if news.alerts.len() == limit as usize {

@@ -4,24 +4,25 @@
 use axum::{Json, extract::Path, http::StatusCode};
 use chrono::Utc;
 use serde::Deserialize;
-use towpath_node::api::{Answer, Query, Refusal};
-use towpath_wire::trust::{Catalogue, Event, Search};
+use towpath_node::api::{ApiError, ApiResult, QueryParameters};
+use towpath_wire::trust::{AuditEvent, CatalogueResults, CatalogueSearch};
 use utoipa::IntoParams;
 
 use crate::{
-    Asked,
+    DirectoryChangeRequest,
     console::{
         access::{OperatorCaller, ViewerCaller},
         filters,
         request::{self, JsonBody, JsonReply},
     },
     directory::{
-        AuditSearch, Branch, Fields, MemberView, Outcome, RequestView, RightView, ShareView,
+        AuditSearch, CategoryView, DirectoryChangeOutcome, FieldParser, MemberView, RequestView,
+        RightView, ShareView,
     },
 };
 
 /// Parses a filter's field, unless it is empty.
-fn parse_optional<T>(text: &str, parse: impl FnOnce(&str) -> Answer<T>) -> Answer<Option<T>> {
+fn parse_optional<T>(text: &str, parse: impl FnOnce(&str) -> ApiResult<T>) -> ApiResult<Option<T>> {
     if text.trim().is_empty() {
         return Ok(None);
     }
@@ -50,14 +51,14 @@ pub(crate) struct CatalogueQuery {
 #[utoipa::path(get, path = "/catalogue", params(CatalogueQuery), responses((status = OK, body = Object)))]
 pub(crate) async fn catalogue(
     caller: ViewerCaller,
-    Query(query): Query<CatalogueQuery>,
-) -> JsonReply<Catalogue> {
-    let read = Fields(caller.voice);
-    let search = Search {
+    QueryParameters(query): QueryParameters<CatalogueQuery>,
+) -> JsonReply<CatalogueResults> {
+    let read = FieldParser(caller.locale);
+    let search = CatalogueSearch {
         category: parse_optional(&query.category, |text| read.category("category", text))?,
-        node: filters::node(&query.node, caller.voice)?,
-        since: filters::since(&query.since, caller.voice)?,
-        until: filters::until(&query.until, caller.voice)?,
+        node: filters::node(&query.node, caller.locale)?,
+        since: filters::since(&query.since, caller.locale)?,
+        until: filters::until(&query.until, caller.locale)?,
         after: parse_optional(&query.after, |text| read.share("after", text))?,
         text: query.text,
     };
@@ -69,20 +70,20 @@ pub(crate) async fn catalogue(
 /// Returns one share of the catalogue, with the places into which the caller can subscribe to it.
 #[utoipa::path(get, path = "/catalogue/{share}", responses((status = OK, body = ShareView)))]
 pub(crate) async fn share(caller: ViewerCaller, Path(share): Path<String>) -> JsonReply<ShareView> {
-    let share = Fields(caller.voice).share("share", &share)?;
+    let share = FieldParser(caller.locale).share("share", &share)?;
     let view = caller.register().share_view(&caller.actor(), &share);
-    let why = caller.voice.count(
+    let why = caller.locale.count(
         "there is no share {n} that your organisation may request",
         share,
     );
     view.map(Json)
-        .ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, why))
+        .ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, why))
 }
 
 /// Lists the tree of categories, each before those below it.
-#[utoipa::path(get, path = "/categories", responses((status = OK, body = Vec<Branch>)))]
-pub(crate) async fn categories(caller: ViewerCaller) -> Json<Vec<Branch>> {
-    Json(caller.register().branches(&caller.actor()))
+#[utoipa::path(get, path = "/categories", responses((status = OK, body = Vec<CategoryView>)))]
+pub(crate) async fn categories(caller: ViewerCaller) -> Json<Vec<CategoryView>> {
+    Json(caller.register().category_views(&caller.actor()))
 }
 
 /// Lists the nodes that are invited or have joined. A caller with an organisation gets only its
@@ -103,7 +104,7 @@ pub(crate) struct ShareFilter {
 #[utoipa::path(get, path = "/requests", params(ShareFilter), responses((status = OK, body = Vec<RequestView>)))]
 pub(crate) async fn requests(
     caller: ViewerCaller,
-    Query(query): Query<ShareFilter>,
+    QueryParameters(query): QueryParameters<ShareFilter>,
 ) -> JsonReply<Vec<RequestView>> {
     let share = filters::share(&query.share, &caller).await?;
     let requests = caller
@@ -135,30 +136,32 @@ pub(crate) struct AuditQuery {
 #[utoipa::path(get, path = "/audit", params(AuditQuery), responses((status = OK, body = Vec<Object>)))]
 pub(crate) async fn audit(
     caller: ViewerCaller,
-    Query(query): Query<AuditQuery>,
-) -> JsonReply<Vec<Event>> {
+    QueryParameters(query): QueryParameters<AuditQuery>,
+) -> JsonReply<Vec<AuditEvent>> {
     let search = AuditSearch {
         share: filters::share(&query.share, &caller).await?,
-        node: filters::node(&query.node, caller.voice)?,
+        node: filters::node(&query.node, caller.locale)?,
         before: query.before,
     };
     let limit = request::limit(query.limit);
     let directory = &caller.monitor.directory;
-    let events = directory.audit(&caller.actor(), &search, limit).await?;
+    let events = directory
+        .search_audit_log(&caller.actor(), &search, limit)
+        .await?;
     Ok(Json(events))
 }
 
 /// Makes one change to the directory. For operators, on their own organisation's shares and
 /// requests; all else takes an admin.
-#[utoipa::path(post, path = "/directory", request_body = Asked, responses(
-    (status = OK, body = Outcome),
-    (status = PRECONDITION_REQUIRED, body = Outcome, description = "It would end subscriptions, or has `warnings`. Send it again with `confirm`."),
+#[utoipa::path(post, path = "/directory", request_body = DirectoryChangeRequest, responses(
+    (status = OK, body = DirectoryChangeOutcome),
+    (status = PRECONDITION_REQUIRED, body = DirectoryChangeOutcome, description = "It would end subscriptions, or has `warnings`. Send it again with `confirm`."),
     (status = CONFLICT, description = "It is not possible now, or the thing is no longer as `seen`."),
 ))]
 pub(crate) async fn change(
     caller: OperatorCaller,
-    JsonBody(change): JsonBody<Asked>,
-) -> Answer<(StatusCode, Json<Outcome>)> {
+    JsonBody(change): JsonBody<DirectoryChangeRequest>,
+) -> ApiResult<(StatusCode, Json<DirectoryChangeOutcome>)> {
     let outcome = caller
         .monitor
         .directory

@@ -6,8 +6,8 @@ use std::collections::BTreeSet;
 use axum::Json;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use towpath_node::api::{Answer, Query};
-use towpath_words::Voice;
+use towpath_node::api::{ApiResult, QueryParameters};
+use towpath_words::Locale;
 use utoipa::{IntoParams, ToSchema};
 
 use crate::{
@@ -44,14 +44,14 @@ pub(crate) struct ExceptionQuery {
 #[utoipa::path(get, path = "/exceptions", operation_id = "exceptions", params(ExceptionQuery), responses((status = OK, body = Vec<LedgerException>)))]
 pub(crate) async fn list(
     caller: ViewerCaller,
-    Query(query): Query<ExceptionQuery>,
+    QueryParameters(query): QueryParameters<ExceptionQuery>,
 ) -> JsonReply<Vec<LedgerException>> {
     let search = ExceptionSearch {
-        node: filters::node(&query.node, caller.voice)?,
-        kind: filters::choice("kind", &query.kind, &KINDS, caller.voice)?.map(String::from),
+        node: filters::node(&query.node, caller.locale)?,
+        kind: filters::choice("kind", &query.kind, &KINDS, caller.locale)?.map(String::from),
         only_open: query.open,
-        since: filters::since(&query.since, caller.voice)?,
-        until: filters::until(&query.until, caller.voice)?,
+        since: filters::since(&query.since, caller.locale)?,
+        until: filters::until(&query.until, caller.locale)?,
         before: query.before,
     };
     find(&caller, &search, request::limit(query.limit))
@@ -65,7 +65,7 @@ pub(crate) async fn find(
     caller: &ViewerCaller,
     search: &ExceptionSearch,
     limit: u32,
-) -> Answer<Vec<LedgerException>> {
+) -> ApiResult<Vec<LedgerException>> {
     let mut found = caller.ledger().exceptions(search, limit).await?;
     let names = found
         .iter_mut()
@@ -86,20 +86,20 @@ pub(crate) struct LedgerGaps {
 
 impl LedgerGaps {
     /// Returns a warning if the ledger is still catching up with any node.
-    pub(crate) fn behind_notice(&self, voice: Voice) -> Option<String> {
+    pub(crate) fn behind_notice(&self, locale: Locale) -> Option<String> {
         let phrase =
             "The ledger does not yet have all that {n} did. It catches up while that node runs.";
-        (!self.behind.is_empty()).then(|| voice.count(phrase, self.behind.join(", ")))
+        (!self.behind.is_empty()).then(|| locale.count(phrase, self.behind.join(", ")))
     }
 
     /// Returns a warning if any messages are lost.
-    pub(crate) fn lost_notice(&self, voice: Voice) -> Option<String> {
+    pub(crate) fn lost_notice(&self, locale: Locale) -> Option<String> {
         let nodes = Vec::from_iter(BTreeSet::from_iter(
             self.lost.iter().map(|gap| gap.node.as_str()),
         ));
         let phrase =
             "The ledger has a gap in this time. Some of what {n} did may be missing for good.";
-        (!nodes.is_empty()).then(|| voice.count(phrase, nodes.join(", ")))
+        (!nodes.is_empty()).then(|| locale.count(phrase, nodes.join(", ")))
     }
 }
 
@@ -115,16 +115,16 @@ pub(crate) async fn gaps_of_page(
     caller: &ViewerCaller,
     [since, until]: [&str; 2],
     oldest: Option<DateTime<Utc>>,
-) -> Answer<LedgerGaps> {
-    let since = oldest.or(filters::since(since, caller.voice)?);
-    gaps_between(caller, [since, filters::until(until, caller.voice)?]).await
+) -> ApiResult<LedgerGaps> {
+    let since = oldest.or(filters::since(since, caller.locale)?);
+    gaps_between(caller, [since, filters::until(until, caller.locale)?]).await
 }
 
 /// Returns the gaps in a period, whose ends may be open.
 pub(crate) async fn gaps_between(
     caller: &ViewerCaller,
     [since, until]: [Option<DateTime<Utc>>; 2],
-) -> Answer<LedgerGaps> {
+) -> ApiResult<LedgerGaps> {
     let ledger = caller.ledger();
     let search = ExceptionSearch {
         kind: Some("gap".into()),

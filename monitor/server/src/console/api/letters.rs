@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use axum::{Json, extract::Path, http::StatusCode};
 use serde::Deserialize;
-use towpath_node::api::{Answer, Query, Refusal};
+use towpath_node::api::{ApiError, ApiResult, QueryParameters};
 use towpath_wire::{Address, Cause, TextPattern, status::MailboxStatus};
-use towpath_words::{Voice, half_width};
+use towpath_words::{Locale, half_width};
 use utoipa::IntoParams;
 
 use super::nodes::{self, NodeOverview};
@@ -48,20 +48,20 @@ pub(crate) struct LetterQuery {
 #[utoipa::path(get, path = "/letters", operation_id = "letters", params(LetterQuery), responses((status = OK, body = FoundLetters)))]
 pub(crate) async fn search(
     caller: ViewerCaller,
-    Query(query): Query<LetterQuery>,
+    QueryParameters(query): QueryParameters<LetterQuery>,
 ) -> JsonReply<FoundLetters> {
-    let voice = caller.voice;
+    let locale = caller.locale;
     let Json(nodes) = nodes::list(caller.clone()).await;
     let mut search = LetterSearch {
-        name: filters::text(&query.text, voice)?
+        name: filters::text(&query.text, locale)?
             .as_deref()
             .map(TextPattern::new),
-        since: filters::since(&query.since, voice)?,
-        until: filters::until(&query.until, voice)?,
-        before: filters::cursor(query.before.as_deref(), voice)?,
+        since: filters::since(&query.since, locale)?,
+        until: filters::until(&query.until, locale)?,
+        before: filters::cursor(query.before.as_deref(), locale)?,
         ..LetterSearch::default()
     };
-    add_awb(&mut search, &query.awb, voice)?;
+    add_awb(&mut search, &query.awb, locale)?;
     if query.failed {
         search.terms.push(vec![LetterTerm::failed()]);
     }
@@ -76,7 +76,7 @@ pub(crate) async fn search(
         .search_letters(&search, request::limit(query.limit).min(1000) as usize)
         .await?;
     for letter in &mut found.letters {
-        explain_waits(letter, &nodes, voice);
+        explain_waits(letter, &nodes, locale);
     }
     Ok(Json(found))
 }
@@ -85,23 +85,23 @@ pub(crate) async fn search(
 #[utoipa::path(get, path = "/letters/{id}", operation_id = "letter", responses((status = OK, body = LedgerLetter)))]
 pub(crate) async fn one(caller: ViewerCaller, Path(id): Path<String>) -> JsonReply<LedgerLetter> {
     let unknown = || {
-        Refusal::new(
+        ApiError::new(
             StatusCode::NOT_FOUND,
-            caller.voice.say("The ledger has no such letter."),
+            caller.locale.say("The ledger has no such letter."),
         )
     };
     let mut letter = caller.ledger().letter(&id).await?.ok_or_else(unknown)?;
     let Json(nodes) = nodes::list(caller.clone()).await;
-    explain_waits(&mut letter, &nodes, caller.voice);
+    explain_waits(&mut letter, &nodes, caller.locale);
     Ok(Json(letter))
 }
 
 /// Adds an air waybill to the search. A whole number is looked up as a term, and a part is searched
 /// for.
-fn add_awb(search: &mut LetterSearch, typed: &str, voice: Voice) -> Answer<()> {
+fn add_awb(search: &mut LetterSearch, typed: &str, locale: Locale) -> ApiResult<()> {
     let number = half_width(typed).trim().replace([' ', '-'], "");
     if number.len() > 2 * AWB_DIGITS || !number.chars().all(|c| c.is_ascii_digit() || c == '*') {
-        let why = voice.say("Write a waybill's number, such as 999-12345675, or a part of it.");
+        let why = locale.say("Write a waybill's number, such as 999-12345675, or a part of it.");
         return Err(filters::field_refusal("awb", why));
     }
     if number.len() == AWB_DIGITS && !number.contains('*') {
@@ -119,14 +119,14 @@ async fn add_address(
     typed: &str,
     nodes: &[NodeOverview],
     caller: &ViewerCaller,
-) -> Answer<()> {
+) -> ApiResult<()> {
     let text = half_width(typed).trim().to_uppercase().replace(' ', "");
     if text.len() > 40
         || !text
             .chars()
             .all(|c| c.is_ascii_alphanumeric() || "-*".contains(c))
     {
-        let why = caller.voice.fill(
+        let why = caller.locale.fill(
             "“{text}” is not an address. Write its letters, digits and hyphens, or a part of them.",
             &[("text", &filters::excerpt(typed))],
         );
@@ -196,23 +196,23 @@ fn mailbox<'a>(
 }
 
 /// Adds a reason to each recipient for which the broker still keeps the letter.
-fn explain_waits(letter: &mut LedgerLetter, nodes: &[NodeOverview], voice: Voice) {
+fn explain_waits(letter: &mut LedgerLetter, nodes: &[NodeOverview], locale: Locale) {
     for step in letter
         .recipients
         .iter_mut()
         .filter(|step| step.stage == "posted" && step.reason.is_none())
     {
         step.reason = Some(match mailbox(nodes, &step.recipient) {
-            Some((node, _)) if node.state == nodes::SILENT => voice
+            Some((node, _)) if node.state == nodes::SILENT => locale
                 .fill(
                     "The broker keeps it for {node}, which has been silent since {time}.",
-                    &[("node", &node.name), ("time", &voice.time(node.heard_at))],
+                    &[("node", &node.name), ("time", &locale.time(node.heard_at))],
                 )
                 .into(),
             Some((_, MailboxStatus { problems, .. })) if !problems.is_empty() => {
                 Cause::joined("; ", problems)
             }
-            _ => voice
+            _ => locale
                 .say(
                     "The broker has it. The recipient has sent no receipt yet, and may be stopped.",
                 )

@@ -2,7 +2,7 @@
 
 use axum::Json;
 use serde::Deserialize;
-use towpath_node::api::Query;
+use towpath_node::api::QueryParameters;
 use towpath_wire::log::{LogSearch, Severity};
 use utoipa::IntoParams;
 
@@ -12,7 +12,7 @@ use crate::{
         filters,
         request::{self, JsonReply},
     },
-    orders::FoundLines,
+    orders::LogLinesPage,
 };
 
 #[derive(Clone, Default, Deserialize, IntoParams)]
@@ -36,24 +36,29 @@ pub(crate) struct LogQuery {
 }
 
 /// Finds log lines, newest first.
-#[utoipa::path(get, path = "/logs", params(LogQuery), responses((status = OK, body = FoundLines)))]
+#[utoipa::path(get, path = "/logs", params(LogQuery), responses((status = OK, body = LogLinesPage)))]
 pub(crate) async fn logs(
     caller: ViewerCaller,
-    Query(query): Query<LogQuery>,
-) -> JsonReply<FoundLines> {
-    let voice = caller.voice;
+    QueryParameters(query): QueryParameters<LogQuery>,
+) -> JsonReply<LogLinesPage> {
+    let locale = caller.locale;
     let level = query.level.to_lowercase().replace("warning", "warn");
-    let level = filters::choice("level", &level, &Severity::ALL.map(Severity::as_str), voice)?;
+    let level = filters::choice(
+        "level",
+        &level,
+        &Severity::ALL.map(Severity::as_str),
+        locale,
+    )?;
     let search = LogSearch {
         level: level.and_then(|level| level.parse().ok()),
-        component: filters::text(&query.component, voice)?,
-        text: filters::text(&query.text, voice)?,
-        since: filters::since(&query.since, voice)?,
-        until: filters::until(&query.until, voice)?,
+        component: filters::text(&query.component, locale)?,
+        text: filters::text(&query.text, locale)?,
+        since: filters::since(&query.since, locale)?,
+        until: filters::until(&query.until, locale)?,
         limit: request::limit(query.limit),
     };
-    let node = filters::node(&query.node, voice)?;
-    let before = filters::cursor(query.before.as_deref(), voice)?;
+    let node = filters::node(&query.node, locale)?;
+    let before = filters::cursor(query.before.as_deref(), locale)?;
     let found = caller
         .monitor
         .search_log(&caller.scope, node.as_ref(), &search, before)

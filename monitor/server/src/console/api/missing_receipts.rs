@@ -5,14 +5,14 @@
 use std::collections::BTreeSet;
 
 use axum::Json;
-use towpath_node::api::Answer;
+use towpath_node::api::ApiResult;
 use towpath_wire::{Name, RelPath, Selector, ShareId, health::SubscriptionHealth};
-use towpath_words::Voice;
+use towpath_words::Locale;
 
 use super::nodes::{self, NodeOverview};
 use crate::{
     access_scope::AccessScope,
-    alerts::readings::{is_barred, is_stalled},
+    alerts::readings::{is_stalled, lacks_access},
     console::access::ViewerCaller,
     ledger::{ItemDelivery, LedgerItem, MissingReceipt},
 };
@@ -26,11 +26,11 @@ pub(super) struct SubscriberStates {
     /// The nodes whose outboxes the ledger is still catching up with.
     behind: Vec<String>,
     scope: AccessScope,
-    voice: Voice,
+    locale: Locale,
 }
 
 impl SubscriberStates {
-    pub(super) async fn as_seen_by(caller: &ViewerCaller) -> Answer<Self> {
+    pub(super) async fn as_seen_by(caller: &ViewerCaller) -> ApiResult<Self> {
         let Json(nodes) = nodes::list(caller.clone()).await;
         let outside = caller.board().await.outside_receivers();
         let behind = caller.ledger().nodes_behind().await?;
@@ -39,7 +39,7 @@ impl SubscriberStates {
             outside,
             behind,
             scope: caller.scope.clone(),
-            voice: caller.voice,
+            locale: caller.locale,
         })
     }
 
@@ -96,7 +96,7 @@ impl SubscriberStates {
         // scope, so they would look missing.
         let is_own = |share: &ShareId| {
             self.scope
-                .has_node_since(&share.source)
+                .owned_since(&share.source)
                 .is_none_or(|since| since <= item.announce_time())
         };
         let share = item.share.parse::<ShareId>().ok().filter(is_own);
@@ -116,7 +116,7 @@ impl SubscriberStates {
                 subscription: String::new(),
                 state: "no receipt".into(),
                 why: self
-                    .voice
+                    .locale
                     .say("It has sent no receipt. Only its own organisation can see why.")
                     .into(),
                 is_settled: false,
@@ -135,7 +135,7 @@ impl SubscriberStates {
             && let Ok(path) = RelPath::new(&item.path)
             && !selector.selects(&path)
         {
-            let why = self.voice.say("Its filter leaves this file out.");
+            let why = self.locale.say("Its filter leaves this file out.");
             return Some(("skipped", why.into()));
         }
         let group = subscription.group.as_ref()?;
@@ -153,7 +153,7 @@ impl SubscriberStates {
             return None;
         }
         let why = self
-            .voice
+            .locale
             .count("It is in the group {n}, and one member is enough.", group);
         Some(("skipped", why))
     }
@@ -174,19 +174,19 @@ impl SubscriberStates {
         let (later, receipt) = later
             .filter_map(|later| Some((later, delivery(later, node, subscription)?)))
             .next()?;
-        let voice = self.voice;
+        let locale = self.locale;
         let (state, why) = match later.op.as_str() {
             "remove" if item.op == "put" => (
                 "superseded",
-                voice.say("It was deleted at the source, and this node never had this version."),
+                locale.say("It was deleted at the source, and this node never had this version."),
             ),
             _ if receipt.has_arrived() => (
                 "superseded",
-                voice.say("A later version took its place, and the node has that."),
+                locale.say("A later version took its place, and the node has that."),
             ),
             _ => (
                 "no receipt",
-                voice
+                locale
                     .say("A later version took its place, and the node does not have that either."),
             ),
         };
@@ -201,41 +201,41 @@ impl SubscriberStates {
         node: &NodeOverview,
         subscription: &SubscriptionHealth,
     ) -> (&'static str, String) {
-        let voice = self.voice;
+        let locale = self.locale;
         let problem = subscription
             .problems
             .first()
             .filter(|_| is_stalled(subscription));
         let why = if !node.is_current() {
-            voice.count(
+            locale.count(
                 "The node has been silent since {n}.",
-                voice.time(node.heard_at),
+                locale.time(node.heard_at),
             )
         } else if self.behind.contains(&node.name) {
-            voice
+            locale
                 .say("The ledger is still catching up with this node's receipts.")
                 .into()
         } else if node.heard_at < item.at {
-            voice
+            locale
                 .say("The node has not been heard since this was announced.")
                 .into()
-        } else if is_barred(subscription) {
+        } else if lacks_access(subscription) {
             return (
                 "no receipt",
-                voice.say("It is not approved for this share now.").into(),
+                locale.say("It is not approved for this share now.").into(),
             );
         } else if let Some(problem) = problem {
-            voice.cause(problem)
+            locale.cause(problem)
         } else if subscription.backlog > 0 {
-            voice.count(
+            locale.count(
                 "No receipt has come yet. Its backlog is {n}.",
                 subscription.backlog,
             )
-        } else if subscription.position >= item.seq {
-            let why = voice.say("It has passed this point without a receipt. It may have started later, or been brought up to date by a later change or a comparison. Verify it to be sure.");
+        } else if subscription.checkpoint >= item.seq {
+            let why = locale.say("It has passed this point without a receipt. It may have started later, or been brought up to date by a later change or a comparison. Verify it to be sure.");
             return ("no receipt", why.into());
         } else {
-            voice.say("No receipt has come yet.").into()
+            locale.say("No receipt has come yet.").into()
         };
         ("waiting", why)
     }

@@ -22,7 +22,7 @@ pub(super) mod transfers;
 pub(super) mod verify;
 
 use axum::Router;
-use towpath_node::api::documented;
+use towpath_node::api::with_openapi;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::access::ViewerCaller;
@@ -84,5 +84,5 @@ pub(super) fn routes() -> Router<Monitor> {
         .routes(routes!(accounts::remove_token))
         .routes(routes!(accounts::change_password))
         .routes(routes!(accounts::log_out));
-    documented::<_, ViewerCaller>("Towpath", handlers)
+    with_openapi::<_, ViewerCaller>("Towpath", handlers)
 }

@@ -5,17 +5,17 @@ use std::collections::BTreeMap;
 use axum::{Json, extract::Path, http::StatusCode};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use towpath_node::api::{Answer, Query, Refusal};
+use towpath_node::api::{ApiError, ApiResult, QueryParameters};
 use towpath_wire::{
     Name,
-    health::{Health, Host},
+    health::{HealthReport, HostSample},
 };
-use towpath_words::Voice;
+use towpath_words::Locale;
 use utoipa::{IntoParams, ToSchema};
 
 use crate::{
     access_scope::AccessScope,
-    alerts::{BoardView, Presence, readings},
+    alerts::{AlertsView, NodePresence, readings},
     console::{
         access::{AdminCaller, ViewerCaller},
         request::{ChartRange, JsonReply},
@@ -38,7 +38,7 @@ pub(crate) struct NodeOverview {
     pub(crate) heard_at: DateTime<Utc>,
     /// The node's latest health report, as it was sent.
     #[schema(value_type = Object)]
-    pub(crate) health: Health,
+    pub(crate) health: HealthReport,
 }
 
 impl NodeOverview {
@@ -49,16 +49,16 @@ impl NodeOverview {
 }
 
 /// Returns the state to show for a node that is not reporting, or `None` if it is.
-pub(crate) fn absence_state(presence: Option<Presence>) -> Option<&'static str> {
+pub(crate) fn absence_state(presence: Option<NodePresence>) -> Option<&'static str> {
     match presence? {
-        Presence::Heard => None,
-        Presence::Silent => Some(SILENT),
-        Presence::Unknown => Some(UNKNOWN),
+        NodePresence::Reporting => None,
+        NodePresence::Silent => Some(SILENT),
+        NodePresence::Unknown => Some(UNKNOWN),
     }
 }
 
 /// Describes all nodes in the scope, or `only` one.
-pub(crate) fn describe(board: &BoardView, only: Option<&Name>) -> Vec<NodeOverview> {
+pub(crate) fn describe(board: &AlertsView, only: Option<&Name>) -> Vec<NodeOverview> {
     let mut worst = BTreeMap::new();
     for alert in board.open_alerts() {
         let level = worst.entry(&alert.key.node).or_insert(alert.level);
@@ -79,27 +79,27 @@ pub(crate) fn describe(board: &BoardView, only: Option<&Name>) -> Vec<NodeOvervi
             NodeOverview {
                 name: name.to_string(),
                 state,
-                heard_at: known.heard_at,
+                heard_at: known.last_seen_at,
                 health: known.health.clone(),
             }
         });
     nodes.collect()
 }
 
-fn no_such_node(name: &str, voice: Voice) -> Refusal {
-    Refusal::new(
+fn no_such_node(name: &str, locale: Locale) -> ApiError {
+    ApiError::new(
         StatusCode::NOT_FOUND,
-        voice.count("There is no node {n}.", format!("{name:.60}")),
+        locale.count("There is no node {n}.", format!("{name:.60}")),
     )
 }
 
 /// Parses the node in a path. A node outside the scope is refused as if it did not exist.
-pub(super) fn node_in_scope(name: &str, scope: &AccessScope, voice: Voice) -> Answer<Name> {
+pub(super) fn node_in_scope(name: &str, scope: &AccessScope, locale: Locale) -> ApiResult<Name> {
     name.trim()
         .parse()
         .ok()
         .filter(|node| scope.has_node(node))
-        .ok_or_else(|| no_such_node(name, voice))
+        .ok_or_else(|| no_such_node(name, locale))
 }
 
 /// Lists all nodes that have ever reported to the monitor.
@@ -111,17 +111,17 @@ pub(crate) async fn list(caller: ViewerCaller) -> Json<Vec<NodeOverview>> {
 /// Returns one node.
 #[utoipa::path(get, path = "/nodes/{node}", operation_id = "node", responses((status = OK, body = NodeOverview)))]
 pub(crate) async fn one(caller: ViewerCaller, Path(node): Path<String>) -> JsonReply<NodeOverview> {
-    let name = node_in_scope(&node, &caller.scope, caller.voice)?;
+    let name = node_in_scope(&node, &caller.scope, caller.locale)?;
     let found = describe(&caller.board().await, Some(&name)).pop();
     found
         .map(Json)
-        .ok_or_else(|| no_such_node(&node, caller.voice))
+        .ok_or_else(|| no_such_node(&node, caller.locale))
 }
 
 /// Forgets a node that is gone for good, and ends its alerts. For admins.
 #[utoipa::path(delete, path = "/nodes/{node}", responses((status = NO_CONTENT)))]
-pub(crate) async fn forget(caller: AdminCaller, Path(node): Path<String>) -> Answer<StatusCode> {
-    let name = node_in_scope(&node, &caller.scope, caller.voice)?;
+pub(crate) async fn forget(caller: AdminCaller, Path(node): Path<String>) -> ApiResult<StatusCode> {
+    let name = node_in_scope(&node, &caller.scope, caller.locale)?;
     // The ledger comes first. If its database is down, the node is still there to be forgotten
     // later.
     caller
@@ -129,9 +129,9 @@ pub(crate) async fn forget(caller: AdminCaller, Path(node): Path<String>) -> Ans
         .ledger
         .stop_waiting_for(std::slice::from_ref(&name))
         .await?;
-    let was_known = caller.board().await.forget(&name).await?;
+    let was_known = caller.board().await.forget_node(&name).await?;
     if !was_known {
-        return Err(no_such_node(&node, caller.voice));
+        return Err(no_such_node(&node, caller.locale));
     }
     caller.record_audit("node forgotten", node).await?;
     Ok(StatusCode::NO_CONTENT)
@@ -141,7 +141,7 @@ pub(crate) async fn forget(caller: AdminCaller, Path(node): Path<String>) -> Ans
 pub(crate) struct NodeHistory {
     /// The samples of the node's machine.
     #[schema(value_type = Vec<Object>)]
-    pub(crate) hosts: Vec<Host>,
+    pub(crate) hosts: Vec<HostSample>,
     pub(crate) delays: Vec<LagSample>,
 }
 
@@ -151,10 +151,10 @@ pub(crate) struct NodeHistory {
 pub(crate) async fn history(
     caller: ViewerCaller,
     Path(node): Path<String>,
-    Query(range): Query<ChartRange>,
+    QueryParameters(range): QueryParameters<ChartRange>,
 ) -> JsonReply<NodeHistory> {
-    let node = node_in_scope(&node, &caller.scope, caller.voice)?;
-    let window = range.window(caller.voice)?;
+    let node = node_in_scope(&node, &caller.scope, caller.locale)?;
+    let window = range.window(caller.locale)?;
     let ledger = caller.ledger();
     let hosts = ledger.host_samples(&node, window.from, window.step).await?;
     Ok(Json(NodeHistory {

@@ -6,13 +6,13 @@ use anyhow::Result;
 use axum::Json;
 use chrono::{TimeDelta, Utc};
 use serde::Serialize;
-use towpath_node::api::Query;
+use towpath_node::api::QueryParameters;
 use towpath_wire::{Cause, cause, health::SubscriptionHealth};
 use utoipa::ToSchema;
 
 use super::nodes::{self, NodeOverview};
 use crate::{
-    alerts::{BoardView, readings},
+    alerts::{AlertsView, readings},
     console::{
         access::ViewerCaller,
         request::{ChartRange, ChartWindow, JsonReply},
@@ -83,7 +83,7 @@ pub(crate) const SOURCE_SILENT: &str = "source_silent";
 
 /// Returns a feed's state. A feed counts as healthy only while the nodes at both its ends report.
 pub(crate) fn feed_state<'a>(
-    board: &BoardView,
+    board: &AlertsView,
     node: &NodeOverview,
     feed: &'a SubscriptionHealth,
 ) -> &'a str {
@@ -94,7 +94,7 @@ pub(crate) fn feed_state<'a>(
         .from
         .parse()
         .ok()
-        .and_then(|share| board.presence_of_source(&share));
+        .and_then(|share| board.producer_presence(&share));
     match (nodes::absence_state(source), readings::feed_state(feed)) {
         (Some(nodes::SILENT), _) => SOURCE_SILENT,
         (Some(absence_state), "in_sync" | "syncing" | "first_sync") => absence_state,
@@ -106,9 +106,9 @@ pub(crate) fn feed_state<'a>(
 #[utoipa::path(get, path = "/overview", params(ChartRange), responses((status = OK, body = NetworkOverview)))]
 pub(crate) async fn overview(
     caller: ViewerCaller,
-    Query(range): Query<ChartRange>,
+    QueryParameters(range): QueryParameters<ChartRange>,
 ) -> JsonReply<NetworkOverview> {
-    let window = range.window(caller.voice)?;
+    let window = range.window(caller.locale)?;
     let figures = LedgerFigures::read(&caller, window).await;
     let ledger_problem = figures
         .as_ref()
@@ -150,7 +150,7 @@ impl LedgerFigures {
         let ledger = caller.ledger();
         let now = Utc::now();
         let minutes = window.in_minutes();
-        let today = caller.voice.day(now);
+        let today = caller.locale.day(now);
         let queries = async {
             tokio::try_join!(
                 ledger.throughput(minutes.from, minutes.step),
@@ -175,10 +175,10 @@ impl LedgerFigures {
 /// Says that the ledger cannot be read. An organisation is not told why, because the error may name
 /// the database.
 fn describe_ledger_error(caller: &ViewerCaller, error: &anyhow::Error) -> String {
-    let voice = caller.voice;
-    let headline = voice.say("The ledger cannot be read");
+    let locale = caller.locale;
+    let headline = locale.say("The ledger cannot be read");
     match caller.scope.organisation() {
-        None => voice.cause(&Cause::of(error).about(headline)),
+        None => locale.cause(&Cause::of(error).with_subject(headline)),
         Some(_) => headline.to_owned(),
     }
 }
@@ -195,7 +195,7 @@ fn parked_count(nodes: &[NodeOverview]) -> u64 {
 
 /// Lists the feeds of the scope's nodes, and then those by which other organisations receive its
 /// shares.
-fn flows(board: &BoardView, nodes: &[NodeOverview], recent: &[PeriodTotal]) -> Vec<FeedFlow> {
+fn flows(board: &AlertsView, nodes: &[NodeOverview], recent: &[PeriodTotal]) -> Vec<FeedFlow> {
     let recent: HashMap<(&str, &str), TransferAmount> = recent
         .iter()
         .map(|total| ((total.share.as_str(), total.node.as_str()), total.amount))
@@ -210,7 +210,7 @@ fn flows(board: &BoardView, nodes: &[NodeOverview], recent: &[PeriodTotal]) -> V
                 recent: recent_of(&feed.from, &node.name),
                 share: feed.from.clone(),
                 node: node.name.clone(),
-                subscription: readings::feed(feed),
+                subscription: readings::feed_name(feed),
                 lag_seconds: feed.lag_seconds,
             });
         }

@@ -2,7 +2,7 @@
 
 use axum::{Json, extract::Path};
 use serde::{Deserialize, Serialize};
-use towpath_wire::command::Parked;
+use towpath_wire::command::ParkedItem;
 use utoipa::ToSchema;
 
 use crate::{
@@ -18,11 +18,11 @@ use crate::{
 pub(crate) async fn parked(
     caller: ViewerCaller,
     Path(node): Path<String>,
-) -> JsonReply<Vec<Parked>> {
+) -> JsonReply<Vec<ParkedItem>> {
     let node = caller.commandable_node(&node)?;
     caller
         .monitor
-        .parked(&caller.scope, &node, caller.voice)
+        .list_parked(&caller.scope, &node, caller.locale)
         .await
         .map(Json)
 }
@@ -60,12 +60,12 @@ pub(crate) async fn retry(
     caller.record_audit("retry ordered", detail.text()).await?;
     let changed = caller
         .monitor
-        .retry(
+        .retry_parked(
             &caller.scope,
             &node,
             retry.ids,
             &caller.account.name,
-            caller.voice,
+            caller.locale,
         )
         .await?;
     Ok(Json(RetryResult { changed }))

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use axum::{Json, extract::Path, http::StatusCode};
 use serde::{Deserialize, Serialize};
-use towpath_cargo::{Message, split};
-use towpath_node::api::{Answer, Refusal};
+use towpath_cargo::{CargoMessage, split};
+use towpath_node::api::{ApiError, ApiResult};
 use towpath_wire::Cause;
 use utoipa::ToSchema;
 
@@ -15,7 +15,7 @@ use crate::{
         access::{AdminCaller, OperatorCaller, ViewerCaller},
         request::{JsonBody, JsonReply},
     },
-    directory::{EarlierRoutes, Fields},
+    directory::{FieldParser, RouteTableVersion},
 };
 
 /// Returns the route tables that the monitor keeps, as CSV by name. An organisation gets those that
@@ -33,10 +33,10 @@ pub(crate) async fn routes(caller: ViewerCaller) -> Json<BTreeMap<String, String
 
 /// Lists the earlier versions of route tables, newest first. For admins; one with an organisation
 /// gets none.
-#[utoipa::path(get, path = "/routes/versions", responses((status = OK, body = Vec<EarlierRoutes>)))]
-pub(crate) async fn earlier_routes(caller: AdminCaller) -> JsonReply<Vec<EarlierRoutes>> {
+#[utoipa::path(get, path = "/routes/versions", responses((status = OK, body = Vec<RouteTableVersion>)))]
+pub(crate) async fn earlier_routes(caller: AdminCaller) -> JsonReply<Vec<RouteTableVersion>> {
     let directory = &caller.monitor.directory;
-    Ok(Json(directory.earlier_routes(&caller.actor()).await?))
+    Ok(Json(directory.route_table_versions(&caller.actor()).await?))
 }
 
 /// Returns the CSV of an earlier version of a route table. For admins.
@@ -44,16 +44,16 @@ pub(crate) async fn earlier_routes(caller: AdminCaller) -> JsonReply<Vec<Earlier
 pub(crate) async fn earlier_csv(
     caller: AdminCaller,
     Path((name, id)): Path<(String, i64)>,
-) -> Answer<String> {
+) -> ApiResult<String> {
     let csv = caller
         .monitor
         .directory
-        .earlier_csv(&caller.actor(), &name, id)
+        .route_table_version_csv(&caller.actor(), &name, id)
         .await?;
     let why = caller
-        .voice
+        .locale
         .say("there is no such version of a route table");
-    csv.ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, why))
+    csv.ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, why))
 }
 
 /// A route table, and a message to try it with.
@@ -80,23 +80,23 @@ pub(crate) async fn try_routes(
     caller: OperatorCaller,
     JsonBody(RouteTest { csv, from, message }): JsonBody<RouteTest>,
 ) -> JsonReply<RouteTestResult> {
-    let voice = caller.voice;
-    let routes = Fields(voice).routes(&csv)?;
-    let from = Fields(voice).address("from", &from)?;
+    let locale = caller.locale;
+    let routes = FieldParser(locale).routes(&csv)?;
+    let from = FieldParser(locale).address("from", &from)?;
     let sender = caller.register().sender_addresses(&caller.actor(), from);
     let messages = match split(message.as_bytes()) {
         Ok(messages) => messages,
         Err(problem) => {
             return Ok(Json(RouteTestResult {
                 to: Vec::new(),
-                reasons: vec![voice.cause(&Cause::shown(&problem))],
+                reasons: vec![locale.cause(&Cause::from_display(&problem))],
             }));
         }
     };
     let nobody = || {
         vec![
             caller
-                .voice
+                .locale
                 .say("Nobody would get it: it names no recipient, and no rule matches.")
                 .into(),
         ]
@@ -104,7 +104,7 @@ pub(crate) async fn try_routes(
     let mut recipients = Vec::new();
     let mut all_reasons = Vec::new();
     for (number, bytes) in (1..).zip(&messages) {
-        let (message, problem) = Message::read_what_can_be(bytes);
+        let (message, problem) = CargoMessage::read_partial(bytes);
         let (to, reasons) = match routes.choose(&message, &sender, &[]) {
             Some(choice) => (choice.to, choice.reasons),
             None => (Vec::new(), nobody()),
@@ -112,8 +112,8 @@ pub(crate) async fn try_routes(
         let problems = problem
             .iter()
             .chain(&message.warnings)
-            .map(|problem| voice.cause(&Cause::shown(problem)));
-        let reasons = reasons.iter().map(|reason| voice.cause(reason));
+            .map(|problem| locale.cause(&Cause::from_display(problem)));
+        let reasons = reasons.iter().map(|reason| locale.cause(reason));
         let label = if messages.len() > 1 {
             format!("{number}: ")
         } else {

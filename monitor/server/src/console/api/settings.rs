@@ -2,31 +2,31 @@
 
 use axum::{Json, extract::Path, http::StatusCode};
 use serde::{Deserialize, Serialize};
-use towpath_node::api::{Answer, Query, Refusal};
+use towpath_node::api::{ApiError, ApiResult, QueryParameters};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::{
-    Flaw,
-    accounts::Role,
+    SettingsProblem,
+    accounts::AccountRole,
     alerts::audit::{AuditDetail, ENGLISH},
     console::{
         access::{OperatorCaller, ViewerCaller},
         request::{JsonBody, JsonReply},
         setting_fields,
     },
-    settings::{Edit, Entry, Kind, Target, Values},
+    settings::{SettingEdit, SettingEntry, SettingKind, SettingTarget, SettingValues},
 };
 
 /// The settings that the caller may see.
 #[derive(Serialize, ToSchema)]
 pub(crate) struct SettingsListing {
-    pub(crate) entries: Vec<Entry>,
+    pub(crate) entries: Vec<SettingEntry>,
     /// For minor, major and critical, in that order: the channels that get every alert of that
     /// level.
     pub(crate) notify: Vec<Vec<String>>,
     /// What is missing or wrong in the settings.
     #[serde(rename = "gaps")]
-    pub(crate) flaws: Vec<Flaw>,
+    pub(crate) flaws: Vec<SettingsProblem>,
 }
 
 /// Lists all that is set, wherever it was set, without secrets. An organisation gets its own
@@ -38,30 +38,32 @@ pub(crate) async fn list(caller: ViewerCaller) -> Json<SettingsListing> {
     Json(SettingsListing {
         entries: settings.entries(&board.known_names(None)),
         notify: settings.notify(),
-        flaws: board.flaws(caller.voice),
+        flaws: board.settings_problems(caller.locale),
     })
 }
 
 /// Returns the least role that may change this kind of setting. A channel takes an admin, because
 /// it holds secrets and says where the monitor connects to.
-pub(crate) fn editor_role(kind: Kind) -> Role {
-    if kind == Kind::Channel {
-        Role::Admin
+pub(crate) fn editor_role(kind: SettingKind) -> AccountRole {
+    if kind == SettingKind::Channel {
+        AccountRole::Admin
     } else {
-        Role::Operator
+        AccountRole::Operator
     }
 }
 
 /// Parses the kind of setting in a path, and checks that the caller may change it.
-fn editable_kind(caller: &OperatorCaller, kind: &str) -> Answer<Kind> {
-    let kind = Kind::ALL.into_iter().find(|known| known.name() == kind);
+fn editable_kind(caller: &OperatorCaller, kind: &str) -> ApiResult<SettingKind> {
+    let kind = SettingKind::ALL
+        .into_iter()
+        .find(|known| known.name() == kind);
     let Some(kind) = kind else {
-        let why = caller.voice.say("There is no such kind of setting.");
-        return Err(Refusal::new(StatusCode::NOT_FOUND, why));
+        let why = caller.locale.say("There is no such kind of setting.");
+        return Err(ApiError::new(StatusCode::NOT_FOUND, why));
     };
     if caller.account.role < editor_role(kind) {
-        let why = caller.voice.say("Only an admin can change channels.");
-        return Err(Refusal::new(StatusCode::FORBIDDEN, why));
+        let why = caller.locale.say("Only an admin can change channels.");
+        return Err(ApiError::new(StatusCode::FORBIDDEN, why));
     }
     Ok(kind)
 }
@@ -69,13 +71,17 @@ fn editable_kind(caller: &OperatorCaller, kind: &str) -> Answer<Kind> {
 /// Describes an entry for the audit log, with the labels of its form. Without `old`, it gives all
 /// fields. For an edit, it gives those that identify the entry and those that changed. Secrets and
 /// people's addresses are never quoted.
-fn audit_detail(entry: &Entry, old: Option<&Entry>, changed_keys: &[String]) -> String {
+fn audit_detail(
+    entry: &SettingEntry,
+    old: Option<&SettingEntry>,
+    changed_keys: &[String],
+) -> String {
     let section = match entry.kind {
-        Kind::Rule => "Thresholds",
-        Kind::Expect => "Expected data",
-        Kind::Contact => "Contacts",
-        Kind::Escalation => "Escalation",
-        Kind::Channel => "Channels",
+        SettingKind::Rule => "Thresholds",
+        SettingKind::Expect => "Expected data",
+        SettingKind::Contact => "Contacts",
+        SettingKind::Escalation => "Escalation",
+        SettingKind::Channel => "Channels",
     };
     let mut detail = AuditDetail::default()
         .with("Settings", Some(section))
@@ -85,10 +91,10 @@ fn audit_detail(entry: &Entry, old: Option<&Entry>, changed_keys: &[String]) -> 
     for field in fields {
         let key = field.key;
         let is_private = ["secret", "url", "phone", "wecom", "openid"].contains(&key)
-            || (entry.kind, key) == (Kind::Channel, "to");
+            || (entry.kind, key) == (SettingKind::Channel, "to");
         let is_identity = ["metric", "node", "subject", "name", "after"].contains(&key);
-        let shown = |entry: &Entry| {
-            Some(field.display_value(entry.written(key).unwrap_or_default()))
+        let shown = |entry: &SettingEntry| {
+            Some(field.display_value(entry.form_text(key).unwrap_or_default()))
                 .filter(|text| !text.is_empty())
         };
         let has_changed = changed_keys.iter().any(|changed| changed == key);
@@ -100,7 +106,7 @@ fn audit_detail(entry: &Entry, old: Option<&Entry>, changed_keys: &[String]) -> 
                     .join(" → "),
             ),
             None if is_private || (old.is_some() && !is_identity) => None,
-            None => entry.written(key).and(shown(entry)),
+            None => entry.form_text(key).and(shown(entry)),
         };
         detail = detail.with(field.label, value);
     }
@@ -124,7 +130,7 @@ pub(crate) struct SettingRequest {
     /// The keys of the setting's section in the config file, with their values.
     #[serde(flatten)]
     #[schema(value_type = Object)]
-    values: Values,
+    values: SettingValues,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -143,20 +149,20 @@ pub(crate) async fn set(
     Path(kind): Path<String>,
     JsonBody(setting): JsonBody<SettingRequest>,
 ) -> JsonReply<SavedSettingReply> {
-    let target = Target {
+    let target = SettingTarget {
         kind: editable_kind(&caller, &kind)?,
         id: setting.replaces,
         organisation: setting.organisation,
         revision: setting.revision,
     };
-    let edit = Edit {
+    let edit = SettingEdit {
         target,
         values: setting.values,
-        asks_first: caller.session.is_some() && !setting.confirm,
+        confirm_warnings: caller.session.is_some() && !setting.confirm,
     };
     let saved = caller
         .monitor
-        .set(&caller.scope, edit, caller.voice)
+        .save_setting(&caller.scope, edit, caller.locale)
         .await?;
     let action = if saved.old.is_some() {
         "setting changed"
@@ -188,9 +194,9 @@ pub(crate) struct SettingSelector {
 pub(crate) async fn unset(
     caller: OperatorCaller,
     Path((kind, id)): Path<(String, String)>,
-    Query(selector): Query<SettingSelector>,
-) -> Answer<StatusCode> {
-    let target = Target {
+    QueryParameters(selector): QueryParameters<SettingSelector>,
+) -> ApiResult<StatusCode> {
+    let target = SettingTarget {
         kind: editable_kind(&caller, &kind)?,
         id: Some(id),
         organisation: selector.organisation,
@@ -198,7 +204,7 @@ pub(crate) async fn unset(
     };
     let removed = caller
         .monitor
-        .unset(&caller.scope, target, caller.voice)
+        .remove_setting(&caller.scope, target, caller.locale)
         .await?;
     let detail = audit_detail(&removed, None, &[]);
     caller.record_audit("setting removed", detail).await?;

@@ -3,14 +3,14 @@
 use axum::{Json, extract::Path, http::StatusCode};
 use chrono::Utc;
 use serde::Deserialize;
-use towpath_node::api::{Answer, Refusal, optional};
+use towpath_node::api::{ApiError, ApiResult, parse_optional_parameter};
 use towpath_wire::Name;
-use towpath_words::Voice;
+use towpath_words::Locale;
 use utoipa::ToSchema;
 
 use super::alerts::limited_text;
 use crate::{
-    alerts::{BoardView, Silence, audit::AuditDetail, wording},
+    alerts::{AlertsView, Silence, audit::AuditDetail, wording},
     console::{
         access::{OperatorCaller, ViewerCaller},
         request::{JsonBody, JsonReply},
@@ -22,7 +22,7 @@ const MAX_SILENCE_SECONDS: u64 = 366 * 86_400;
 /// Lists the silences that have not run out.
 #[utoipa::path(get, path = "/silences", operation_id = "silences", responses((status = OK, body = Vec<Silence>)))]
 pub(crate) async fn list(caller: ViewerCaller) -> Json<Vec<Silence>> {
-    Json(caller.board().await.silences(caller.voice))
+    Json(caller.board().await.silences(caller.locale))
 }
 
 /// A silence to add. A field that is left empty matches every alert.
@@ -43,25 +43,27 @@ pub(crate) struct NewSilence {
 }
 
 /// Says in a few words what a silence covers.
-pub(crate) fn title(silence: &Silence, voice: Voice) -> String {
-    let metric = silence.metric.map(|metric| wording::name(metric, voice));
+pub(crate) fn title(silence: &Silence, locale: Locale) -> String {
+    let metric = silence
+        .metric
+        .map(|metric| wording::metric_name(metric, locale));
     let parts = [
         silence.node.as_ref().map(Name::as_str),
         metric,
         silence.subject.as_deref(),
     ];
     match Vec::from_iter(parts.into_iter().flatten()).join(" · ") {
-        none if none.is_empty() => voice.say("all alerts").to_owned(),
+        none if none.is_empty() => locale.say("all alerts").to_owned(),
         title => title,
     }
 }
 
-fn audit_detail(silence: &Silence, voice: Voice) -> String {
+fn audit_detail(silence: &Silence, locale: Locale) -> String {
     let detail = AuditDetail::default()
         .with("Node", silence.node.as_ref())
         .with_metric(silence.metric)
         .with("Subject", silence.subject.as_ref())
-        .with("Until", Some(voice.time(silence.until)));
+        .with("Until", Some(locale.time(silence.until)));
     detail.with_note(&silence.note).text()
 }
 
@@ -72,15 +74,15 @@ pub(crate) async fn add(
     caller: OperatorCaller,
     JsonBody(new): JsonBody<NewSilence>,
 ) -> JsonReply<Silence> {
-    let voice = caller.voice;
-    let duration = voice.duration(&new.duration.to_lowercase()).ok();
+    let locale = caller.locale;
+    let duration = locale.parse_duration(&new.duration.to_lowercase()).ok();
     let Some(duration) =
         duration.filter(|duration| (1..=MAX_SILENCE_SECONDS).contains(&duration.as_secs()))
     else {
-        return Err(Refusal::mistaken(
-            voice.say("Say how long it lasts, such as 2h or 3d, up to a year."),
+        return Err(ApiError::bad_request(
+            locale.say("Say how long it lasts, such as 2h or 3d, up to a year."),
         )
-        .of_field("for"));
+        .in_field("for"));
     };
     let mut board = caller.board().await;
     let node = new
@@ -90,47 +92,48 @@ pub(crate) async fn add(
         .ok()
         .filter(|node| board.node(node).is_some());
     if node.is_none() && !new.node.trim().is_empty() {
-        let why = voice.count(
+        let why = locale.count(
             "The node {n} has not been heard of; check its name.",
             format!("{:.60}", new.node),
         );
-        return Err(Refusal::mistaken(why).of_field("node"));
+        return Err(ApiError::bad_request(why).in_field("node"));
     }
     let silence = Silence {
         id: 0,
         organisation: None,
         node,
-        metric: optional(&new.metric).map_err(|refusal| refusal.of_field("metric"))?,
-        subject: optional(limited_text(&new.subject, "subject", voice)?)?,
+        metric: parse_optional_parameter(&new.metric)
+            .map_err(|refusal| refusal.in_field("metric"))?,
+        subject: parse_optional_parameter(limited_text(&new.subject, "subject", locale)?)?,
         until: Utc::now() + duration,
         by: caller.account.name.clone(),
-        note: limited_text(&new.note, "note", voice)?.to_owned(),
+        note: limited_text(&new.note, "note", locale)?.to_owned(),
     };
     let must_confirm = caller.session.is_some() && !new.confirm;
-    if must_confirm && let Some(question) = confirmation_question(&silence, &board, voice) {
-        return Err(Refusal::new(StatusCode::PRECONDITION_REQUIRED, question));
+    if must_confirm && let Some(question) = confirmation_question(&silence, &board, locale) {
+        return Err(ApiError::new(StatusCode::PRECONDITION_REQUIRED, question));
     }
     let silence = board.add_silence(silence).await?;
     drop(board);
     caller
-        .record_audit("silence added", audit_detail(&silence, voice))
+        .record_audit("silence added", audit_detail(&silence, locale))
         .await?;
     Ok(Json(silence))
 }
 
 /// Returns a question if the silence is probably a mistake: it covers everything, or nothing.
-fn confirmation_question(silence: &Silence, board: &BoardView, voice: Voice) -> Option<String> {
+fn confirmation_question(silence: &Silence, board: &AlertsView, locale: Locale) -> Option<String> {
     let Some(subject) = &silence.subject else {
         let covers_all = silence.node.is_none() && silence.metric.is_none();
-        let until = voice.time(silence.until);
+        let until = locale.time(silence.until);
         return covers_all
-            .then(|| voice.count("Silence every alert of every node until {n}?", until));
+            .then(|| locale.count("Silence every alert of every node until {n}?", until));
     };
     let known = board.known_names(silence.node.as_ref());
     if known.subjects.contains(subject) {
         return None;
     }
-    Some(voice.count(
+    Some(locale.count(
         "Nothing there is called “{n}”, so this would silence nothing now. Save it all the same?",
         subject,
     ))
@@ -138,15 +141,15 @@ fn confirmation_question(silence: &Silence, board: &BoardView, voice: Voice) -> 
 
 /// Ends a silence early. An organisation can end only its own. For operators.
 #[utoipa::path(delete, path = "/silences/{id}", operation_id = "unsilence", responses((status = NO_CONTENT)))]
-pub(crate) async fn end(caller: OperatorCaller, Path(id): Path<i64>) -> Answer<StatusCode> {
+pub(crate) async fn end(caller: OperatorCaller, Path(id): Path<i64>) -> ApiResult<StatusCode> {
     let ended = caller.board().await.end_silence(id).await?;
     let Some(ended) = ended else {
         let why = caller
-            .voice
+            .locale
             .say("There is no such silence that you could end.");
-        return Err(Refusal::new(StatusCode::NOT_FOUND, why));
+        return Err(ApiError::new(StatusCode::NOT_FOUND, why));
     };
-    let detail = audit_detail(&ended, caller.voice);
+    let detail = audit_detail(&ended, caller.locale);
     caller.record_audit("silence ended", detail).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -2,8 +2,8 @@
 
 use axum::{extract::Path, http::StatusCode};
 use serde::Deserialize;
-use towpath_node::api::{Answer, Query, Refusal};
-use towpath_pager::Route;
+use towpath_node::api::{ApiError, ApiResult, QueryParameters};
+use towpath_pager::PageRoute;
 use utoipa::{IntoParams, ToSchema};
 
 use crate::console::{access::OperatorCaller, request::JsonBody};
@@ -24,25 +24,25 @@ pub(crate) async fn test_channel(
     caller: OperatorCaller,
     Path(name): Path<String>,
     JsonBody(test): JsonBody<ChannelTestRequest>,
-) -> Answer<StatusCode> {
-    let voice = caller.voice;
+) -> ApiResult<StatusCode> {
+    let locale = caller.locale;
     let Some(mut routes) = caller.settings().routes_by_channel(&name) else {
-        return Err(not_found(voice.count(
+        return Err(not_found(locale.count(
             "There is no channel {n} that you could test.",
             format!("{name:.60}"),
         )));
     };
     if !test.to.is_empty() {
-        let name = towpath_node::api::parsed(&name)?;
+        let name = towpath_node::api::parse_parameter(&name)?;
         let named = towpath_pager::test_routes(
             &name,
             caller.monitor.pager.channel(&name).as_ref(),
             &test.to,
         );
-        routes = named.map_err(|why| Refusal::mistaken(why).of_field("to"))?;
+        routes = named.map_err(|why| ApiError::bad_request(why).in_field("to"))?;
     }
     if routes.is_empty() {
-        return Err(Refusal::mistaken(voice.say(
+        return Err(ApiError::bad_request(locale.say(
             "This channel reaches nobody yet. Give it a recipient, or a contact.",
         )));
     }
@@ -62,25 +62,25 @@ pub(crate) struct ContactOwner {
 pub(crate) async fn test_contact(
     caller: OperatorCaller,
     Path(name): Path<String>,
-    Query(owner): Query<ContactOwner>,
-) -> Answer<StatusCode> {
-    let voice = caller.voice;
+    QueryParameters(owner): QueryParameters<ContactOwner>,
+) -> ApiResult<StatusCode> {
+    let locale = caller.locale;
     let routes = caller
         .settings()
         .routes_to_contact(owner.organisation.as_deref(), &name);
     match routes {
         None => Err(not_found(
-            voice.count("There is no contact {n}.", format!("{name:.60}")),
+            locale.count("There is no contact {n}.", format!("{name:.60}")),
         )),
-        Some(routes) if routes.is_empty() => Err(Refusal::mistaken(
-            voice.say("No channel reaches this contact."),
+        Some(routes) if routes.is_empty() => Err(ApiError::bad_request(
+            locale.say("No channel reaches this contact."),
         )),
         Some(routes) => send_tests(&caller, routes).await,
     }
 }
 
 /// Describes where a test page goes, such as `sms → +8613800000000`.
-pub(crate) fn destination(route: &Route) -> String {
+pub(crate) fn destination(route: &PageRoute) -> String {
     route.to.as_ref().map_or(route.channel.to_string(), |to| {
         format!("{} → {to}", route.channel)
     })
@@ -88,8 +88,8 @@ pub(crate) fn destination(route: &Route) -> String {
 
 /// Sends a test page by each route, and notes that in the audit log. If any fails, the refusal
 /// gives the result of each.
-async fn send_tests(caller: &OperatorCaller, routes: Vec<Route>) -> Answer<StatusCode> {
-    let voice = caller.voice;
+async fn send_tests(caller: &OperatorCaller, routes: Vec<PageRoute>) -> ApiResult<StatusCode> {
+    let locale = caller.locale;
     let mut lines = Vec::new();
     let mut has_failed = false;
     for routes in routes.chunk_by(|route, next| route.channel == next.channel) {
@@ -101,10 +101,10 @@ async fn send_tests(caller: &OperatorCaller, routes: Vec<Route>) -> Answer<Statu
         for (route, tested) in routes.iter().zip(results) {
             has_failed |= tested.error.is_some();
             lines.push(match tested.error {
-                None => voice.count("The provider took the test page: {n}.", destination(route)),
-                Some(why) => voice.fill(
+                None => locale.count("The provider took the test page: {n}.", destination(route)),
+                Some(why) => locale.fill(
                     "The test page by {route} failed: {why}.",
-                    &[("route", &destination(route)), ("why", &voice.cause(&why))],
+                    &[("route", &destination(route)), ("why", &locale.cause(&why))],
                 ),
             });
         }
@@ -122,12 +122,12 @@ async fn send_tests(caller: &OperatorCaller, routes: Vec<Route>) -> Answer<Statu
     };
     caller.record_audit(action, reached.join(", ")).await?;
     if has_failed {
-        Err(Refusal::new(StatusCode::BAD_GATEWAY, lines.join(" ")))
+        Err(ApiError::new(StatusCode::BAD_GATEWAY, lines.join(" ")))
     } else {
         Ok(StatusCode::NO_CONTENT)
     }
 }
 
-fn not_found(why: String) -> Refusal {
-    Refusal::new(StatusCode::NOT_FOUND, why)
+fn not_found(why: String) -> ApiError {
+    ApiError::new(StatusCode::NOT_FOUND, why)
 }

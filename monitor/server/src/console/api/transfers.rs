@@ -3,7 +3,7 @@
 
 use axum::{Json, extract::Path, http::StatusCode};
 use serde::{Deserialize, Serialize};
-use towpath_node::api::{Query, Refusal};
+use towpath_node::api::{ApiError, QueryParameters};
 use utoipa::{IntoParams, ToSchema};
 
 use super::missing_receipts::SubscriberStates;
@@ -53,22 +53,22 @@ pub(crate) struct TransferQuery {
 #[utoipa::path(get, path = "/transfers", params(TransferQuery), responses((status = OK, body = FoundItems)))]
 pub(crate) async fn search(
     caller: ViewerCaller,
-    Query(query): Query<TransferQuery>,
+    QueryParameters(query): QueryParameters<TransferQuery>,
 ) -> JsonReply<FoundItems> {
     let subscribers = SubscriberStates::as_seen_by(&caller).await?;
-    let node = filters::node(&query.node, caller.voice)?;
+    let node = filters::node(&query.node, caller.locale)?;
     let search = ItemSearch {
-        text: filters::text(&query.text, caller.voice)?,
+        text: filters::text(&query.text, caller.locale)?,
         share: filters::share(&query.share, &caller).await?,
         shares_of_node: node
             .as_ref()
             .map(|node| subscribers.shares_of(node))
             .unwrap_or_default(),
         node,
-        outcome: filters::choice("outcome", &query.outcome, &OUTCOMES, caller.voice)?
+        outcome: filters::choice("outcome", &query.outcome, &OUTCOMES, caller.locale)?
             .map(String::from),
-        since: filters::since(&query.since, caller.voice)?,
-        until: filters::until(&query.until, caller.voice)?,
+        since: filters::since(&query.since, caller.locale)?,
+        until: filters::until(&query.until, caller.locale)?,
         before: query.before,
     };
     let ledger = caller.ledger();
@@ -106,9 +106,9 @@ pub(crate) struct TransferDetail {
 pub(crate) async fn one(caller: ViewerCaller, Path(id): Path<i64>) -> JsonReply<TransferDetail> {
     let ledger = caller.ledger();
     let unknown = || {
-        Refusal::new(
+        ApiError::new(
             StatusCode::NOT_FOUND,
-            caller.voice.say("The ledger has no such transfer."),
+            caller.locale.say("The ledger has no such transfer."),
         )
     };
     let (mut item, versions) = ledger.item(id).await?.ok_or_else(unknown)?;
@@ -153,13 +153,13 @@ pub(crate) fn totals_limit(query: &TotalQuery) -> u32 {
 #[utoipa::path(get, path = "/totals", params(TotalQuery), responses((status = OK, body = Vec<PeriodTotal>)))]
 pub(crate) async fn totals(
     caller: ViewerCaller,
-    Query(query): Query<TotalQuery>,
+    QueryParameters(query): QueryParameters<TotalQuery>,
 ) -> JsonReply<Vec<PeriodTotal>> {
-    let days = filters::days(&query.since, &query.until, caller.voice)?;
+    let days = filters::days(&query.since, &query.until, caller.locale)?;
     let share = filters::share(&query.share, &caller)
         .await?
         .map(|share| share.to_string());
-    let node = filters::node(&query.node, caller.voice)?.map(|node| node.to_string());
+    let node = filters::node(&query.node, caller.locale)?.map(|node| node.to_string());
     let limit = totals_limit(&query);
     let totals = caller
         .ledger()

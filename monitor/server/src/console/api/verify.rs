@@ -3,13 +3,13 @@
 
 use axum::{Json, extract::Path, http::StatusCode};
 use serde::Deserialize;
-use towpath_node::api::{Answer, Query, Refusal};
+use towpath_node::api::{ApiError, ApiResult, QueryParameters};
 use towpath_wire::{ShareId, health::SubscriptionHealth};
 use utoipa::{IntoParams, ToSchema};
 
 use super::nodes;
 use crate::{
-    alerts::{Presence, audit::AuditDetail},
+    alerts::{NodePresence, audit::AuditDetail},
     console::{
         access::{OperatorCaller, ViewerCaller},
         filters,
@@ -61,27 +61,27 @@ pub(crate) async fn verify(
     caller: OperatorCaller,
     Path(node): Path<String>,
     JsonBody(order): JsonBody<VerifyOrder>,
-) -> Answer<StatusCode> {
-    let voice = caller.voice;
+) -> ApiResult<StatusCode> {
+    let locale = caller.locale;
     // A node outside the scope gets the same refusal as in the other calls under `/nodes`.
-    nodes::node_in_scope(&node, &caller.scope, voice)?;
+    nodes::node_in_scope(&node, &caller.scope, locale)?;
     let node = caller.commandable_node(&node)?;
     if order.share.is_some() && order.subscription.is_none() {
-        return Err(Refusal::mistaken(
-            voice.say("Name the subscription that the share belongs to."),
+        return Err(ApiError::bad_request(
+            locale.say("Name the subscription that the share belongs to."),
         )
-        .of_field("subscription"));
+        .in_field("subscription"));
     }
     let board = caller.board().await;
     let known = board.node(&node);
     if let Some(known) = known
-        && board.presence(&node) == Some(Presence::Silent)
+        && board.presence(&node) == Some(NodePresence::Silent)
     {
-        let why = voice.count(
+        let why = locale.count(
             "The node has been silent since {n}.",
-            voice.time(known.heard_at),
+            locale.time(known.last_seen_at),
         );
-        return Err(Refusal::new(StatusCode::BAD_GATEWAY, why));
+        return Err(ApiError::new(StatusCode::BAD_GATEWAY, why));
     }
     let target = target(
         &order,
@@ -94,7 +94,7 @@ pub(crate) async fn verify(
         subscription: order.subscription.as_deref(),
         share: order.share.as_ref(),
         repair: order.repair,
-        by: &caller.account.name,
+        ordered_by: &caller.account.name,
     };
     let detail = AuditDetail::default()
         .with("Node", Some(&node))
@@ -109,7 +109,10 @@ pub(crate) async fn verify(
     caller
         .record_audit(action, detail.with("Share", task.share).text())
         .await?;
-    caller.monitor.verify(&task, target, voice).await?;
+    caller
+        .monitor
+        .start_verification(&task, target, locale)
+        .await?;
     Ok(StatusCode::ACCEPTED)
 }
 
@@ -128,10 +131,10 @@ pub(crate) struct VerificationQuery {
 #[utoipa::path(get, path = "/verifications", params(VerificationQuery), responses((status = OK, body = Vec<VerificationRecord>)))]
 pub(crate) async fn verifications(
     caller: ViewerCaller,
-    Query(query): Query<VerificationQuery>,
+    QueryParameters(query): QueryParameters<VerificationQuery>,
 ) -> JsonReply<Vec<VerificationRecord>> {
     let search = VerificationSearch {
-        node: filters::node(&query.node, caller.voice)?,
+        node: filters::node(&query.node, caller.locale)?,
         before: query.before,
         ordered_since: None,
     };

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{context::PageContext, render::render_or_error};
 use crate::{
-    accounts::{Account, Role},
+    accounts::{Account, AccountRole},
     directory::is_only_dots,
 };
 

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 
 use askama::Template;
 use axum::{Json, extract::Path, response::Response};
-use towpath_config::{Level, Metric};
-use towpath_node::api::{Answer, Query};
-use towpath_pager::Attempt;
+use towpath_config::{AlertLevel, Metric};
+use towpath_node::api::{ApiResult, QueryParameters};
+use towpath_pager::PageAttempt;
 
 use super::{context::PageContext, render::render_or_error};
 use crate::{
@@ -90,15 +90,18 @@ impl AlertsPage<'_> {
     fn ended_message(&self, silence: &Silence) -> String {
         self.ctx.n(
             "The silence on {n} has ended.",
-            silences::title(silence, self.ctx.voice),
+            silences::title(silence, self.ctx.locale),
         )
     }
 }
 
-pub(super) async fn list(ctx: PageContext, query: Answer<Query<AlertQuery>>) -> Response {
+pub(super) async fn list(
+    ctx: PageContext,
+    query: ApiResult<QueryParameters<AlertQuery>>,
+) -> Response {
     render_or_error(&ctx, async {
-        let Query(query) = query?;
-        let Json(history) = api::list(ctx.caller(), Query(query.clone())).await?;
+        let QueryParameters(query) = query?;
+        let Json(history) = api::list(ctx.caller(), QueryParameters(query.clone())).await?;
         let older = history
             .get(request::limit(query.limit) as usize - 1)
             .map(|alert| alert.id);
@@ -120,7 +123,7 @@ pub(super) async fn list(ctx: PageContext, query: Answer<Query<AlertQuery>>) -> 
 struct AlertPage<'a> {
     ctx: &'a PageContext,
     alert: AlertDetail,
-    pages: Vec<Attempt>,
+    pages: Vec<PageAttempt>,
     subjects: BTreeSet<String>,
 }
 
@@ -141,17 +144,20 @@ pub(super) async fn one(ctx: PageContext, id: Path<i64>) -> Response {
 #[template(path = "sent_pages.html")]
 struct SentPagesPage<'a> {
     ctx: &'a PageContext,
-    pages: Vec<Attempt>,
+    pages: Vec<PageAttempt>,
     older: Option<i64>,
 }
 
-pub(super) async fn pages(ctx: PageContext, query: Answer<Query<PageQuery>>) -> Response {
+pub(super) async fn pages(
+    ctx: PageContext,
+    query: ApiResult<QueryParameters<PageQuery>>,
+) -> Response {
     render_or_error(&ctx, async {
         let query = PageQuery {
             limit: Some(PAGES_PER_SCREEN),
             ..query?.0
         };
-        let Json(pages) = api::pages(ctx.caller(), Query(query)).await?;
+        let Json(pages) = api::pages(ctx.caller(), QueryParameters(query)).await?;
         Ok(SentPagesPage {
             ctx: &ctx,
             older: pages.get(PAGES_PER_SCREEN as usize - 1).map(|page| page.id),

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
-use towpath_config::Unit;
-use towpath_words::Voice;
+use towpath_config::MetricUnit;
+use towpath_words::Locale;
 
 use crate::console::request::ChartWindow;
 
@@ -48,10 +48,10 @@ impl LineChart {
     /// Makes as many charts as it takes to give each series a colour of its own.
     pub(super) fn all(
         title: &str,
-        unit: Unit,
+        unit: MetricUnit,
         all: &[ChartSeries],
         window: ChartWindow,
-        voice: Voice,
+        locale: Locale,
     ) -> Vec<Self> {
         let count = all.len().div_ceil(MAX_LINES);
         let charts = all.chunks(MAX_LINES).enumerate().map(|(number, chunk)| {
@@ -60,17 +60,17 @@ impl LineChart {
             } else {
                 title.to_owned()
             };
-            Self::new(&title, unit, chunk, window, voice)
+            Self::new(&title, unit, chunk, window, locale)
         });
         charts.collect()
     }
 
     fn new(
         title: &str,
-        unit: Unit,
+        unit: MetricUnit,
         all: &[ChartSeries],
         window: ChartWindow,
-        voice: Voice,
+        locale: Locale,
     ) -> Self {
         let points = all.iter().flat_map(|series| &series.points);
         let highest = points.map(|(_, value)| *value).fold(0.0, f64::max);
@@ -89,14 +89,14 @@ impl LineChart {
         for series in all {
             let mut coordinates = Vec::new();
             for &(at, value) in &series.points {
-                let hint = hints.entry(x(at)).or_insert_with(|| voice.time(at));
-                hint.push_str(&format!("\n{} {}", series.name, voice.amount(value, unit)));
+                let hint = hints.entry(x(at)).or_insert_with(|| locale.time(at));
+                hint.push_str(&format!("\n{} {}", series.name, locale.amount(value, unit)));
                 coordinates.push((x(at), 200.0 - 200.0 * value / top));
             }
             let (stroke, area) = svg_paths(&coordinates);
             let current = series
                 .current
-                .map_or("–".to_owned(), |value| voice.amount(value, unit));
+                .map_or("–".to_owned(), |value| locale.amount(value, unit));
             lines.push(ChartLine {
                 name: series.name.clone(),
                 current,
@@ -107,16 +107,16 @@ impl LineChart {
         Self {
             title: title.to_owned(),
             lines,
-            values: [top, top / 2.0, 0.0].map(|value| voice.amount(value, unit)),
+            values: [top, top / 2.0, 0.0].map(|value| locale.amount(value, unit)),
             times: [0, 1, 2]
-                .map(|halves| voice.time_as(window.from + span / 2 * halves, time_format)),
+                .map(|halves| locale.time_as(window.from + span / 2 * halves, time_format)),
             hints,
         }
     }
 }
 
 /// Returns a round number that is at least `highest`, for the top of the vertical axis.
-fn axis_maximum(highest: f64, unit: Unit) -> f64 {
+fn axis_maximum(highest: f64, unit: MetricUnit) -> f64 {
     let steps = |base: f64, multiples: &'static [f64]| {
         (0..20).flat_map(move |power| {
             multiples
@@ -125,10 +125,10 @@ fn axis_maximum(highest: f64, unit: Unit) -> f64 {
         })
     };
     let mut candidates = match unit {
-        Unit::Percent => steps(10.0, &[100.0, 200.0, 400.0]),
-        Unit::Bytes | Unit::BytesPerSecond => steps(2.0, &[1024.0]),
-        Unit::Seconds => steps(60.0, &[10.0, 20.0, 60.0, 240.0]),
-        Unit::Count => steps(10.0, &[2.0, 4.0, 10.0]),
+        MetricUnit::Percent => steps(10.0, &[100.0, 200.0, 400.0]),
+        MetricUnit::Bytes | MetricUnit::BytesPerSecond => steps(2.0, &[1024.0]),
+        MetricUnit::Seconds => steps(60.0, &[10.0, 20.0, 60.0, 240.0]),
+        MetricUnit::Count => steps(10.0, &[2.0, 4.0, 10.0]),
     };
     candidates
         .find(|&round| round >= highest)

@@ -13,13 +13,13 @@ use axum::{
     response::{IntoResponse, Redirect, Response},
 };
 use chrono::{DateTime, Utc};
-use towpath_config::{Language, Level, Metric, Unit};
+use towpath_config::{AlertLevel, Language, Metric, MetricUnit};
 use towpath_wire::Cause;
-use towpath_words::Voice;
+use towpath_words::Locale;
 
 use crate::{
-    Flaw, Monitor,
-    accounts::Role,
+    Monitor, SettingsProblem,
+    accounts::AccountRole,
     alerts::{self, wording},
     console::access::{self, ViewerCaller},
 };
@@ -43,14 +43,14 @@ pub(super) struct PageContext {
     /// The names of the nodes in the viewer's scope.
     pub(super) nodes: Vec<String>,
     /// What is missing or wrong in the settings of alerts.
-    flaws: Vec<Flaw>,
+    flaws: Vec<SettingsProblem>,
     /// Why the monitor cannot use the broker. For an organisation, the cause is empty.
     pub(super) broker_problem: Option<Cause>,
 }
 
 /// The language and the theme, which even the login page has.
 pub(super) struct PageAppearance {
-    pub(super) voice: Voice,
+    pub(super) locale: Locale,
     /// Either `light` or `dark`, or empty for the system's theme.
     pub(super) theme: &'static str,
 }
@@ -63,23 +63,23 @@ impl PageAppearance {
             .find(|theme| chosen == Some(theme))
             .unwrap_or_default();
         Self {
-            voice: access::voice(monitor, headers),
+            locale: access::locale(monitor, headers),
             theme,
         }
     }
 
     /// Translates a phrase.
     pub(super) fn t<'a>(&self, phrase: &'a str) -> &'a str {
-        self.voice.say(phrase)
+        self.locale.say(phrase)
     }
 
     /// Translates a cause.
     pub(super) fn cause(&self, cause: &Cause) -> String {
-        self.voice.cause(cause)
+        self.locale.cause(cause)
     }
 
     pub(super) fn is_chinese(&self) -> bool {
-        self.voice.language == Language::Chinese
+        self.locale.language == Language::Chinese
     }
 }
 
@@ -106,20 +106,26 @@ impl FromRequestParts<Monitor> for PageContext {
                 _ => refusal.into_response(),
             })?;
         let scope = caller.scope.clone();
-        let board = monitor.board_view(&scope).await;
+        let board = monitor.alerts_view(&scope).await;
         // An organisation does not get the text, which may name the broker's host and login.
-        let broker_problem = monitor.node.post.bus().status().problem.map(|problem| {
-            if scope.organisation().is_none() {
-                problem
-            } else {
-                Cause::default()
-            }
-        });
+        let broker_problem = monitor
+            .node
+            .messenger
+            .bus()
+            .status()
+            .problem
+            .map(|problem| {
+                if scope.organisation().is_none() {
+                    problem
+                } else {
+                    Cause::default()
+                }
+            });
         let appearance = PageAppearance::of(monitor, &parts.headers);
         Ok(Self {
             filter_errors: parts.extensions.remove().unwrap_or_default(),
             caller,
-            flaws: board.flaws(appearance.voice),
+            flaws: board.settings_problems(appearance.locale),
             appearance,
             uri: parts.uri.clone(),
             open_alert_count: board.open_alerts().count(),
@@ -127,7 +133,7 @@ impl FromRequestParts<Monitor> for PageContext {
                 .open_alerts()
                 .map(|alert| alert.level)
                 .max()
-                .map_or("ok", Level::name),
+                .map_or("ok", AlertLevel::name),
             nodes: board.nodes().map(|(name, _)| name.to_string()).collect(),
             broker_problem,
         })
@@ -149,11 +155,11 @@ impl PageContext {
     }
 
     pub(super) fn is_operator(&self) -> bool {
-        self.caller.account.role >= Role::Operator
+        self.caller.account.role >= AccountRole::Operator
     }
 
     pub(super) fn is_admin(&self) -> bool {
-        self.caller.account.role >= Role::Admin
+        self.caller.account.role >= AccountRole::Admin
     }
 
     pub(super) fn organisation(&self) -> Option<&str> {
@@ -169,7 +175,7 @@ impl PageContext {
             .is_ok_and(|name| self.caller.scope.has_node(&name))
     }
 
-    pub(super) fn flaws(&self) -> &[Flaw] {
+    pub(super) fn flaws(&self) -> &[SettingsProblem] {
         &self.flaws
     }
 
@@ -209,7 +215,7 @@ impl PageContext {
 
     /// Translates a phrase, and puts the value in the place of its `{n}`.
     pub(super) fn n(&self, phrase: &str, n: impl Display) -> String {
-        self.voice.count(phrase, n)
+        self.locale.count(phrase, n)
     }
 
     /// Translates a state or an outcome that is spelled as in the API.
@@ -236,17 +242,17 @@ impl PageContext {
     }
 
     pub(super) fn metric(&self, metric: &Metric) -> &'static str {
-        wording::name(*metric, self.voice)
+        wording::metric_name(*metric, self.locale)
     }
 
     pub(super) fn time(&self, time: &DateTime<Utc>) -> String {
-        self.voice.time(*time)
+        self.locale.time(*time)
     }
 
     /// Formats the time between two moments. From 10 seconds on, it is rounded to whole seconds.
     pub(super) fn between(&self, from: &DateTime<Utc>, to: &DateTime<Utc>) -> String {
         let seconds = (*to - *from).num_milliseconds().max(0) as f64 / 1000.0;
-        self.voice.span(if seconds < 10.0 {
+        self.locale.format_duration(if seconds < 10.0 {
             seconds
         } else {
             seconds.round()
@@ -256,21 +262,23 @@ impl PageContext {
     pub(super) fn ago(&self, time: &DateTime<Utc>) -> String {
         self.n(
             "{n} ago",
-            self.voice
-                .span((Utc::now() - *time).num_seconds().max(0) as f64),
+            self.locale
+                .format_duration((Utc::now() - *time).num_seconds().max(0) as f64),
         )
     }
 
     pub(super) fn number(&self, number: impl Borrow<u64>) -> String {
-        self.voice.amount(*number.borrow() as f64, Unit::Count)
+        self.locale
+            .amount(*number.borrow() as f64, MetricUnit::Count)
     }
 
     pub(super) fn bytes(&self, bytes: impl Borrow<u64>) -> String {
-        self.voice.amount(*bytes.borrow() as f64, Unit::Bytes)
+        self.locale
+            .amount(*bytes.borrow() as f64, MetricUnit::Bytes)
     }
 
     pub(super) fn seconds(&self, seconds: impl Borrow<u64>) -> String {
-        self.voice.span(*seconds.borrow() as f64)
+        self.locale.format_duration(*seconds.borrow() as f64)
     }
 
     pub(super) fn percent(&self, part: impl Borrow<u64>, whole: impl Borrow<u64>) -> f64 {

@@ -3,7 +3,7 @@
 
 use askama::Template;
 use axum::{Json, response::Response};
-use towpath_node::api::{Answer, Query};
+use towpath_node::api::{ApiResult, QueryParameters};
 
 use super::{context::PageContext, render::render_or_error};
 use crate::{
@@ -27,10 +27,13 @@ struct ExceptionsPage<'a> {
     older: Option<String>,
 }
 
-pub(super) async fn list(ctx: PageContext, query: Answer<Query<ExceptionQuery>>) -> Response {
+pub(super) async fn list(
+    ctx: PageContext,
+    query: ApiResult<QueryParameters<ExceptionQuery>>,
+) -> Response {
     render_or_error(&ctx, async {
-        let Query(query) = query?;
-        let Json(exceptions) = api::list(ctx.caller(), Query(query.clone())).await?;
+        let QueryParameters(query) = query?;
+        let Json(exceptions) = api::list(ctx.caller(), QueryParameters(query.clone())).await?;
         let older = exceptions
             .get(request::limit(query.limit) as usize - 1)
             .map(|last| last.id.clone());

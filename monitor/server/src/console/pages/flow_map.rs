@@ -3,7 +3,7 @@
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
-use towpath_config::Unit;
+use towpath_config::MetricUnit;
 
 use super::context::PageContext;
 use crate::console::api::{nodes, overview::FeedFlow};
@@ -152,7 +152,10 @@ fn subscriber_box(node: &str, shown: &[&FeedFlow], ctx: &PageContext) -> FlowMap
     let is_current = ![nodes::SILENT, nodes::UNKNOWN].contains(&worst_state.as_str());
     let state = ctx.word(worst_state);
     let note = if is_current && lag > 0 {
-        format!("{state} · {}", ctx.voice.amount(lag as f64, Unit::Seconds))
+        format!(
+            "{state} · {}",
+            ctx.locale.amount(lag as f64, MetricUnit::Seconds)
+        )
     } else {
         state
     };

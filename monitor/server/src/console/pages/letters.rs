@@ -2,7 +2,7 @@
 
 use askama::Template;
 use axum::{Json, extract::Path, response::Response};
-use towpath_node::api::{Answer, Query};
+use towpath_node::api::{ApiResult, QueryParameters};
 use towpath_wire::Address;
 
 use super::{context::PageContext, render::render_or_error};
@@ -40,16 +40,19 @@ fn listed_recipients(letter: &LedgerLetter) -> Vec<&LedgerLetterStep> {
 }
 
 fn listed_count_text(ctx: &PageContext, letter: &LedgerLetter) -> String {
-    ctx.voice.fill(
+    ctx.locale.fill(
         "{shown} of {all} are shown",
         &[("shown", &MAX_LISTED), ("all", &letter.recipients.len())],
     )
 }
 
-pub(super) async fn search(ctx: PageContext, query: Answer<Query<LetterQuery>>) -> Response {
+pub(super) async fn search(
+    ctx: PageContext,
+    query: ApiResult<QueryParameters<LetterQuery>>,
+) -> Response {
     render_or_error(&ctx, async {
-        let Query(query) = query?;
-        let Json(found) = api::search(ctx.caller(), Query(query.clone())).await?;
+        let QueryParameters(query) = query?;
+        let Json(found) = api::search(ctx.caller(), QueryParameters(query.clone())).await?;
         let Json(nodes) = nodes::list(ctx.caller()).await;
         let mailboxes = nodes.into_iter().flat_map(|node| node.health.mailboxes);
         let addresses =

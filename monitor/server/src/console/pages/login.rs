@@ -10,7 +10,7 @@ use axum::{
     response::{IntoResponse, Redirect, Response},
 };
 use serde::Deserialize;
-use towpath_node::api::{Query, Refusal};
+use towpath_node::api::{ApiError, QueryParameters};
 
 use super::{context::PageAppearance, render::render};
 use crate::{Monitor, console::access};
@@ -36,7 +36,7 @@ struct LoginPage {
 pub(super) async fn form(
     State(monitor): State<Monitor>,
     headers: HeaderMap,
-    Query(fields): Query<LoginFields>,
+    QueryParameters(fields): QueryParameters<LoginFields>,
 ) -> Response {
     let page = LoginPage {
         ctx: PageAppearance::of(&monitor, &headers),
@@ -57,11 +57,11 @@ pub(super) async fn log_in(
     let session = async {
         if is_from_another_site(&headers) {
             let why = ctx.t("Log in on this page, not from another site.");
-            return Err(Refusal::new(StatusCode::FORBIDDEN, why));
+            return Err(ApiError::new(StatusCode::FORBIDDEN, why));
         }
         let accounts = &monitor.accounts;
         let user = accounts
-            .check_password(fields.name.trim(), &fields.password, peer.ip(), ctx.voice)
+            .check_password(fields.name.trim(), &fields.password, peer.ip(), ctx.locale)
             .await?;
         Ok(accounts.begin_session(user).await?)
     };
@@ -75,7 +75,9 @@ pub(super) async fn log_in(
             };
             (cookie, Redirect::to(next)).into_response()
         }
-        Err(Refusal { status, why, .. }) => {
+        Err(ApiError {
+            status, cause: why, ..
+        }) => {
             let page = LoginPage {
                 problem: Some(ctx.cause(&why)),
                 ctx,

@@ -3,7 +3,7 @@
 use askama::Template;
 use axum::{Json, response::Response};
 use chrono::{DateTime, Utc};
-use towpath_node::api::{Answer, Query};
+use towpath_node::api::{ApiResult, QueryParameters};
 use towpath_wire::log::Severity;
 
 use super::{context::PageContext, render::render_or_error};
@@ -12,7 +12,7 @@ use crate::{
         api::{logs as api, logs::LogQuery},
         request,
     },
-    orders::FoundLines,
+    orders::LogLinesPage,
 };
 
 /// The components by which the form can filter.
@@ -29,18 +29,21 @@ const FINISHED: Option<DateTime<Utc>> = None;
 struct LogsPage<'a> {
     ctx: &'a PageContext,
     query: LogQuery,
-    found: FoundLines,
+    found: LogLinesPage,
 }
 
-pub(super) async fn logs(ctx: PageContext, query: Answer<Query<LogQuery>>) -> Response {
+pub(super) async fn logs(
+    ctx: PageContext,
+    query: ApiResult<QueryParameters<LogQuery>>,
+) -> Response {
     render_or_error(&ctx, async {
-        let Query(query) = query?;
+        let QueryParameters(query) = query?;
         let limit = request::limit(query.limit.or(Some(200)));
         let limited = LogQuery {
             limit: Some(limit),
             ..query.clone()
         };
-        let Json(found) = api::logs(ctx.caller(), Query(limited)).await?;
+        let Json(found) = api::logs(ctx.caller(), QueryParameters(limited)).await?;
         Ok(LogsPage {
             ctx: &ctx,
             query,

@@ -29,7 +29,7 @@ use axum::{
     Router, extract::DefaultBodyLimit, http::StatusCode, middleware::from_fn, response::Response,
     routing::get,
 };
-use towpath_node::api::Refusal;
+use towpath_node::api::ApiError;
 
 use crate::Monitor;
 use context::PageContext;
@@ -81,5 +81,5 @@ pub(super) fn routes() -> Router<Monitor> {
 
 async fn no_such_page(ctx: PageContext) -> Response {
     let why = ctx.t("There is no such page.");
-    error_page(&ctx, Refusal::new(StatusCode::NOT_FOUND, why))
+    error_page(&ctx, ApiError::new(StatusCode::NOT_FOUND, why))
 }

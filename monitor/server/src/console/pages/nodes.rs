@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use askama::Template;
 use axum::{Json, extract::Path, response::Response};
 use towpath_config::Metric;
-use towpath_node::api::{Answer, Query, parsed};
+use towpath_node::api::{ApiResult, QueryParameters, parse_parameter};
 use towpath_wire::{
     Cause, Name,
-    health::{Disk, Host},
+    health::{DiskSample, HostSample},
 };
 
 use super::{
@@ -36,7 +36,7 @@ struct NodesPage<'a> {
     nodes: Vec<NodeOverview>,
 }
 
-fn fullest_disk(host: &Host) -> Option<&Disk> {
+fn fullest_disk(host: &HostSample) -> Option<&DiskSample> {
     host.disks
         .iter()
         .min_by_key(|disk| readings::percent(disk.free, disk.total) as u64)
@@ -69,20 +69,25 @@ struct NodePage<'a> {
 pub(super) async fn one(
     ctx: PageContext,
     Path(name): Path<String>,
-    range: Answer<Query<ChartRange>>,
+    range: ApiResult<QueryParameters<ChartRange>>,
 ) -> Response {
     render_or_error(&ctx, async {
-        let Query(range) = range?;
-        let window = range.window(ctx.voice)?;
+        let QueryParameters(range) = range?;
+        let window = range.window(ctx.locale)?;
         let Json(node) = api::one(ctx.caller(), Path(name.clone())).await?;
-        let history = api::history(ctx.caller(), Path(name.clone()), Query(range.clone())).await;
+        let history = api::history(
+            ctx.caller(),
+            Path(name.clone()),
+            QueryParameters(range.clone()),
+        )
+        .await;
         let charts = match &history {
-            Ok(history) => charts(&parsed(&name)?, &node, history, window, &ctx),
+            Ok(history) => charts(&parse_parameter(&name)?, &node, history, window, &ctx),
             Err(_) => Vec::new(),
         };
         let ledger_problem = history
             .err()
-            .map(|refusal| describe_ledger_error(&refusal.why, &ctx));
+            .map(|refusal| describe_ledger_error(&refusal.cause, &ctx));
         let alerts = OpenAlerts::find(&ctx, Some(&node.name), 20).await;
         let board = ctx.caller.board().await;
         let feed_states = node
@@ -208,7 +213,7 @@ fn charts(
             });
         }
         let unit = metrics[0].unit();
-        charts.extend(LineChart::all(title, unit, &lines, window, ctx.voice));
+        charts.extend(LineChart::all(title, unit, &lines, window, ctx.locale));
     }
     charts
 }

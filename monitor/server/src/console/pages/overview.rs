@@ -6,8 +6,8 @@ use std::collections::HashMap;
 use askama::Template;
 use axum::{Json, response::Response};
 use chrono::{DateTime, Utc};
-use towpath_config::Unit;
-use towpath_node::api::{Answer, Query};
+use towpath_config::MetricUnit;
+use towpath_node::api::{ApiResult, QueryParameters};
 
 use super::{
     alerts::OpenAlerts,
@@ -69,11 +69,15 @@ impl OverviewPage<'_> {
     }
 }
 
-pub(super) async fn overview(ctx: PageContext, range: Answer<Query<ChartRange>>) -> Response {
+pub(super) async fn overview(
+    ctx: PageContext,
+    range: ApiResult<QueryParameters<ChartRange>>,
+) -> Response {
     render_or_error(&ctx, async {
-        let Query(range) = range?;
-        let Json(overview) = api::overview::overview(ctx.caller(), Query(range.clone())).await?;
-        let charts = charts(&overview, range.window(ctx.voice)?, &ctx);
+        let QueryParameters(range) = range?;
+        let Json(overview) =
+            api::overview::overview(ctx.caller(), QueryParameters(range.clone())).await?;
+        let charts = charts(&overview, range.window(ctx.locale)?, &ctx);
         Ok(OverviewPage {
             ctx: &ctx,
             alerts: OpenAlerts::find(&ctx, None, 6).await,
@@ -109,10 +113,14 @@ fn charts(overview: &NetworkOverview, window: ChartWindow, ctx: &PageContext) ->
     let bytes = [rate(ctx.t("Files"), 1000.0, |sum| sum.bytes)];
     let lag = [worst_lag(overview, ctx)];
 
-    let draw = |title, unit, series| LineChart::all(title, unit, series, window, ctx.voice);
-    let mut charts = draw(ctx.t("Saved per minute"), Unit::Count, &items[..]);
-    charts.extend(draw(ctx.t("Throughput"), Unit::BytesPerSecond, &bytes));
-    charts.extend(draw(ctx.t("Lag"), Unit::Seconds, &lag));
+    let draw = |title, unit, series| LineChart::all(title, unit, series, window, ctx.locale);
+    let mut charts = draw(ctx.t("Saved per minute"), MetricUnit::Count, &items[..]);
+    charts.extend(draw(
+        ctx.t("Throughput"),
+        MetricUnit::BytesPerSecond,
+        &bytes,
+    ));
+    charts.extend(draw(ctx.t("Lag"), MetricUnit::Seconds, &lag));
     charts
 }
 

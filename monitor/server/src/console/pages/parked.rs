@@ -5,8 +5,8 @@ use askama::Template;
 use axum::{Json, extract::Path, response::Response};
 use chrono::{TimeDelta, Utc};
 use futures_util::{StreamExt, stream};
-use towpath_node::api::{Answer, Query};
-use towpath_wire::{command::Parked, status::MailboxStatus};
+use towpath_node::api::{ApiResult, QueryParameters};
+use towpath_wire::{command::ParkedItem, status::MailboxStatus};
 
 use super::{context::PageContext, render::render_or_error};
 use crate::{
@@ -39,7 +39,7 @@ struct ParkedPage<'a> {
 struct ParkedSection {
     node: String,
     /// What the node has parked, or why it cannot say.
-    parked: Result<Vec<Parked>, String>,
+    parked: Result<Vec<ParkedItem>, String>,
     /// The transfers that are being retried, and those that an operator's retry has just ended.
     retried: Vec<LedgerException>,
     /// The letters that have failed, and are not delivered yet.
@@ -57,9 +57,12 @@ impl ParkedSection {
     }
 }
 
-pub(super) async fn parked(ctx: PageContext, query: Answer<Query<NodeFilter>>) -> Response {
+pub(super) async fn parked(
+    ctx: PageContext,
+    query: ApiResult<QueryParameters<NodeFilter>>,
+) -> Response {
     render_or_error(&ctx, async {
-        let Query(query) = query?;
+        let QueryParameters(query) = query?;
         let Json(mut nodes) = nodes::list(ctx.caller()).await;
         nodes.retain(|node| query.node.is_empty() || node.name == query.node);
         let search = ExceptionSearch {
@@ -119,7 +122,7 @@ async fn section(
         let answer = api::parked(ctx.caller(), Path(node.name.clone())).await;
         answer
             .map(|Json(all)| all)
-            .map_err(|refusal| ctx.cause(&refusal.why))
+            .map_err(|refusal| ctx.cause(&refusal.cause))
     } else {
         Ok(Vec::new())
     };

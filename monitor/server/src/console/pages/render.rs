@@ -6,14 +6,14 @@ use axum::{
     http::StatusCode,
     response::{Html, IntoResponse, Response},
 };
-use towpath_node::api::{Answer, Refusal};
+use towpath_node::api::{ApiError, ApiResult};
 
 use super::{context::PageContext, filter_errors::RefusedField};
 
 /// Awaits a page and renders it, or renders an error page that says why it cannot be made.
 pub(super) async fn render_or_error<T: Template>(
     ctx: &PageContext,
-    page: impl Future<Output = Answer<T>>,
+    page: impl Future<Output = ApiResult<T>>,
 ) -> Response {
     match page.await {
         Ok(page) => render(StatusCode::OK, &page),
@@ -23,8 +23,12 @@ pub(super) async fn render_or_error<T: Template>(
 
 /// Renders the page for a refusal. If one field was at fault, the response names it for
 /// `filter_errors`, which then makes the page again without that field.
-pub(super) fn error_page(ctx: &PageContext, refusal: Refusal) -> Response {
-    let Refusal { status, why, field } = refusal;
+pub(super) fn error_page(ctx: &PageContext, refusal: ApiError) -> Response {
+    let ApiError {
+        status,
+        cause: why,
+        field,
+    } = refusal;
     // The parser of queries says only in English which field it could not read.
     let unreadable_field = why
         .strip_prefix("Failed to deserialize query string: ")
@@ -51,7 +55,7 @@ pub(super) fn error_page(ctx: &PageContext, refusal: Refusal) -> Response {
 pub(super) fn render(status: StatusCode, page: &impl Template) -> Response {
     page.render()
         .map(|html| (status, Html(html)))
-        .map_err(Refusal::from)
+        .map_err(ApiError::from)
         .into_response()
 }
 

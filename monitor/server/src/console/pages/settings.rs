@@ -5,7 +5,7 @@
 use askama::Template;
 use axum::{Json, http::StatusCode, response::Response};
 use serde_json::Value;
-use towpath_config::{Level, Metric, Unit, WEB};
+use towpath_config::{AlertLevel, Metric, MetricUnit, WEB_CHANNEL};
 
 use super::{alerts::MAX_SUGGESTIONS, context::PageContext, render::render};
 use crate::{
@@ -13,7 +13,7 @@ use crate::{
         api,
         setting_fields::{self, SettingField},
     },
-    settings::{Entry, Kind, Origin, SettingsView},
+    settings::{SettingEntry, SettingKind, SettingOrigin, SettingsView},
 };
 
 #[derive(Template)]
@@ -31,40 +31,45 @@ struct SettingsPage<'a> {
 
 /// The table and the form for one kind of setting.
 struct SettingsSection {
-    kind: Kind,
+    kind: SettingKind,
     title: &'static str,
     help: &'static str,
     fields: Vec<SettingField>,
-    entries: Vec<Entry>,
+    entries: Vec<SettingEntry>,
     may_edit: bool,
 }
 
 impl SettingsPage<'_> {
     /// Returns the text of one cell, with amounts and times in the viewer's form.
-    fn cell(&self, entry: &Entry, field: &SettingField) -> String {
-        let voice = self.ctx.voice;
+    fn cell(&self, entry: &SettingEntry, field: &SettingField) -> String {
+        let locale = self.ctx.locale;
         let default = if field.key == "level" {
-            Level::Major.name()
+            AlertLevel::Major.name()
         } else {
             ""
         };
-        let text = entry.written(field.key).unwrap_or(default.to_owned());
+        let text = entry.form_text(field.key).unwrap_or(default.to_owned());
         let metric = entry
-            .written("metric")
+            .form_text("metric")
             .and_then(|name| name.parse::<Metric>().ok());
         let unit = metric
-            .filter(|_| Level::ALL.iter().any(|level| level.name() == field.key))
+            .filter(|_| {
+                AlertLevel::ALL
+                    .iter()
+                    .any(|level| level.name() == field.key)
+            })
             .map(Metric::unit);
-        let is_time = unit == Some(Unit::Seconds) || ["for", "after", "every"].contains(&field.key);
+        let is_time =
+            unit == Some(MetricUnit::Seconds) || ["for", "after", "every"].contains(&field.key);
         if let Some(unit) = unit
             && let Ok(number) = text.parse()
         {
-            return voice.amount(number, unit);
+            return locale.amount(number, unit);
         }
-        if is_time && let Ok(time) = voice.duration(&text) {
+        if is_time && let Ok(time) = locale.parse_duration(&text) {
             // A time is shown in its largest unit, unless that would round it.
-            let span = voice.span(time.as_secs_f64());
-            if voice.duration(&span) == Ok(time) {
+            let span = locale.format_duration(time.as_secs_f64());
+            if locale.parse_duration(&span) == Ok(time) {
                 return span;
             }
         }
@@ -76,7 +81,7 @@ impl SettingsPage<'_> {
     }
 
     /// Returns the JSON with which an entry's edit dialog is filled.
-    fn form_values(&self, entry: &Entry) -> String {
+    fn form_values(&self, entry: &SettingEntry) -> String {
         let mut values = entry.values.clone();
         values.insert("replaces".into(), entry.id.as_str().into());
         values.insert("organisation".into(), entry.organisation.clone().into());
@@ -86,46 +91,46 @@ impl SettingsPage<'_> {
 
     /// Returns whether the viewer's organisation may change the entry. It sees some of the
     /// network's entries too.
-    fn is_own(&self, entry: &Entry) -> bool {
+    fn is_own(&self, entry: &SettingEntry) -> bool {
         self.ctx
             .organisation()
             .is_none_or(|own| entry.organisation.as_deref() == Some(own))
     }
 
-    fn title(&self, entry: &Entry) -> String {
-        entry.title(self.ctx.voice)
+    fn title(&self, entry: &SettingEntry) -> String {
+        entry.title(self.ctx.locale)
     }
 
     /// Returns the question before an entry is removed, which says what is lost.
-    fn removal_question(&self, entry: &Entry) -> String {
+    fn removal_question(&self, entry: &SettingEntry) -> String {
         let loss = match entry.kind {
-            Kind::Rule if entry.organisation.is_some() => {
+            SettingKind::Rule if entry.organisation.is_some() => {
                 self.ctx.t("Only the network's rules hold then.")
             }
-            Kind::Rule => self
+            SettingKind::Rule => self
                 .ctx
                 .t("A more general or built-in rule holds then, if there is one."),
-            Kind::Expect => self
+            SettingKind::Expect => self
                 .ctx
                 .t("Nobody is told any more when this data does not come."),
-            Kind::Contact => self.ctx.t("This contact is paged no more."),
-            Kind::Escalation => self.ctx.t("Alerts no longer escalate at this step."),
-            Kind::Channel => self.ctx.t("Its address and secret are lost."),
+            SettingKind::Contact => self.ctx.t("This contact is paged no more."),
+            SettingKind::Escalation => self.ctx.t("Alerts no longer escalate at this step."),
+            SettingKind::Channel => self.ctx.t("Its address and secret are lost."),
         };
         format!("{}\n{loss}", self.ctx.n("Remove {n}?", self.title(entry)))
     }
 
     /// Returns the message to show after a successful test, or `None` if the viewer cannot test
     /// this entry.
-    fn test_result(&self, entry: &Entry) -> Option<String> {
+    fn test_result(&self, entry: &SettingEntry) -> Option<String> {
         if !self.ctx.is_operator() {
             return None;
         }
         let routes = match entry.kind {
-            Kind::Contact => self
+            SettingKind::Contact => self
                 .settings
                 .routes_to_contact(entry.organisation.as_deref(), &entry.id),
-            Kind::Channel => self.settings.routes_by_channel(&entry.id),
+            SettingKind::Channel => self.settings.routes_by_channel(&entry.id),
             _ => None,
         };
         let destinations = Vec::from_iter(routes?.iter().map(api::test_pages::destination));
@@ -137,17 +142,20 @@ impl SettingsPage<'_> {
 }
 
 /// Returns the names that the forms' fields suggest, by the id of their list.
-async fn suggestions(ctx: &PageContext, entries: &[Entry]) -> Vec<(&'static str, Vec<String>)> {
+async fn suggestions(
+    ctx: &PageContext,
+    entries: &[SettingEntry],
+) -> Vec<(&'static str, Vec<String>)> {
     let known = ctx.caller.board().await.known_names(None);
     let ids = |kind| {
         let own = entries.iter().filter(move |entry| entry.kind == kind);
         own.filter(move |entry| {
-            kind == Kind::Channel || entry.organisation.as_deref() == ctx.organisation()
+            kind == SettingKind::Channel || entry.organisation.as_deref() == ctx.organisation()
         })
         .map(|entry| entry.id.clone())
     };
-    let channels = Vec::from_iter(ids(Kind::Channel).chain([WEB.to_owned()]));
-    let recipients = ids(Kind::Contact).chain(
+    let channels = Vec::from_iter(ids(SettingKind::Channel).chain([WEB_CHANNEL.to_owned()]));
+    let recipients = ids(SettingKind::Contact).chain(
         channels
             .iter()
             .filter(|_| ctx.organisation().is_none())
@@ -168,7 +176,7 @@ async fn suggestions(ctx: &PageContext, entries: &[Entry]) -> Vec<(&'static str,
 
 /// The kind of setting that a section has, and the texts above it.
 struct SectionHeading {
-    kind: Kind,
+    kind: SettingKind,
     title: &'static str,
     help: &'static str,
 }
@@ -176,7 +184,7 @@ struct SectionHeading {
 /// Renders a page with one section for each heading.
 async fn settings_page(ctx: &PageContext, headings: &[SectionHeading]) -> Response {
     let Json(all) = api::settings::list(ctx.caller()).await;
-    let is_of_channels = headings[0].kind == Kind::Channel;
+    let is_of_channels = headings[0].kind == SettingKind::Channel;
     let page = SettingsPage {
         ctx,
         sections: headings
@@ -194,7 +202,11 @@ async fn settings_page(ctx: &PageContext, headings: &[SectionHeading]) -> Respon
     render(StatusCode::OK, &page)
 }
 
-fn section(heading: &SectionHeading, entries: &[Entry], ctx: &PageContext) -> SettingsSection {
+fn section(
+    heading: &SectionHeading,
+    entries: &[SettingEntry],
+    ctx: &PageContext,
+) -> SettingsSection {
     let kind = heading.kind;
     let has_organisation = ctx.organisation().is_some();
     let has_role = ctx.caller.account.role >= api::settings::editor_role(kind);
@@ -203,10 +215,10 @@ fn section(heading: &SectionHeading, entries: &[Entry], ctx: &PageContext) -> Se
         kind,
         title: heading.title,
         help: heading.help,
-        fields: setting_fields::fields(kind, ctx.voice, has_organisation),
+        fields: setting_fields::fields(kind, ctx.locale, has_organisation),
         entries: entries.cloned().collect(),
         // Channels belong to the whole network.
-        may_edit: has_role && !(kind == Kind::Channel && has_organisation),
+        may_edit: has_role && !(kind == SettingKind::Channel && has_organisation),
     }
 }
 
@@ -218,12 +230,12 @@ pub(super) async fn rules(ctx: PageContext) -> Response {
         }
     };
     let rules = SectionHeading {
-        kind: Kind::Rule,
+        kind: SettingKind::Rule,
         title: ctx.t("Thresholds"),
         help,
     };
     let expectations = SectionHeading {
-        kind: Kind::Expect,
+        kind: SettingKind::Expect,
         title: ctx.t("Expected data"),
         help: ctx.t("An alert opens when it does not come."),
     };
@@ -234,12 +246,12 @@ pub(super) async fn contacts(ctx: PageContext) -> Response {
     let help = ctx
         .t("Each hears of its own nodes and shares, by the channels that it chose for the level.");
     let contacts = SectionHeading {
-        kind: Kind::Contact,
+        kind: SettingKind::Contact,
         title: ctx.t("Contacts"),
         help,
     };
     let escalation = SectionHeading {
-        kind: Kind::Escalation,
+        kind: SettingKind::Escalation,
         title: ctx.t("Escalation"),
         help: ctx.t("A contact that a step names is not told any sooner."),
     };
@@ -252,7 +264,7 @@ pub(super) async fn channels(ctx: PageContext) -> Response {
         Some(_) => ctx.t("The network provides these. Your contacts can be paged by them."),
     };
     let channels = SectionHeading {
-        kind: Kind::Channel,
+        kind: SettingKind::Channel,
         title: ctx.t("Channels"),
         help,
     };

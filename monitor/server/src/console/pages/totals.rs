@@ -2,7 +2,7 @@
 
 use askama::Template;
 use axum::{Json, response::Response};
-use towpath_node::api::{Answer, Query};
+use towpath_node::api::{ApiResult, QueryParameters};
 
 use super::{context::PageContext, render::render_or_error};
 use crate::{
@@ -17,13 +17,16 @@ use crate::{
     ledger::{PeriodTotal, TransferAmount},
 };
 
-pub(super) async fn totals(ctx: PageContext, query: Answer<Query<TotalQuery>>) -> Response {
+pub(super) async fn totals(
+    ctx: PageContext,
+    query: ApiResult<QueryParameters<TotalQuery>>,
+) -> Response {
     render_or_error(&ctx, async {
-        let Query(query) = query?;
-        let Json(totals) = api::totals(ctx.caller(), Query(query.clone())).await?;
+        let QueryParameters(query) = query?;
+        let Json(totals) = api::totals(ctx.caller(), QueryParameters(query.clone())).await?;
         let period = ctx
-            .voice
-            .bounds(filters::days(&query.since, &query.until, ctx.voice)?)
+            .locale
+            .day_bounds(filters::days(&query.since, &query.until, ctx.locale)?)
             .map(Some);
         Ok(TotalsPage {
             ctx: &ctx,

@@ -4,7 +4,7 @@
 use askama::Template;
 use axum::{Json, extract::Path, response::Response};
 use chrono::{DateTime, Utc};
-use towpath_node::api::{Answer, Query};
+use towpath_node::api::{ApiResult, QueryParameters};
 use towpath_wire::Cause;
 
 use super::{context::PageContext, render::render_or_error};
@@ -68,7 +68,7 @@ fn row_counts_text(ctx: &PageContext, delivery: &ItemDelivery) -> Option<String>
         ("refused", &refused),
     ];
     (refused > 0 || delivery.outcome == "dropped").then(|| {
-        ctx.voice
+        ctx.locale
             .fill("{saved} saved, {refused} still refused", &counts)
     })
 }
@@ -82,10 +82,13 @@ struct TransfersPage<'a> {
     gaps: LedgerGaps,
 }
 
-pub(super) async fn search(ctx: PageContext, query: Answer<Query<TransferQuery>>) -> Response {
+pub(super) async fn search(
+    ctx: PageContext,
+    query: ApiResult<QueryParameters<TransferQuery>>,
+) -> Response {
     render_or_error(&ctx, async {
-        let Query(query) = query?;
-        let Json(found) = api::search(ctx.caller(), Query(query.clone())).await?;
+        let QueryParameters(query) = query?;
+        let Json(found) = api::search(ctx.caller(), QueryParameters(query.clone())).await?;
         let oldest = found
             .items
             .last()

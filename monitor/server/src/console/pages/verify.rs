@@ -8,12 +8,12 @@ use std::collections::BTreeMap;
 use askama::Template;
 use axum::{Json, response::Response};
 use chrono::{DateTime, TimeDelta, Utc};
-use towpath_node::api::{Answer, Query};
-use towpath_wire::{Kind, command::DifferenceKind, health::SubscriptionHealth};
+use towpath_node::api::{ApiResult, QueryParameters};
+use towpath_wire::{ShareKind, command::DifferenceKind, health::SubscriptionHealth};
 
 use super::{context::PageContext, render::render_or_error};
 use crate::{
-    alerts::{BoardView, readings},
+    alerts::{AlertsView, readings},
     console::{
         api::{
             nodes::{self, NodeOverview},
@@ -49,15 +49,19 @@ struct VerifyPage<'a> {
     absent: Vec<String>,
 }
 
-pub(super) async fn verify(ctx: PageContext, query: Answer<Query<VerificationQuery>>) -> Response {
+pub(super) async fn verify(
+    ctx: PageContext,
+    query: ApiResult<QueryParameters<VerificationQuery>>,
+) -> Response {
     render_or_error(&ctx, async {
-        let Query(query) = query?;
-        let Json(history) = api::verifications(ctx.caller(), Query(query.clone())).await?;
+        let QueryParameters(query) = query?;
+        let Json(history) =
+            api::verifications(ctx.caller(), QueryParameters(query.clone())).await?;
         let older = history
             .get(request::limit(query.limit) as usize - 1)
             .map(|last| last.id.clone());
         let search = VerificationSearch {
-            node: filters::node(&query.node, ctx.voice)?,
+            node: filters::node(&query.node, ctx.locale)?,
             before: None,
             ordered_since: Some(Utc::now() - ORDER_LOOKBACK),
         };
@@ -90,7 +94,7 @@ pub(super) async fn verify(ctx: PageContext, query: Answer<Query<VerificationQue
 fn feed_rows(
     nodes: &[NodeOverview],
     orders: &[VerificationRecord],
-    board: &BoardView,
+    board: &AlertsView,
     ctx: &PageContext,
 ) -> Vec<VerifyRow> {
     let mut orders_by_feed = BTreeMap::<_, Vec<_>>::new();
@@ -139,12 +143,12 @@ impl VerifyRow {
     ) -> Self {
         let mut feed = Self {
             node: node.name.clone(),
-            name: readings::feed(health),
+            name: readings::feed_name(health),
             subscription: health.name.clone(),
             share: health.from.clone(),
             state: state.to_owned(),
             verified_at: health.last_verify.as_ref().map(|last| last.at),
-            differences: health.different,
+            differences: health.differences,
             is_running: node.is_current()
                 && orders
                     .iter()
@@ -170,24 +174,29 @@ impl VerifyRow {
         let is_preview =
             result.task.as_deref() == Some("verify") && Utc::now() - result.at < PREVIEW_LIFETIME;
         if is_preview && result.remaining > 0 && feed.differences > 0 {
-            feed.repair_question = Some(feed.describe_repair(result, health.of, ctx));
+            feed.repair_question = Some(feed.describe_repair(result, health.kind, ctx));
         }
         feed
     }
 
     /// Says what a repair would write and delete, going by a verification's result.
-    fn describe_repair(&self, result: &VerificationRecord, of: Kind, ctx: &PageContext) -> String {
+    fn describe_repair(
+        &self,
+        result: &VerificationRecord,
+        of: ShareKind,
+        ctx: &PageContext,
+    ) -> String {
         let findings = VerificationFindings::read(&result.detail, result.found);
         let amount = |count: u64| match of {
-            Kind::Files => ctx.n("{n} files", ctx.number(count)),
-            Kind::Rows => ctx.n("{n} rows", ctx.number(count)),
+            ShareKind::Files => ctx.n("{n} files", ctx.number(count)),
+            ShareKind::Rows => ctx.n("{n} rows", ctx.number(count)),
         };
         let values = [
             ("share", &self.name as _),
             ("node", &self.node as _),
             ("time", &ctx.time(&result.at) as _),
         ];
-        let mut lines = vec![ctx.voice.fill(
+        let mut lines = vec![ctx.locale.fill(
             "Repair {share} on {node}? This is what the verification at {time} found.",
             &values,
         )];
@@ -214,7 +223,7 @@ impl VerifyRow {
         lines.extend(
             findings
                 .named_extra()
-                .map(|subject| stored_text::difference(ctx.voice, subject)),
+                .map(|subject| stored_text::difference(ctx.locale, subject)),
         );
         let unnamed = findings
             .extra
@@ -248,7 +257,7 @@ impl VerifyPage<'_> {
         }
         let mut named = VerificationFindings::read(&verification.detail, verification.found).named;
         for (_, subject) in &mut named {
-            *subject = stored_text::difference(ctx.voice, subject);
+            *subject = stored_text::difference(ctx.locale, subject);
         }
         let mut lines = Vec::from_iter(named.iter().map(|(kind, subject)| match kind {
             DifferenceKind::Missing => ctx.n("Missing: {n}", subject),
@@ -268,7 +277,7 @@ impl VerifyPage<'_> {
             ("all", &ctx.number(verification.found) as _),
         ];
         let summary =
-            (named.len() > MAX_UNFOLDED).then(|| ctx.voice.fill("Show {some} of {all}", &values));
+            (named.len() > MAX_UNFOLDED).then(|| ctx.locale.fill("Show {some} of {all}", &values));
         (summary, lines.join("\n"))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use towpath_node::api::{Answer, Refusal};
+use towpath_node::api::{ApiError, ApiResult};
 use towpath_wire::{ShareId, trust::Category};
 
 use super::checks::{conflict, not_found, require_network_admin, require_operator_of, share_mut};
@@ -15,9 +15,9 @@ pub(super) fn describe_share(
     draft: &mut RegistryDraft,
     id: &ShareId,
     about: AboutShare,
-) -> Answer<()> {
+) -> ApiResult<()> {
     require_operator_of(draft, &id.source)?;
-    let voice = draft.actor.voice;
+    let locale = draft.actor.locale;
     let fields = draft.fields();
     let before = share_mut(draft, id)?.clone();
     let mut share = before.clone();
@@ -37,10 +37,10 @@ pub(super) fn describe_share(
         };
     }
     if let Some(lines) = about.metadata {
-        let mistaken = |why: &str| Refusal::mistaken(why).of_field("metadata");
+        let mistaken = |why: &str| ApiError::bad_request(why).in_field("metadata");
         edits.metadata = parse_metadata(&lines)
-            .ok_or_else(|| mistaken(voice.say("write metadata as name=value")))?;
-        let too_much = voice.say("the limit is 50 names of 60 characters, with values of 500");
+            .ok_or_else(|| mistaken(locale.say("write metadata as name=value")))?;
+        let too_much = locale.say("the limit is 50 names of 60 characters, with values of 500");
         edits.check().map_err(|_| mistaken(too_much))?;
     }
     if let Some(groups) = about.groups {
@@ -58,23 +58,23 @@ pub(super) fn describe_share(
 }
 
 /// Adds a category, and the categories above it.
-pub(super) fn add_category(draft: &mut RegistryDraft, text: &str) -> Answer<()> {
+pub(super) fn add_category(draft: &mut RegistryDraft, text: &str) -> ApiResult<()> {
     require_network_admin(draft)?;
     let category = draft.fields().new_category("category", text)?;
-    draft.registry.categories.extend(category.line());
+    draft.registry.categories.extend(category.ancestry());
     draft.audit("category added", None, None, category);
     Ok(())
 }
 
 /// Renames or moves a category, with its shares and the categories below it.
-pub(super) fn move_category(draft: &mut RegistryDraft, from: &str, to: &str) -> Answer<()> {
+pub(super) fn move_category(draft: &mut RegistryDraft, from: &str, to: &str) -> ApiResult<()> {
     let from = existing_category(draft, from)?;
     let to = draft.fields().new_category("to", to)?;
-    let too_deep = draft.actor.voice.say("a category lies at most 5 deep");
+    let too_deep = draft.actor.locale.say("a category lies at most 5 deep");
     let moved = |category: &Category| {
         category
             .moved(&from, &to)
-            .map_err(|_| Refusal::mistaken(too_deep).of_field("to"))
+            .map_err(|_| ApiError::bad_request(too_deep).in_field("to"))
     };
     let registry = &mut draft.registry;
     for share in registry.shares.values_mut() {
@@ -93,18 +93,18 @@ pub(super) fn move_category(draft: &mut RegistryDraft, from: &str, to: &str) -> 
     for category in below {
         registry.categories.insert(moved(&category)?);
     }
-    registry.categories.extend(to.line());
+    registry.categories.extend(to.ancestry());
     draft.audit("category moved", None, None, format!("{from} → {to}"));
     Ok(())
 }
 
 /// Removes a category and those below it, if no share is in any of them.
-pub(super) fn remove_category(draft: &mut RegistryDraft, text: &str) -> Answer<()> {
+pub(super) fn remove_category(draft: &mut RegistryDraft, text: &str) -> ApiResult<()> {
     let category = existing_category(draft, text)?;
     let share_counts = draft.registry.category_tree(draft.registry.shares.values());
     if share_counts[&category] > 0 {
-        let voice = draft.actor.voice;
-        let why = voice.count("a share is in {n}; move it first", category);
+        let locale = draft.actor.locale;
+        let why = locale.count("a share is in {n}; move it first", category);
         return Err(conflict(why));
     }
     draft
@@ -116,14 +116,16 @@ pub(super) fn remove_category(draft: &mut RegistryDraft, text: &str) -> Answer<(
 }
 
 /// Parses the name of a category that exists. Only an admin of the whole network may change one.
-fn existing_category(draft: &RegistryDraft, text: &str) -> Answer<Category> {
+fn existing_category(draft: &RegistryDraft, text: &str) -> ApiResult<Category> {
     require_network_admin(draft)?;
     let category = draft.fields().category("category", text)?;
     let registry = &draft.registry;
     let tree = registry.category_tree(registry.shares.values());
     if !tree.contains_key(&category) {
-        let voice = draft.actor.voice;
-        return Err(not_found(voice.count("there is no category {n}", category)));
+        let locale = draft.actor.locale;
+        return Err(not_found(
+            locale.count("there is no category {n}", category),
+        ));
     }
     Ok(category)
 }

@@ -1,7 +1,7 @@
 //! The permission checks, look-ups and refusals that several changes share.
 
 use axum::http::StatusCode;
-use towpath_node::api::{Answer, Refusal};
+use towpath_node::api::{ApiError, ApiResult};
 use towpath_wire::{Cause, Name, ShareId};
 
 use crate::directory::{
@@ -9,23 +9,23 @@ use crate::directory::{
     records::{NodeRecord, ShareRecord},
 };
 
-pub(super) fn require_network_admin(draft: &RegistryDraft) -> Answer<()> {
+pub(super) fn require_network_admin(draft: &RegistryDraft) -> ApiResult<()> {
     if draft.actor.is_network_admin() {
         return Ok(());
     }
-    let voice = draft.actor.voice;
+    let locale = draft.actor.locale;
     Err(forbidden(
-        voice.say("that needs an admin who has no organisation"),
+        locale.say("that needs an admin who has no organisation"),
     ))
 }
 
 /// Requires an operator or admin of the node's organisation, or an admin of the whole network. The
 /// refusal is the same whether or not the node exists.
-pub(super) fn require_operator_of(draft: &RegistryDraft, node: &Name) -> Answer<()> {
+pub(super) fn require_operator_of(draft: &RegistryDraft, node: &Name) -> ApiResult<()> {
     if draft.registry.may_operate(&draft.actor, node) {
         return Ok(());
     }
-    Err(forbidden(draft.actor.voice.count(
+    Err(forbidden(draft.actor.locale.count(
         "that is for the operators and admins of {n}'s organisation",
         node,
     )))
@@ -35,10 +35,10 @@ pub(super) fn require_operator_of(draft: &RegistryDraft, node: &Name) -> Answer<
 pub(super) fn node_mut<'a>(
     draft: &'a mut RegistryDraft,
     name: &Name,
-) -> Answer<&'a mut NodeRecord> {
-    let voice = draft.actor.voice;
+) -> ApiResult<&'a mut NodeRecord> {
+    let locale = draft.actor.locale;
     let unknown = || {
-        not_found(voice.count(
+        not_found(locale.count(
             "there is no node {n} in the directory; invite it first",
             name,
         ))
@@ -50,8 +50,8 @@ pub(super) fn node_mut<'a>(
 pub(super) fn share_mut<'a>(
     draft: &'a mut RegistryDraft,
     id: &ShareId,
-) -> Answer<&'a mut ShareRecord> {
-    let why = draft.actor.voice.count(
+) -> ApiResult<&'a mut ShareRecord> {
+    let why = draft.actor.locale.count(
         "there is no share {n} in the catalogue; its node must have joined, and have run since",
         id,
     );
@@ -62,14 +62,14 @@ pub(super) fn share_mut<'a>(
         .ok_or_else(|| not_found(why))
 }
 
-pub(super) fn conflict(why: impl Into<Cause>) -> Refusal {
-    Refusal::new(StatusCode::CONFLICT, why)
+pub(super) fn conflict(why: impl Into<Cause>) -> ApiError {
+    ApiError::new(StatusCode::CONFLICT, why)
 }
 
-pub(super) fn forbidden(why: impl Into<Cause>) -> Refusal {
-    Refusal::new(StatusCode::FORBIDDEN, why)
+pub(super) fn forbidden(why: impl Into<Cause>) -> ApiError {
+    ApiError::new(StatusCode::FORBIDDEN, why)
 }
 
-pub(super) fn not_found(why: impl Into<Cause>) -> Refusal {
-    Refusal::new(StatusCode::NOT_FOUND, why)
+pub(super) fn not_found(why: impl Into<Cause>) -> ApiError {
+    ApiError::new(StatusCode::NOT_FOUND, why)
 }

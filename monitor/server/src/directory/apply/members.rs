@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use towpath_node::api::{Answer, Refusal};
+use towpath_node::api::{ApiError, ApiResult};
 use towpath_wire::{
     Name,
-    trust::{EndReason, Handover, Membership, Secret},
+    trust::{EndReason, MembershipState, OrganisationChange, RandomSecret},
 };
 
 use super::checks::{conflict, forbidden, node_mut, not_found, require_network_admin};
 use crate::{
-    accounts::Role,
+    accounts::AccountRole,
     directory::{
         commands::AboutNode,
         departure::{clear_removed, end_grants, leave_organisation},
@@ -24,12 +24,16 @@ const DEFAULT_TOKEN_LIFETIME: Duration = Duration::from_secs(86_400);
 const MAX_TOKEN_LIFETIME: Duration = Duration::from_secs(30 * 86_400);
 
 /// Parses the name of a node that the actor administers. The monitor's own node is refused.
-pub(super) fn administered_node(draft: &RegistryDraft, text: &str, monitor: &Name) -> Answer<Name> {
+pub(super) fn administered_node(
+    draft: &RegistryDraft,
+    text: &str,
+    monitor: &Name,
+) -> ApiResult<Name> {
     let node = draft.fields().name("node", text)?;
     require_admin_of(draft, &node)?;
     if node == *monitor {
-        let why = draft.actor.voice.count("{n} is the monitor itself", node);
-        return Err(conflict(why).of_field("node"));
+        let why = draft.actor.locale.count("{n} is the monitor itself", node);
+        return Err(conflict(why).in_field("node"));
     }
     Ok(node)
 }
@@ -40,20 +44,20 @@ pub(super) fn invite(
     name: &Name,
     about: AboutNode,
     valid_for: Option<String>,
-) -> Answer<Secret> {
-    let voice = draft.actor.voice;
+) -> ApiResult<RandomSecret> {
+    let locale = draft.actor.locale;
     require_may_readmit(draft, name)?;
-    if name.check_for_node().is_err() {
-        let why = voice.count("a node cannot be named {n}; choose another name", name);
-        return Err(Refusal::mistaken(why).of_field("node"));
+    if name.check_not_reserved().is_err() {
+        let why = locale.count("a node cannot be named {n}; choose another name", name);
+        return Err(ApiError::bad_request(why).in_field("node"));
     }
     let node = draft.registry.nodes.entry(name.clone()).or_default();
     if node.has_joined() {
-        let why = voice.count(
+        let why = locale.count(
             "a node named {n} has joined already; choose another name, or re-key it",
             name,
         );
-        return Err(conflict(why).of_field("node"));
+        return Err(conflict(why).in_field("node"));
     }
     describe_node(draft, name, about, true)?;
     make_token(draft, name, valid_for, "invited")
@@ -64,12 +68,14 @@ pub(super) fn rekey(
     draft: &mut RegistryDraft,
     name: &Name,
     valid_for: Option<String>,
-) -> Answer<Secret> {
+) -> ApiResult<RandomSecret> {
     require_may_readmit(draft, name)?;
     let node = draft.registry.nodes.get(name);
     if !node.is_some_and(NodeRecord::has_joined) {
-        let voice = draft.actor.voice;
-        return Err(conflict(voice.count("{n} has not joined; invite it", name)));
+        let locale = draft.actor.locale;
+        return Err(conflict(
+            locale.count("{n} has not joined; invite it", name),
+        ));
     }
     make_token(draft, name, valid_for, "re-key token made")
 }
@@ -80,17 +86,17 @@ fn make_token(
     name: &Name,
     valid_for: Option<String>,
     action: &str,
-) -> Answer<Secret> {
-    let voice = draft.actor.voice;
-    let mistaken = |why: String| Refusal::mistaken(why).of_field("valid_for");
+) -> ApiResult<RandomSecret> {
+    let locale = draft.actor.locale;
+    let mistaken = |why: String| ApiError::bad_request(why).in_field("valid_for");
     let lifetime = match valid_for.filter(|text| !text.trim().is_empty()) {
-        Some(text) => voice.duration(&text).map_err(mistaken)?,
+        Some(text) => locale.parse_duration(&text).map_err(mistaken)?,
         None => DEFAULT_TOKEN_LIFETIME,
     };
     if lifetime > MAX_TOKEN_LIFETIME {
-        return Err(mistaken(voice.say("a token lasts up to 30d").into()));
+        return Err(mistaken(locale.say("a token lasts up to 30d").into()));
     }
-    let secret = Secret::random();
+    let secret = RandomSecret::random();
     let expires_at = draft.now + lifetime;
     node_mut(draft, name)?.invitation = Some(PendingInvitation {
         digest: secret.digest(),
@@ -101,13 +107,13 @@ fn make_token(
         action,
         None,
         Some(name),
-        format!("valid until: {}", voice.time(expires_at)),
+        format!("valid until: {}", locale.time(expires_at)),
     );
     Ok(secret)
 }
 
 /// Changes the organisation, the contact or the groups of a node.
-pub(super) fn edit_node(draft: &mut RegistryDraft, name: &Name, about: AboutNode) -> Answer<()> {
+pub(super) fn edit_node(draft: &mut RegistryDraft, name: &Name, about: AboutNode) -> ApiResult<()> {
     require_admin_of(draft, name)?;
     describe_node(draft, name, about, false)
 }
@@ -119,7 +125,7 @@ fn describe_node(
     name: &Name,
     about: AboutNode,
     is_invitation: bool,
-) -> Answer<()> {
+) -> ApiResult<()> {
     let fields = draft.fields();
     let before = node_mut(draft, name)?.clone();
     let groups = about
@@ -172,7 +178,7 @@ fn hand_over_node(
     from: &str,
     to: &str,
     is_invitation: bool,
-) -> Answer<()> {
+) -> ApiResult<()> {
     let other_nodes = draft
         .registry
         .nodes
@@ -186,7 +192,7 @@ fn hand_over_node(
         leave_organisation(draft, name);
     }
     if !from.is_empty() {
-        let handover = Handover {
+        let handover = OrganisationChange {
             from: from.to_owned(),
             at: draft.now,
         };
@@ -214,31 +220,31 @@ fn changed_fields(before: &NodeRecord, after: &NodeRecord) -> Vec<String> {
 pub(super) fn set_membership(
     draft: &mut RegistryDraft,
     name: &Name,
-    state: Membership,
-) -> Answer<()> {
+    state: MembershipState,
+) -> ApiResult<()> {
     require_may_readmit(draft, name)?;
-    let voice = draft.actor.voice;
+    let locale = draft.actor.locale;
     let is_own_admin = !draft.actor.is_network_admin();
     let node = node_mut(draft, name)?;
     let Some(member) = node
         .member
         .as_mut()
-        .filter(|member| member.state != Membership::Removed)
+        .filter(|member| member.state != MembershipState::Removed)
     else {
         return Err(conflict(
-            voice.count("{n} has not joined, or is removed", name),
+            locale.count("{n} has not joined, or is removed", name),
         ));
     };
     member.state = state;
-    node.is_blocked_by_own_admin = is_own_admin && state != Membership::Active;
-    if state != Membership::Active {
+    node.is_blocked_by_own_admin = is_own_admin && state != MembershipState::Active;
+    if state != MembershipState::Active {
         // An unused token would let the node back in.
         node.invitation = None;
     }
     let action = match state {
-        Membership::Active => "enabled",
-        Membership::Removed => "removed",
-        Membership::Disabled => "disabled",
+        MembershipState::Active => "enabled",
+        MembershipState::Removed => "removed",
+        MembershipState::Disabled => "disabled",
     };
     draft.audit(action, None, Some(name), "");
     Ok(())
@@ -246,7 +252,7 @@ pub(super) fn set_membership(
 
 /// Removes a node. The name of a node that has joined stays in the directory, so that nobody can
 /// use it without signing. A node that has never joined is deleted.
-pub(super) fn remove(draft: &mut RegistryDraft, name: &Name) -> Answer<()> {
+pub(super) fn remove(draft: &mut RegistryDraft, name: &Name) -> ApiResult<()> {
     let had_addresses = draft.registry.unjoined_addresses.remove(name).is_some();
     if had_addresses && !draft.registry.nodes.contains_key(name) {
         draft.audit("removed", None, Some(name), "");
@@ -263,7 +269,7 @@ pub(super) fn remove(draft: &mut RegistryDraft, name: &Name) -> Answer<()> {
     if was_invited_again {
         draft.audit("removed", None, Some(name), "");
     } else {
-        set_membership(draft, name, Membership::Removed)?;
+        set_membership(draft, name, MembershipState::Removed)?;
     }
     clear_removed(draft, name);
     Ok(())
@@ -274,33 +280,33 @@ pub(super) fn remove(draft: &mut RegistryDraft, name: &Name) -> Answer<()> {
 /// A name that the organisation does not have yet may be in use, and taking it would bring that
 /// node's records into the organisation's scope. So only an admin of the whole network can give a
 /// name to an organisation.
-fn require_admin_of(draft: &RegistryDraft, node: &Name) -> Answer<()> {
-    let voice = draft.actor.voice;
-    if draft.actor.role < Role::Admin {
+fn require_admin_of(draft: &RegistryDraft, node: &Name) -> ApiResult<()> {
+    let locale = draft.actor.locale;
+    if draft.actor.role < AccountRole::Admin {
         return Err(forbidden(
-            voice.count("that needs the role {n}", voice.say("admin")),
+            locale.count("that needs the role {n}", locale.say("admin")),
         ));
     }
     if !draft.registry.represents(&draft.actor, node) {
-        let why = voice.count(
+        let why = locale.count(
             "your organisation has no node {n}; an admin of the whole network invites new ones",
             node,
         );
-        return Err(not_found(why).of_field("node"));
+        return Err(not_found(why).in_field("node"));
     }
     Ok(())
 }
 
 /// Refuses an organisation's admin if an admin of the whole network has disabled or removed the
 /// node.
-fn require_may_readmit(draft: &RegistryDraft, name: &Name) -> Answer<()> {
+fn require_may_readmit(draft: &RegistryDraft, name: &Name) -> ApiResult<()> {
     let is_blocked_by_network = draft.registry.nodes.get(name).is_some_and(|node| {
         node.membership()
-            .is_some_and(|state| state != Membership::Active)
+            .is_some_and(|state| state != MembershipState::Active)
             && !node.is_blocked_by_own_admin
     });
     if is_blocked_by_network && !draft.actor.is_network_admin() {
-        let why = draft.actor.voice.count(
+        let why = draft.actor.locale.count(
             "an admin of the whole network has shut {n} out, and must undo that",
             name,
         );

@@ -11,16 +11,16 @@ mod requests;
 mod rights;
 mod routes;
 
-use towpath_node::api::Answer;
+use towpath_node::api::ApiResult;
 use towpath_wire::{
     Name,
-    trust::{Invitation, Membership, PublicKeys, RequestState},
+    trust::{Invitation, MembershipState, PublicKeys, RequestState},
 };
 
 use super::{
-    commands::{Asked, Change},
+    commands::{DirectoryChange, DirectoryChangeRequest},
     draft::RegistryDraft,
-    outcome::Outcome,
+    outcome::DirectoryChangeOutcome,
     reconcile::reconcile,
     versions,
 };
@@ -38,12 +38,12 @@ pub(super) struct ChangeContext<'a> {
 /// the change is done.
 pub(super) fn apply_request(
     draft: &mut RegistryDraft,
-    request: Asked,
+    request: DirectoryChangeRequest,
     context: ChangeContext,
-) -> Answer<Outcome> {
-    let voice = draft.actor.voice;
+) -> ApiResult<DirectoryChangeOutcome> {
+    let locale = draft.actor.locale;
     let version_check = match &request.seen {
-        Some(seen) => versions::check_seen(&draft.registry, &request.change, seen, voice),
+        Some(seen) => versions::check_seen(&draft.registry, &request.change, seen, locale),
         None => Ok(()),
     };
     let token = apply_change(draft, request.change, context)?;
@@ -52,15 +52,21 @@ pub(super) fn apply_request(
     version_check?;
     let ended = reconcile(draft);
     let warnings = std::mem::take(&mut draft.warnings);
-    Ok(Outcome::new(token, ended, warnings, request.confirm, voice))
+    Ok(DirectoryChangeOutcome::new(
+        token,
+        ended,
+        warnings,
+        request.confirm,
+        locale,
+    ))
 }
 
 /// Returns the token with which a node can join, if the change makes one.
 fn apply_change(
     draft: &mut RegistryDraft,
-    change: Change,
+    change: DirectoryChange,
     context: ChangeContext,
-) -> Answer<Option<String>> {
+) -> ApiResult<Option<String>> {
     let ChangeContext {
         monitor,
         monitor_keys,
@@ -76,7 +82,7 @@ fn apply_change(
         .token()
     };
     match change {
-        Change::Invite {
+        DirectoryChange::Invite {
             node,
             about,
             valid_for,
@@ -85,36 +91,36 @@ fn apply_change(
             let secret = members::invite(draft, &node, about, valid_for)?;
             return Ok(Some(token(node, secret)));
         }
-        Change::Rekey { node, valid_for } => {
+        DirectoryChange::Rekey { node, valid_for } => {
             let node = members::administered_node(draft, &node, monitor)?;
             let secret = members::rekey(draft, &node, valid_for)?;
             return Ok(Some(token(node, secret)));
         }
-        Change::Node { node, about } => {
+        DirectoryChange::Node { node, about } => {
             let node = draft.fields().name("node", &node)?;
             members::edit_node(draft, &node, about)?;
         }
-        Change::Disable { node } => {
+        DirectoryChange::Disable { node } => {
             let node = members::administered_node(draft, &node, monitor)?;
-            members::set_membership(draft, &node, Membership::Disabled)?;
+            members::set_membership(draft, &node, MembershipState::Disabled)?;
         }
-        Change::Enable { node } => {
+        DirectoryChange::Enable { node } => {
             let node = members::administered_node(draft, &node, monitor)?;
-            members::set_membership(draft, &node, Membership::Active)?;
+            members::set_membership(draft, &node, MembershipState::Active)?;
         }
-        Change::Remove { node } => {
+        DirectoryChange::Remove { node } => {
             let node = members::administered_node(draft, &node, monitor)?;
             members::remove(draft, &node)?;
         }
-        Change::Approve { share, node } => {
+        DirectoryChange::Approve { share, node } => {
             requests::decide(draft, &share, &node, RequestState::Approved, "")?
         }
-        Change::Return {
+        DirectoryChange::Return {
             share,
             node,
             reason,
         } => requests::decide(draft, &share, &node, RequestState::Returned, &reason)?,
-        Change::Revoke {
+        DirectoryChange::Revoke {
             share,
             node,
             reason,
@@ -122,27 +128,31 @@ fn apply_change(
             let reason = reason.unwrap_or_default();
             requests::decide(draft, &share, &node, RequestState::Revoked, &reason)?;
         }
-        Change::Request {
+        DirectoryChange::Request {
             share,
             node,
             purpose,
             place,
         } => requests::request(draft, &share, &node, purpose, place)?,
-        Change::Withdraw { share, node } => requests::withdraw(draft, &share, &node)?,
-        Change::Allow(selection) => rights::allow(draft, &selection)?,
-        Change::Disallow(selection) => rights::disallow(draft, &selection)?,
-        Change::Describe { share, about } => {
+        DirectoryChange::Withdraw { share, node } => requests::withdraw(draft, &share, &node)?,
+        DirectoryChange::Allow(selection) => rights::allow(draft, &selection)?,
+        DirectoryChange::Disallow(selection) => rights::disallow(draft, &selection)?,
+        DirectoryChange::Describe { share, about } => {
             let share = draft.fields().share("share", &share)?;
             catalogue::describe_share(draft, &share, about)?;
         }
-        Change::AddCategory { category } => catalogue::add_category(draft, &category)?,
-        Change::MoveCategory { category, to } => catalogue::move_category(draft, &category, &to)?,
-        Change::RemoveCategory { category } => catalogue::remove_category(draft, &category)?,
-        Change::SetRoutes { name, csv } => routes::set_routes(draft, &name, csv)?,
-        Change::RestoreRoutes { name, .. } => {
+        DirectoryChange::AddCategory { category } => catalogue::add_category(draft, &category)?,
+        DirectoryChange::MoveCategory { category, to } => {
+            catalogue::move_category(draft, &category, &to)?
+        }
+        DirectoryChange::RemoveCategory { category } => {
+            catalogue::remove_category(draft, &category)?
+        }
+        DirectoryChange::SetRoutes { name, csv } => routes::set_routes(draft, &name, csv)?,
+        DirectoryChange::RestoreRoutes { name, .. } => {
             routes::restore_routes(draft, &name, restored_routes)?
         }
-        Change::RemoveRoutes { name } => routes::remove_routes(draft, &name)?,
+        DirectoryChange::RemoveRoutes { name } => routes::remove_routes(draft, &name)?,
     }
     Ok(None)
 }

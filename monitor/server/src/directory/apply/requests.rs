@@ -1,11 +1,11 @@
 //! Requests for shares, and the owners' decisions on them.
 
-use towpath_node::api::{Answer, Refusal};
+use towpath_node::api::{ApiError, ApiResult};
 use towpath_wire::{
     Name, ShareId,
-    trust::{Membership, RequestState},
+    trust::{MembershipState, RequestState},
 };
-use towpath_words::Voice;
+use towpath_words::Locale;
 
 use super::checks::{conflict, node_mut, not_found, require_operator_of, share_mut};
 use crate::directory::{
@@ -22,14 +22,14 @@ pub(super) fn decide(
     node: &str,
     state: RequestState,
     reason: &str,
-) -> Answer<()> {
+) -> ApiResult<()> {
     use RequestState::{Approved, Awaiting, Returned, Revoked};
 
-    let voice = draft.actor.voice;
+    let locale = draft.actor.locale;
     let share = &draft.fields().share("share", share)?;
     let node = &draft.fields().name("node", node)?;
     require_operator_of(draft, &share.source)?;
-    let is_removed = node_mut(draft, node)?.membership() == Some(Membership::Removed);
+    let is_removed = node_mut(draft, node)?.membership() == Some(MembershipState::Removed);
     let needs_approval = share_mut(draft, share)?.needs_approval();
     let reason = draft.fields().text("reason", reason, 1000)?;
     let record = draft.registry.request(share, node);
@@ -41,32 +41,32 @@ pub(super) fn decide(
 
     if !needs_approval {
         return Err(conflict(
-            voice.count("{n} is open to all, so there is nothing to decide", share),
+            locale.count("{n} is open to all, so there is nothing to decide", share),
         ));
     }
     if share.source == *node {
-        return Err(conflict(voice.fill("{share} is {node}'s own", &names)));
+        return Err(conflict(locale.fill("{share} is {node}'s own", &names)));
     }
     if current == Some(state) && state != Returned && !accepts_purpose {
         return Ok(());
     }
     if state == Approved && (is_removed || !draft.registry.may_request(node, share)) {
-        let why = voice.fill("{node} has no right to {share}; allow it first", &names);
+        let why = locale.fill("{node} has no right to {share}; allow it first", &names);
         return Err(conflict(why));
     }
     if state == Returned && reason.is_empty() {
-        let why = voice.say("say why the request is returned");
-        return Err(Refusal::mistaken(why).of_field("reason"));
+        let why = locale.say("say why the request is returned");
+        return Err(ApiError::bad_request(why).in_field("reason"));
     }
     let why = match (state, current) {
         (Approved, _) | (Returned, Some(Awaiting)) | (Revoked, Some(Approved)) => {
             draft.set_request_state(share, node, state, &reason);
             return Ok(());
         }
-        (_, None) => voice.fill("{node} has not requested {share}", &names),
-        (_, Some(current)) => voice.fill(
+        (_, None) => locale.fill("{node} has not requested {share}", &names),
+        (_, Some(current)) => locale.fill(
             "the request of {node} for {share} is {state}",
-            &[names[0], names[1], ("state", &voice.say(current.as_str()))],
+            &[names[0], names[1], ("state", &locale.say(current.as_str()))],
         ),
     };
     Err(conflict(why))
@@ -80,8 +80,8 @@ pub(super) fn request(
     node: &str,
     purpose: Option<String>,
     place: Option<String>,
-) -> Answer<()> {
-    let voice = draft.actor.voice;
+) -> ApiResult<()> {
+    let locale = draft.actor.locale;
     let fields = draft.fields();
     let share = &fields.share("share", share)?;
     let node = &fields.name("node", node)?;
@@ -95,12 +95,12 @@ pub(super) fn request(
     let published = draft.registry.published_share(share);
     let Some(published) = published.filter(|_| draft.registry.may_request(node, share)) else {
         return Err(not_found(
-            voice.fill("there is no share {share} that {node} may request", &names),
+            locale.fill("there is no share {share} that {node} may request", &names),
         ));
     };
     if share.source == *node {
-        return Err(Refusal::mistaken(
-            voice.fill("{share} is {node}'s own", &names),
+        return Err(ApiError::bad_request(
+            locale.fill("{share} is {node}'s own", &names),
         ));
     }
     let existing = draft
@@ -108,18 +108,18 @@ pub(super) fn request(
         .request(share, node)
         .map(|record| record.request.clone())
         .unwrap_or_default();
-    let place = place.or(existing.place.clone());
-    check_destination(node, &requester, share, published, place.as_ref(), voice)?;
-    if let (Some(old), Some(new)) = (&existing.place, &place)
+    let place = place.or(existing.offer.clone());
+    check_destination(node, &requester, share, published, place.as_ref(), locale)?;
+    if let (Some(old), Some(new)) = (&existing.offer, &place)
         && old != new
     {
-        draft.warnings.push(voice.fill(
+        draft.warnings.push(locale.fill(
             "{node} saves {share} in {old}. A share has one such place, so saving it in {new} stops that.",
             &[names[0], names[1], ("old", old), ("new", new)],
         ));
     }
     let purpose = fields.text("purpose", &purpose.unwrap_or(existing.purpose), 1000)?;
-    draft.submit_request(share, node, &purpose).request.place = place;
+    draft.submit_request(share, node, &purpose).request.offer = place;
     Ok(())
 }
 
@@ -131,9 +131,9 @@ fn check_destination(
     id: &ShareId,
     share: &ShareRecord,
     place: Option<&Name>,
-    voice: Voice,
-) -> Answer<()> {
-    let offered = node.places_for(share.listing.of);
+    locale: Locale,
+) -> ApiResult<()> {
+    let offered = node.places_for(share.listing.kind);
     let has_destination = match place {
         Some(place) => offered.contains(&place),
         None => node.has_subscription_to(id),
@@ -142,26 +142,26 @@ fn check_destination(
         return Ok(());
     }
     let why = if offered.is_empty() {
-        voice.count(
+        locale.count(
             "{n} offers no place for such a share; its config needs an [[offer]]",
             name,
         )
     } else {
-        voice.count(
+        locale.count(
             "name a place that the node offers: {n}",
             to_strings(offered).join(", "),
         )
     };
-    Err(Refusal::mistaken(why).of_field("place"))
+    Err(ApiError::bad_request(why).in_field("place"))
 }
 
 /// Withdraws a node's request, which also ends its subscription.
-pub(super) fn withdraw(draft: &mut RegistryDraft, share: &str, node: &str) -> Answer<()> {
+pub(super) fn withdraw(draft: &mut RegistryDraft, share: &str, node: &str) -> ApiResult<()> {
     let share = &draft.fields().share("share", share)?;
     let node = &draft.fields().name("node", node)?;
     require_operator_of(draft, node)?;
     if draft.registry.request(share, node).is_none() {
-        let why = draft.actor.voice.fill(
+        let why = draft.actor.locale.fill(
             "{node} has not requested {share}",
             &[("share", share), ("node", node)],
         );

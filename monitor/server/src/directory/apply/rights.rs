@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use towpath_node::api::{Answer, Refusal};
+use towpath_node::api::{ApiError, ApiResult};
 use towpath_wire::Name;
 
 use super::checks::{node_mut, not_found, require_network_admin, require_operator_of, share_mut};
@@ -15,7 +15,7 @@ use crate::directory::{
 const MAX_RIGHTS_AT_ONCE: usize = 10_000;
 
 /// Gives the selected rights. A right that already exists is skipped.
-pub(super) fn allow(draft: &mut RegistryDraft, selection: &RightsSelection) -> Answer<()> {
+pub(super) fn allow(draft: &mut RegistryDraft, selection: &RightsSelection) -> ApiResult<()> {
     let rights = parse_rights(draft, selection)?;
     warn_of_empty_groups(draft, &rights);
     for right in rights {
@@ -27,7 +27,7 @@ pub(super) fn allow(draft: &mut RegistryDraft, selection: &RightsSelection) -> A
 }
 
 /// Takes away the selected rights. At least one of them must exist.
-pub(super) fn disallow(draft: &mut RegistryDraft, selection: &RightsSelection) -> Answer<()> {
+pub(super) fn disallow(draft: &mut RegistryDraft, selection: &RightsSelection) -> ApiResult<()> {
     for right in parse_rights(draft, selection)? {
         if draft.registry.rights.remove(&right) {
             audit_right(draft, "right taken", &right);
@@ -36,9 +36,9 @@ pub(super) fn disallow(draft: &mut RegistryDraft, selection: &RightsSelection) -
     if draft.audit_lines.is_empty() {
         let why = draft
             .actor
-            .voice
+            .locale
             .say("there is no such right; a node may have its right through a group, such as @all");
-        return Err(not_found(why).of_field("nodes"));
+        return Err(not_found(why).in_field("nodes"));
     }
     Ok(())
 }
@@ -47,16 +47,16 @@ pub(super) fn disallow(draft: &mut RegistryDraft, selection: &RightsSelection) -
 fn parse_rights(
     draft: &mut RegistryDraft,
     RightsSelection { nodes, shares }: &RightsSelection,
-) -> Answer<Vec<RequestRight>> {
+) -> ApiResult<Vec<RequestRight>> {
     let fields = draft.fields();
     if !(1..=MAX_RIGHTS_AT_ONCE).contains(&(nodes.len() * shares.len())) {
         let why = draft
             .actor
-            .voice
+            .locale
             .say("name some nodes and some shares, for up to 10,000 rights at once");
-        return Err(Refusal::mistaken(why));
+        return Err(ApiError::bad_request(why));
     }
-    let in_shares = |refusal: Refusal| refusal.of_field("shares");
+    let in_shares = |refusal: ApiError| refusal.in_field("shares");
     let mut rights = Vec::new();
     for text in shares {
         let shares = fields.subject("shares", text, |text| fields.share("shares", text))?;
@@ -71,7 +71,7 @@ fn parse_rights(
         for text in nodes {
             let nodes = fields.subject("nodes", text, |text| fields.name("nodes", text))?;
             if let RightSubject::One(node) = &nodes {
-                node_mut(draft, node).map_err(|refusal| refusal.of_field("nodes"))?;
+                node_mut(draft, node).map_err(|refusal| refusal.in_field("nodes"))?;
             }
             rights.push(RequestRight {
                 shares: shares.clone(),
@@ -85,7 +85,7 @@ fn parse_rights(
 /// A right may be given to a group that has no members yet, but more often the name is misspelt. So
 /// the actor must confirm it.
 fn warn_of_empty_groups(draft: &mut RegistryDraft, rights: &[RequestRight]) {
-    let voice = draft.actor.voice;
+    let locale = draft.actor.locale;
     let node_groups =
         BTreeSet::from_iter(draft.registry.nodes.values().flat_map(|node| &node.groups));
     let share_groups = BTreeSet::from_iter(
@@ -98,10 +98,10 @@ fn warn_of_empty_groups(draft: &mut RegistryDraft, rights: &[RequestRight]) {
     let mut warnings = BTreeSet::new();
     for right in rights {
         if let Some(group) = empty_group(&right.nodes, &node_groups) {
-            warnings.insert(voice.count("No node is in the group @{n}.", group));
+            warnings.insert(locale.count("No node is in the group @{n}.", group));
         }
         if let Some(group) = empty_group(&right.shares, &share_groups) {
-            warnings.insert(voice.count("No share is in the group @{n}.", group));
+            warnings.insert(locale.count("No share is in the group @{n}.", group));
         }
     }
     draft.warnings.extend(warnings);

@@ -5,12 +5,12 @@ use std::{collections::BTreeSet, sync::Arc};
 use towpath_wire::Name;
 
 use crate::{
-    access_scope::{AccessScope, Move, Organisation, Tenure},
+    access_scope::{AccessScope, OrganisationScope, OwnershipChange, OwnershipPeriod},
     accounts::Actor,
-    directory::{records::NodeRecord, registry::Register},
+    directory::{records::NodeRecord, registry::Registry},
 };
 
-pub(super) fn of_actor(registry: &Register, actor: &Actor) -> AccessScope {
+pub(super) fn of_actor(registry: &Registry, actor: &Actor) -> AccessScope {
     if actor.organisation.is_empty() {
         return AccessScope::Network;
     }
@@ -57,30 +57,30 @@ pub(super) fn of_actor(registry: &Register, actor: &Actor) -> AccessScope {
         .nodes
         .iter()
         .flat_map(|(name, node)| ownership_periods(name, node, actor));
-    AccessScope::Organisation(Arc::new(Organisation {
+    AccessScope::Organisation(Arc::new(OrganisationScope {
         name: actor.organisation.clone(),
         nodes,
         subscribed,
         partners,
         addresses: addresses.collect(),
-        moved: periods.collect(),
+        ownership_periods: periods.collect(),
     }))
 }
 
 /// The periods in which the actor's organisation owned the node. There are none if the node has
 /// never changed its owner.
-fn ownership_periods(name: &Name, node: &NodeRecord, actor: &Actor) -> Vec<Tenure> {
+fn ownership_periods(name: &Name, node: &NodeRecord, actor: &Actor) -> Vec<OwnershipPeriod> {
     let mut periods = Vec::new();
     let mut from = None;
     for handover in &node.handovers {
-        let day = actor.voice.day(handover.at);
-        let until = Some(Move {
+        let day = actor.locale.day(handover.at);
+        let until = Some(OwnershipChange {
             at: handover.at,
             day,
-            day_bounds: actor.voice.bounds([day; 2]),
+            day_bounds: actor.locale.day_bounds([day; 2]),
         });
         if handover.from == actor.organisation {
-            periods.push(Tenure {
+            periods.push(OwnershipPeriod {
                 node: name.clone(),
                 from,
                 until,
@@ -89,7 +89,7 @@ fn ownership_periods(name: &Name, node: &NodeRecord, actor: &Actor) -> Vec<Tenur
         from = until;
     }
     if from.is_some() && node.organisation == actor.organisation {
-        periods.push(Tenure {
+        periods.push(OwnershipPeriod {
             node: name.clone(),
             from,
             until: None,

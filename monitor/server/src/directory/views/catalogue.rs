@@ -3,14 +3,14 @@
 use serde::Serialize;
 use towpath_wire::{
     Name, ShareId,
-    trust::{Catalogue, Category, Entry, Listing, Search},
+    trust::{CatalogueEntry, CatalogueResults, CatalogueSearch, Category, ShareListing},
 };
 use utoipa::ToSchema;
 
 use crate::{
     accounts::Actor,
     directory::{
-        form_fields::to_strings, records::ShareRecord, registry::Register, versions::share_version,
+        form_fields::to_strings, records::ShareRecord, registry::Registry, versions::share_version,
     },
 };
 
@@ -21,7 +21,7 @@ const MAX_SEARCH_WORDS: usize = 20;
 #[derive(Serialize, ToSchema)]
 pub(crate) struct ShareView {
     #[schema(value_type = Object)]
-    pub(crate) entry: Entry,
+    pub(crate) entry: CatalogueEntry,
     pub(crate) groups: Vec<String>,
     /// Send this as `seen` with a change of the share.
     pub(crate) version: String,
@@ -33,7 +33,7 @@ pub(crate) struct ShareView {
 /// One category in the catalogue's tree.
 #[derive(Serialize, ToSchema)]
 #[schema(as = Branch)]
-pub(crate) struct Branch {
+pub(crate) struct CategoryView {
     /// The whole path, such as `weather/grids`.
     pub(crate) category: String,
     /// The last part of the path.
@@ -45,24 +45,24 @@ pub(crate) struct Branch {
 }
 
 pub(super) fn search_for_actor(
-    registry: &Register,
+    registry: &Registry,
     actor: &Actor,
-    search: &Search,
+    search: &CatalogueSearch,
     limit: usize,
-) -> Catalogue {
+) -> CatalogueResults {
     let mut entries = matching_entries(registry, visible_shares(registry, actor), search);
-    Catalogue {
+    CatalogueResults {
         entries: entries.by_ref().take(limit).collect(),
-        more: entries.next().is_some(),
+        has_more: entries.next().is_some(),
     }
 }
 
 pub(super) fn search_for_node(
-    registry: &Register,
+    registry: &Registry,
     member: Option<&Name>,
-    search: &Search,
+    search: &CatalogueSearch,
     limit: usize,
-) -> Vec<Entry> {
+) -> Vec<CatalogueEntry> {
     let visible = registry.shares.iter().filter(|(id, share)| {
         let may_request = || member.is_some_and(|node| registry.may_request(node, id));
         share.is_published() && (!share.needs_approval() || may_request())
@@ -72,13 +72,13 @@ pub(super) fn search_for_node(
         .collect()
 }
 
-pub(super) fn share(registry: &Register, actor: &Actor, id: &ShareId) -> Option<ShareView> {
+pub(super) fn share(registry: &Registry, actor: &Actor, id: &ShareId) -> Option<ShareView> {
     let (_, share) = visible_shares(registry, actor).find(|(visible_id, _)| *visible_id == id)?;
     let nodes = registry.nodes.iter().filter(|(name, _)| {
         registry.may_operate(actor, name) && registry.may_request(name, id) && **name != id.source
     });
     let places = nodes.flat_map(|(name, node)| {
-        let fitting = node.places_for(share.listing.of).into_iter();
+        let fitting = node.places_for(share.listing.kind).into_iter();
         fitting.map(move |place| (name.to_string(), place.to_string()))
     });
     Some(ShareView {
@@ -95,10 +95,10 @@ pub(super) fn share(registry: &Register, actor: &Actor, id: &ShareId) -> Option<
     })
 }
 
-pub(super) fn categories(registry: &Register, actor: &Actor) -> Vec<Branch> {
+pub(super) fn categories(registry: &Registry, actor: &Actor) -> Vec<CategoryView> {
     let branch = |(category, shares): (Category, usize)| {
         let names = category.names();
-        Branch {
+        CategoryView {
             name: names.last().cloned().unwrap_or_default(),
             depth: names.len(),
             category: category.to_string(),
@@ -116,7 +116,7 @@ pub(super) fn categories(registry: &Register, actor: &Actor) -> Vec<Branch> {
 /// The published shares that are open, that are the actor's own, or that one of its nodes may
 /// request.
 fn visible_shares<'a>(
-    registry: &'a Register,
+    registry: &'a Registry,
     actor: &'a Actor,
 ) -> impl Iterator<Item = (&'a ShareId, &'a ShareRecord)> {
     let own_nodes = Vec::from_iter(
@@ -135,10 +135,10 @@ fn visible_shares<'a>(
 
 /// The entries of those shares that match the search.
 fn matching_entries<'a>(
-    registry: &'a Register,
+    registry: &'a Registry,
     shares: impl Iterator<Item = (&'a ShareId, &'a ShareRecord)>,
-    search: &'a Search,
-) -> impl Iterator<Item = Entry> {
+    search: &'a CatalogueSearch,
+) -> impl Iterator<Item = CatalogueEntry> {
     let words = Vec::from_iter(
         search
             .text
@@ -161,7 +161,7 @@ fn matching_entries<'a>(
 }
 
 /// A word matches any part of the text, because Chinese has no spaces between its words.
-fn contains_all(entry: &Entry, lowercase_words: &[String]) -> bool {
+fn contains_all(entry: &CatalogueEntry, lowercase_words: &[String]) -> bool {
     if lowercase_words.is_empty() {
         return true;
     }
@@ -170,7 +170,7 @@ fn contains_all(entry: &Entry, lowercase_words: &[String]) -> bool {
 }
 
 /// Everything in an entry that a search looks at, in lower case.
-fn searchable_text(entry: &Entry) -> String {
+fn searchable_text(entry: &CatalogueEntry) -> String {
     let listing = &entry.listing;
     let about = &listing.about;
     let mut parts = vec![
@@ -191,17 +191,17 @@ fn searchable_text(entry: &Entry) -> String {
     parts.join("\n").to_lowercase()
 }
 
-fn entry(registry: &Register, id: &ShareId, share: &ShareRecord) -> Entry {
+fn entry(registry: &Registry, id: &ShareId, share: &ShareRecord) -> CatalogueEntry {
     let (organisation, contact) = registry
         .nodes
         .get(&id.source)
         .map(|node| (node.organisation.clone(), node.contact.clone()))
         .unwrap_or_default();
-    let listing = Listing {
+    let listing = ShareListing {
         about: share.description(),
         ..share.listing.clone()
     };
-    Entry {
+    CatalogueEntry {
         share: id.clone(),
         organisation,
         contact,

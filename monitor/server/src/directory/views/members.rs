@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use chrono::{DateTime, Utc};
 use serde::Serialize;
-use towpath_wire::trust::Membership;
+use towpath_wire::trust::MembershipState;
 use utoipa::ToSchema;
 
 use crate::{
     accounts::Actor,
-    directory::{form_fields::to_strings, registry::Register, versions::node_version},
+    directory::{form_fields::to_strings, registry::Registry, versions::node_version},
 };
 
 /// A node that has been invited, or has joined.
@@ -29,7 +29,7 @@ pub(crate) struct MemberView {
     pub(crate) version: String,
 }
 
-pub(super) fn list(registry: &Register, actor: &Actor, now: DateTime<Utc>) -> Vec<MemberView> {
+pub(super) fn list(registry: &Registry, actor: &Actor, now: DateTime<Utc>) -> Vec<MemberView> {
     let shown = registry
         .nodes
         .iter()
@@ -45,10 +45,10 @@ pub(super) fn list(registry: &Register, actor: &Actor, now: DateTime<Utc>) -> Ve
         MemberView {
             node: name.to_string(),
             state: match node.membership() {
-                Some(Membership::Active) => "active",
-                Some(Membership::Disabled) => "disabled",
+                Some(MembershipState::Active) => "active",
+                Some(MembershipState::Disabled) => "disabled",
                 _ if token_expires_at.is_some() => "invited",
-                Some(Membership::Removed) if unused_token.is_none() => "removed",
+                Some(MembershipState::Removed) if unused_token.is_none() => "removed",
                 _ => "expired",
             },
             organisation: node.organisation.clone(),
@@ -63,7 +63,7 @@ pub(super) fn list(registry: &Register, actor: &Actor, now: DateTime<Utc>) -> Ve
     views.collect()
 }
 
-pub(super) fn organisations(registry: &Register, actor: &Actor) -> BTreeSet<String> {
+pub(super) fn organisations(registry: &Registry, actor: &Actor) -> BTreeSet<String> {
     let shown = registry
         .nodes
         .iter()

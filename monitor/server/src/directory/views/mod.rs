@@ -16,38 +16,38 @@ use std::{collections::BTreeSet, ops::Deref, sync::Arc};
 use chrono::{DateTime, Utc};
 use towpath_wire::{
     Address, Name, ShareId,
-    trust::{Catalogue, Entry, Search},
+    trust::{CatalogueEntry, CatalogueResults, CatalogueSearch},
 };
 
-pub(crate) use catalogue::{Branch, ShareView};
+pub(crate) use catalogue::{CategoryView, ShareView};
 pub(crate) use members::MemberView;
 pub(crate) use requests::RequestView;
 pub(crate) use rights::RightView;
-pub(crate) use route_tables::RouteTable;
-pub(crate) use suggestions::Suggestions;
+pub(crate) use route_tables::RouteTableView;
+pub(crate) use suggestions::NameSuggestions;
 
-use super::registry::Register;
+use super::registry::Registry;
 use crate::{access_scope::AccessScope, accounts::Actor};
 
 /// The registry as of one commit. Later changes do not affect it.
-pub(crate) struct RegistrySnapshot(Arc<Register>);
+pub(crate) struct RegistrySnapshot(Arc<Registry>);
 
 impl Deref for RegistrySnapshot {
-    type Target = Register;
+    type Target = Registry;
 
-    fn deref(&self) -> &Register {
+    fn deref(&self) -> &Registry {
         &self.0
     }
 }
 
-impl AsRef<Register> for RegistrySnapshot {
-    fn as_ref(&self) -> &Register {
+impl AsRef<Registry> for RegistrySnapshot {
+    fn as_ref(&self) -> &Registry {
         &self.0
     }
 }
 
 impl RegistrySnapshot {
-    pub(super) fn new(registry: Arc<Register>) -> Self {
+    pub(super) fn new(registry: Arc<Registry>) -> Self {
         Self(registry)
     }
 
@@ -77,7 +77,12 @@ impl RegistrySnapshot {
     }
 
     /// Searches the shares that the actor may see.
-    pub(crate) fn catalogue(&self, actor: &Actor, search: &Search, limit: usize) -> Catalogue {
+    pub(crate) fn catalogue(
+        &self,
+        actor: &Actor,
+        search: &CatalogueSearch,
+        limit: usize,
+    ) -> CatalogueResults {
         catalogue::search_for_actor(self, actor, search, limit)
     }
 
@@ -85,9 +90,9 @@ impl RegistrySnapshot {
     pub(super) fn catalogue_for_node(
         &self,
         member: Option<&Name>,
-        search: &Search,
+        search: &CatalogueSearch,
         limit: usize,
-    ) -> Vec<Entry> {
+    ) -> Vec<CatalogueEntry> {
         catalogue::search_for_node(self, member, search, limit)
     }
 
@@ -97,7 +102,7 @@ impl RegistrySnapshot {
     }
 
     /// The tree of categories. An organisation sees only the categories of the shares that it sees.
-    pub(crate) fn branches(&self, actor: &Actor) -> Vec<Branch> {
+    pub(crate) fn category_views(&self, actor: &Actor) -> Vec<CategoryView> {
         catalogue::categories(self, actor)
     }
 
@@ -108,7 +113,7 @@ impl RegistrySnapshot {
     }
 
     /// How many requests await a decision by the actor's organisation.
-    pub(crate) fn waiting_requests(&self, actor: &Actor) -> usize {
+    pub(crate) fn requests_awaiting_decision(&self, actor: &Actor) -> usize {
         requests::awaiting_decision(self, actor)
     }
 
@@ -118,7 +123,7 @@ impl RegistrySnapshot {
     }
 
     /// The route tables. An organisation sees only those that its own mailboxes use.
-    pub(crate) fn route_tables(&self, actor: &Actor) -> Vec<RouteTable> {
+    pub(crate) fn route_tables(&self, actor: &Actor) -> Vec<RouteTableView> {
         route_tables::list(self, actor)
     }
 
@@ -129,7 +134,7 @@ impl RegistrySnapshot {
     }
 
     /// The names that a form can offer to the actor.
-    pub(crate) fn suggestions(&self, actor: &Actor) -> Suggestions {
+    pub(crate) fn suggestions(&self, actor: &Actor) -> NameSuggestions {
         suggestions::collect(self, actor)
     }
 }

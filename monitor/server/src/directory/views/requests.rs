@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use serde::Serialize;
 use towpath_wire::{
     Name, ShareId,
-    trust::{Membership, RequestState},
+    trust::{MembershipState, RequestState},
 };
 use utoipa::ToSchema;
 
@@ -12,7 +12,7 @@ use crate::{
     accounts::Actor,
     directory::{
         records::{RequestRecord, ShareRecord},
-        registry::Register,
+        registry::Registry,
         versions::request_version,
     },
     stored_text,
@@ -44,7 +44,7 @@ pub(crate) struct RequestView {
     pub(crate) may_change: bool,
 }
 
-pub(super) fn list(registry: &Register, actor: &Actor, only: Option<&ShareId>) -> Vec<RequestView> {
+pub(super) fn list(registry: &Registry, actor: &Actor, only: Option<&ShareId>) -> Vec<RequestView> {
     let visible = registry.all_requests().filter(|(share, node, _)| {
         only.is_none_or(|only| only == *share)
             && (registry.represents(actor, &share.source) || registry.represents(actor, node))
@@ -61,7 +61,7 @@ pub(super) fn list(registry: &Register, actor: &Actor, only: Option<&ShareId>) -
     views
 }
 
-pub(super) fn awaiting_decision(registry: &Register, actor: &Actor) -> usize {
+pub(super) fn awaiting_decision(registry: &Registry, actor: &Actor) -> usize {
     let waiting = registry.all_requests().filter(|(share, _, record)| {
         record.request.state == RequestState::Awaiting
             && registry.represents(actor, &share.source)
@@ -74,7 +74,7 @@ pub(super) fn awaiting_decision(registry: &Register, actor: &Actor) -> usize {
 }
 
 fn view(
-    registry: &Register,
+    registry: &Registry,
     actor: &Actor,
     share: &ShareId,
     node: &Name,
@@ -98,9 +98,9 @@ fn view(
         obstacle: obstacle(registry, share, node, record).filter(|_| is_granted),
         purpose: request.purpose.clone(),
         approved_for: record.approved_for.clone(),
-        reason: stored_text::request_reason(actor.voice, &request.reason),
+        reason: stored_text::request_reason(actor.locale, &request.reason),
         place: request
-            .place
+            .offer
             .as_ref()
             .filter(|_| registry.represents(actor, node))
             .map(Name::to_string),
@@ -113,7 +113,7 @@ fn view(
 
 /// Why the node would get nothing of the share, even with an approval.
 fn obstacle(
-    registry: &Register,
+    registry: &Registry,
     share: &ShareId,
     node: &Name,
     record: &RequestRecord,
@@ -122,14 +122,14 @@ fn obstacle(
         return Some("share withdrawn");
     };
     let has_destination = registry.nodes.get(node).is_some_and(|requester| {
-        let offered = requester.places_for(published.listing.of);
-        let place = record.request.place.as_ref();
+        let offered = requester.places_for(published.listing.kind);
+        let place = record.request.offer.as_ref();
         requester.has_subscription_to(share) || place.is_some_and(|place| offered.contains(&place))
     });
     match registry.membership(node) {
-        None | Some(Membership::Removed) => Some("node has not joined"),
-        Some(Membership::Disabled) => Some("node disabled"),
-        _ if registry.membership(&share.source) == Some(Membership::Disabled) => {
+        None | Some(MembershipState::Removed) => Some("node has not joined"),
+        Some(MembershipState::Disabled) => Some("node disabled"),
+        _ if registry.membership(&share.source) == Some(MembershipState::Disabled) => {
             Some("producer disabled")
         }
         _ if !has_destination => Some("node does not subscribe"),

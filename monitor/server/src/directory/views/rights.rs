@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 use crate::{
     accounts::Actor,
     directory::{
-        registry::Register,
+        registry::Registry,
         rights::{RequestRight, RightSubject},
     },
 };
@@ -19,7 +19,7 @@ pub(crate) struct RightView {
     pub(crate) may_change: bool,
 }
 
-pub(super) fn list(registry: &Register, actor: &Actor) -> Vec<RightView> {
+pub(super) fn list(registry: &Registry, actor: &Actor) -> Vec<RightView> {
     let views = registry
         .rights
         .iter()
@@ -37,7 +37,7 @@ pub(super) fn list(registry: &Register, actor: &Actor) -> Vec<RightView> {
 
 /// An organisation sees the rights to its own shares, whether a right names the share or a group
 /// that it is in.
-pub(super) fn is_visible(registry: &Register, actor: &Actor, right: &RequestRight) -> bool {
+pub(super) fn is_visible(registry: &Registry, actor: &Actor, right: &RequestRight) -> bool {
     match &right.shares {
         RightSubject::One(share) => registry.represents(actor, &share.source),
         RightSubject::Group(_) if actor.sees_network() => true,

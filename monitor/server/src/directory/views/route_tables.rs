@@ -5,13 +5,13 @@ use towpath_wire::Address;
 use crate::{
     accounts::Actor,
     directory::{
-        form_fields::to_strings, registry::Register, route_history::rule_count,
+        form_fields::to_strings, registry::Registry, route_history::rule_count,
         versions::routes_version,
     },
 };
 
 /// The current version of a route table.
-pub(crate) struct RouteTable {
+pub(crate) struct RouteTableView {
     pub(crate) name: String,
     pub(crate) csv: String,
     pub(crate) version: String,
@@ -19,20 +19,20 @@ pub(crate) struct RouteTable {
     pub(crate) used_by: Vec<String>,
 }
 
-impl RouteTable {
+impl RouteTableView {
     pub(crate) fn rule_count(&self) -> usize {
         rule_count(&self.csv)
     }
 }
 
-pub(super) fn list(registry: &Register, actor: &Actor) -> Vec<RouteTable> {
+pub(super) fn list(registry: &Registry, actor: &Actor) -> Vec<RouteTableView> {
     let tables = registry.routes.iter().filter_map(|(name, csv)| {
         let used_by = to_strings(
             registry
                 .route_table_users(name)
                 .filter(|node| registry.is_in_scope(actor, node)),
         );
-        (actor.sees_network() || !used_by.is_empty()).then(|| RouteTable {
+        (actor.sees_network() || !used_by.is_empty()).then(|| RouteTableView {
             name: name.to_string(),
             csv: csv.clone(),
             version: routes_version(registry, name),
@@ -43,7 +43,7 @@ pub(super) fn list(registry: &Register, actor: &Actor) -> Vec<RouteTable> {
 }
 
 pub(super) fn sender_addresses(
-    registry: &Register,
+    registry: &Registry,
     actor: &Actor,
     sender: Address,
 ) -> Vec<Address> {

@@ -6,12 +6,12 @@ use std::collections::BTreeSet;
 use super::{members, rights};
 use crate::{
     accounts::Actor,
-    directory::{registry::Register, rights::RightSubject},
+    directory::{registry::Registry, rights::RightSubject},
 };
 
 /// The names to offer, for each kind of field.
 #[derive(Default)]
-pub(crate) struct Suggestions {
+pub(crate) struct NameSuggestions {
     pub(crate) nodes: BTreeSet<String>,
     pub(crate) node_groups: BTreeSet<String>,
     /// The shares that the actor can give rights to.
@@ -21,10 +21,10 @@ pub(crate) struct Suggestions {
     pub(crate) organisations: BTreeSet<String>,
 }
 
-pub(super) fn collect(registry: &Register, actor: &Actor) -> Suggestions {
-    let mut names = Suggestions {
+pub(super) fn collect(registry: &Registry, actor: &Actor) -> NameSuggestions {
+    let mut names = NameSuggestions {
         organisations: members::organisations(registry, actor),
-        ..Suggestions::default()
+        ..NameSuggestions::default()
     };
     for (name, node) in registry
         .nodes

@@ -2,8 +2,8 @@
 //! falsify another organisation's records.
 
 use anyhow::Result;
-use towpath_node::View;
-use towpath_wire::{Body, Message, Name, ShareId, mail::Recipient};
+use towpath_node::DirectoryView;
+use towpath_wire::{Body, Message, Name, ShareId, mail::ReceiptOrigin};
 
 use crate::ledger::{
     db::{LedgerDb, sql},
@@ -16,14 +16,14 @@ use crate::ledger::{
 pub(in crate::ledger) async fn without_false_claims(
     db: &LedgerDb,
     messages: Vec<Message>,
-    directory: &View,
+    directory: &DirectoryView,
     register: &dyn RegistryFacts,
 ) -> Result<Vec<Message>> {
     let mut kept = Vec::with_capacity(messages.len());
     for mut message in messages {
         // A resent message comes inside another message, and only the outer one was checked on
         // arrival.
-        if directory.imposture(&message).is_none()
+        if directory.impersonation(&message).is_none()
             && !is_receipt_for_foreign_share(db, &message, directory, register).await?
         {
             drop_false_recipients(&mut message, directory, register);
@@ -39,12 +39,16 @@ pub(in crate::ledger) async fn without_false_claims(
 /// its own mailboxes, and no other node can have answered for those. Such a claim adds to that
 /// node's totals, so it is believed only from a joined sender that was of the same organisation at
 /// the time.
-fn drop_false_recipients(message: &mut Message, directory: &View, register: &dyn RegistryFacts) {
+fn drop_false_recipients(
+    message: &mut Message,
+    directory: &DirectoryView,
+    register: &dyn RegistryFacts,
+) {
     let Body::Trails(trails) = &mut message.body else {
         return;
     };
     let has_joined = |node: &Name| directory.directory.members.contains_key(node);
-    let is_credible = |recipient: &Recipient, at| match directory.owner(&recipient.mailbox) {
+    let is_credible = |recipient: &ReceiptOrigin, at| match directory.owner(&recipient.mailbox) {
         Some(owner) => {
             *owner == recipient.node
                 && has_joined(&message.source)
@@ -68,7 +72,7 @@ fn drop_false_recipients(message: &mut Message, directory: &View, register: &dyn
 async fn is_receipt_for_foreign_share(
     db: &LedgerDb,
     message: &Message,
-    directory: &View,
+    directory: &DirectoryView,
     register: &dyn RegistryFacts,
 ) -> Result<bool> {
     let (Body::Receipts(receipts), Some(producer)) = (&message.body, &message.to) else {
@@ -82,7 +86,10 @@ async fn is_receipt_for_foreign_share(
     // Only the time of a numbered message can be trusted, because the intake never lets it go back.
     // Any other message could claim an old time.
     let was_open = message.outbox.is_some() && register.was_open_since(&share, message.sent_at);
-    if !directory.bars(&share, node) || was_open || register.was_ever_approved(&share, node) {
+    if !directory.lacks_approval(&share, node)
+        || was_open
+        || register.was_ever_approved(&share, node)
+    {
         return Ok(false);
     }
     // A node that has totals for the share was allowed to have it at some time.

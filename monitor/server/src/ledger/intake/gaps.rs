@@ -1,7 +1,7 @@
 //! Records a gap: a period of which the ledger lacks some of a node's messages for good.
 
 use chrono::{DateTime, Utc};
-use towpath_wire::{Cause, Name, cause, outbox::KEPT_FOR};
+use towpath_wire::{Cause, Name, cause, outbox::OUTBOX_RETENTION};
 
 use super::offset::LedgerGap;
 use crate::ledger::{
@@ -42,7 +42,7 @@ pub(super) fn gap_statements(
         Some(_) => ledger_created_at,
         // A new ledger gets the past that the other nodes still keep, and a lost state leaves a
         // hole in all of that time.
-        None => gap.until.min(ledger_created_at - KEPT_FOR),
+        None => gap.until.min(ledger_created_at - OUTBOX_RETENTION),
     };
     let subject = gap
         .dropped

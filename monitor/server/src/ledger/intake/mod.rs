@@ -172,9 +172,9 @@ impl Intake {
             Body::OutboxHead(_) => {
                 self.head_senders.insert(node.clone());
             }
-            Body::Resent(page) => {
+            Body::ResendResponse(page) => {
                 self.responders.insert(node.clone());
-                if page.more && page.messages.is_empty() {
+                if page.has_more && page.messages.is_empty() {
                     self.waiting_to_join.insert(node.clone());
                 }
             }
@@ -198,5 +198,6 @@ impl Intake {
 
 /// Returns whether the message is numbered, or says something about its sender's outbox.
 fn is_of_outbox(message: &Message) -> bool {
-    message.outbox.is_some() || matches!(message.body, Body::OutboxHead(_) | Body::Resent(_))
+    message.outbox.is_some()
+        || matches!(message.body, Body::OutboxHead(_) | Body::ResendResponse(_))
 }

@@ -7,8 +7,8 @@
 
 use chrono::{DateTime, TimeDelta, Utc};
 use towpath_wire::{
-    Body, Mark, Message,
-    outbox::{Numbering, Resent, Started},
+    Body, Message, StreamOffset,
+    outbox::{OutboxHeader, OutboxStart, ResendResponse},
 };
 
 /// An offset remembers this many epochs, each of which is one run of the node. A node that is
@@ -23,7 +23,7 @@ const BACKLOG_AGE: TimeDelta = TimeDelta::seconds(10);
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct OutboxOffset {
     /// The offset of the last recorded message in each epoch, newest epoch first.
-    pub(super) last_by_epoch: Vec<Mark>,
+    pub(super) last_by_epoch: Vec<StreamOffset>,
     /// The ledger has all that the node committed up to this time.
     pub(super) at: DateTime<Utc>,
     /// Whether the node has more messages, which came out of order or are yet to be published.
@@ -83,20 +83,24 @@ impl OutboxOffset {
                 self.is_behind = false;
             }
             (Body::OutboxHead(head), _) => self.is_behind |= !self.has(head),
-            (Body::Resent(resent), _) if resent.after.as_ref() == self.last_by_epoch.first() => {
+            (Body::ResendResponse(resent), _)
+                if resent.after.as_ref() == self.last_by_epoch.first() =>
+            {
                 self.accept_resent(resent, &message, correction, clock, accepted)
             }
-            (_, Some(numbering)) if numbering.previous().as_ref() == self.last_by_epoch.first() => {
+            (_, Some(numbering))
+                if numbering.previous_offset().as_ref() == self.last_by_epoch.first() =>
+            {
                 self.is_behind |= message.sent_at - numbering.committed_at > BACKLOG_AGE;
                 self.record(message, correction, clock, accepted)
             }
-            (_, Some(numbering)) => self.is_behind |= !self.has(&numbering.mark),
+            (_, Some(numbering)) => self.is_behind |= !self.has(&numbering.offset),
             _ => {}
         }
     }
 
     /// Returns whether the message at this offset has been recorded.
-    fn has(&self, mark: &Mark) -> bool {
+    fn has(&self, mark: &StreamOffset) -> bool {
         self.last_by_epoch
             .iter()
             .any(|last| last.epoch == mark.epoch && last.seq >= mark.seq)
@@ -106,7 +110,7 @@ impl OutboxOffset {
     /// that cannot be read, become a gap.
     fn accept_resent(
         &mut self,
-        resent: &Resent,
+        resent: &ResendResponse,
         envelope: &Message,
         correction: TimeDelta,
         clock: ClockBounds,
@@ -121,8 +125,10 @@ impl OutboxOffset {
             });
         }
         let from = self.at;
-        let mut unread = resent.left_out.saturating_add(resent.messages.len() as u64);
-        for message in resent.readable(&envelope.source) {
+        let mut unread = resent
+            .unreadable
+            .saturating_add(resent.messages.len() as u64);
+        for message in resent.valid_messages(&envelope.source) {
             unread -= 1;
             self.record(message, correction, clock, accepted);
         }
@@ -134,8 +140,8 @@ impl OutboxOffset {
                 dropped: Some(unread),
             });
         }
-        self.advance(resent.upto.clone());
-        self.is_behind = resent.more;
+        self.advance(resent.end_offset.clone());
+        self.is_behind = resent.has_more;
     }
 
     /// Accepts the message that follows this offset, and notes any loss of state that it shows.
@@ -146,9 +152,9 @@ impl OutboxOffset {
         clock: ClockBounds,
         accepted: &mut AcceptedMessages,
     ) {
-        let Some(Numbering {
-            mark,
-            after,
+        let Some(OutboxHeader {
+            offset: mark,
+            previous_epoch: after,
             committed_at,
             ..
         }) = message.outbox.clone()
@@ -159,7 +165,7 @@ impl OutboxOffset {
         if after.is_none() && !self.last_by_epoch.is_empty() {
             accepted.reset_at = Some(committed_at);
         }
-        if let Body::Started(Started {
+        if let Body::OutboxStart(OutboxStart {
             restored_from,
             follows_loss,
         }) = message.body
@@ -182,7 +188,7 @@ impl OutboxOffset {
     }
 
     /// Moves the offset, and makes its epoch the newest.
-    fn advance(&mut self, mark: Mark) {
+    fn advance(&mut self, mark: StreamOffset) {
         match self.last_by_epoch.first_mut() {
             Some(last) if last.epoch == mark.epoch => *last = mark,
             _ => {
@@ -204,8 +210,8 @@ mod tests {
         DateTime::UNIX_EPOCH + TimeDelta::seconds(second)
     }
 
-    fn mark(epoch: &str, seq: u64) -> Mark {
-        Mark {
+    fn mark(epoch: &str, seq: u64) -> StreamOffset {
+        StreamOffset {
             epoch: epoch.parse().unwrap(),
             seq,
         }
@@ -219,12 +225,12 @@ mod tests {
 
     /// Makes a numbered message that was committed at the second `seq`.
     fn numbered(after: Option<&str>, epoch: &str, seq: u64) -> Message {
-        let mut message = message(Body::Started(Started::default()));
+        let mut message = message(Body::OutboxStart(OutboxStart::default()));
         message.sent_at = at(seq as i64);
         let after = after.map(|epoch| epoch.parse().unwrap());
-        message.outbox = Some(Numbering {
-            mark: mark(epoch, seq),
-            after,
+        message.outbox = Some(OutboxHeader {
+            offset: mark(epoch, seq),
+            previous_epoch: after,
             committed_at: at(seq as i64),
             monitor: None,
         });
@@ -263,13 +269,13 @@ mod tests {
             let messages = messages
                 .map(|message| serde_json::to_value(message).unwrap())
                 .into();
-            message(Body::Resent(Resent {
+            message(Body::ResendResponse(ResendResponse {
                 after: Some(mark("b", 2)),
                 gap,
                 messages,
-                left_out: 0,
-                upto: mark("b", 4),
-                more: false,
+                unreadable: 0,
+                end_offset: mark("b", 4),
+                has_more: false,
             }))
         };
         let steps = [
@@ -316,7 +322,7 @@ mod tests {
         assert!(offset.is_behind);
         let (_, gaps) = accept(
             &mut offset,
-            resent(Some(outbox::Gap {
+            resent(Some(outbox::OutboxGap {
                 dropped: Some(7),
                 until: at(3),
             })),
@@ -350,13 +356,13 @@ mod tests {
             serde_json::json!({}),
             serde_json::to_value(numbered(Some("a"), "a", 4)).unwrap(),
         ];
-        let resent = Resent {
+        let resent = ResendResponse {
             after: Some(mark("a", 1)),
             gap: None,
             messages,
-            left_out: 1,
-            upto: mark("a", 4),
-            more: false,
+            unreadable: 1,
+            end_offset: mark("a", 4),
+            has_more: false,
         };
         let mut offset = OutboxOffset {
             last_by_epoch: vec![mark("a", 1)],
@@ -369,7 +375,7 @@ mod tests {
             dropped: Some(2),
         };
         assert_eq!(
-            accept(&mut offset, message(Body::Resent(resent)), 0),
+            accept(&mut offset, message(Body::ResendResponse(resent)), 0),
             (vec![4], vec![gap])
         );
     }

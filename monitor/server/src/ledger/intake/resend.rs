@@ -7,7 +7,7 @@ use std::{
 };
 
 use chrono::{DateTime, Utc};
-use towpath_wire::{Name, outbox::Resend};
+use towpath_wire::{Name, outbox::ResendRequest};
 
 use super::Intake;
 
@@ -57,7 +57,7 @@ impl ResendTracker {
         &mut self,
         intake: &Intake,
         now: Instant,
-    ) -> Vec<(Name, Resend)> {
+    ) -> Vec<(Name, ResendRequest)> {
         self.own_sent_at = intake.own_sent_at.unwrap_or(self.own_sent_at);
         let mut requests = Vec::new();
         for (node, (before, after)) in &intake.offsets {
@@ -87,8 +87,8 @@ impl ResendTracker {
                 state.last_request = Some((now, next_delay));
                 requests.push((
                     node.clone(),
-                    Resend {
-                        has: after.last_by_epoch.clone(),
+                    ResendRequest {
+                        last_offsets: after.last_by_epoch.clone(),
                     },
                 ));
             }

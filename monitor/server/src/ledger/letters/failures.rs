@@ -7,7 +7,7 @@ use anyhow::Result;
 use chrono::{DateTime, Utc};
 use towpath_wire::{
     Address, Body, Message, Name,
-    mail::{LetterId, Stage, Step, Trail},
+    mail::{LetterId, LetterStage, LetterTrail, TrailStep},
     status::MailboxStatus,
 };
 
@@ -41,7 +41,7 @@ pub(super) async fn record_failures(
     let mut failing = failures.failing_nodes(nodes, since).await?;
     let fails_now = steps
         .iter()
-        .filter(|reported| reported.step.stage == Stage::Failed);
+        .filter(|reported| reported.step.stage == LetterStage::Failed);
     failing.extend(fails_now.map(|reported| reported.message.source.to_string()));
     steps.retain(|reported| failing.contains(reported.message.source.as_str()));
     failures
@@ -50,9 +50,11 @@ pub(super) async fn record_failures(
 
     for reported in &steps {
         match reported.step.stage {
-            Stage::Failed => record_failed_step(&mut failures, &mut writes.totals, reported),
-            Stage::Waiting => failures.set_handling(&reported.subject_key(), "retrying", None),
-            Stage::Delivered => {
+            LetterStage::Failed => record_failed_step(&mut failures, &mut writes.totals, reported),
+            LetterStage::Waiting => {
+                failures.set_handling(&reported.subject_key(), "retrying", None)
+            }
+            LetterStage::Delivered => {
                 let ended_at = Some(reported.message.sent_at);
                 failures.set_handling(&reported.subject_key(), "delivered", ended_at);
             }
@@ -104,7 +106,7 @@ fn record_failed_step(
         None => truncated(&reported.trail.name, 255),
     };
     let cause = reported.step.reason.clone().unwrap_or_default();
-    let cause = cause.shortened(2000);
+    let cause = cause.truncated(2000);
     if failures.record_failure(&reported.subject_key(), &origin, &subject, &cause, "parked") {
         totals.add(&share, "", at, TransferAmount::one_failure());
     }
@@ -165,8 +167,8 @@ fn subject_key_prefix(from: &Address, letter: &LetterId) -> String {
 struct ReportedStep<'a> {
     message: &'a Message,
     from: &'a Address,
-    trail: &'a Trail,
-    step: &'a Step,
+    trail: &'a LetterTrail,
+    step: &'a TrailStep,
 }
 
 impl ReportedStep<'_> {

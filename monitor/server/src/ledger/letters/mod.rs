@@ -11,7 +11,7 @@ mod trails;
 
 use anyhow::Result;
 use chrono::{DateTime, Utc};
-use towpath_node::View;
+use towpath_node::DirectoryView;
 use towpath_wire::{Body, Message};
 
 use super::{db::LedgerDb, registry::RegistryFacts, writes::LedgerWrites};
@@ -21,7 +21,7 @@ use super::{db::LedgerDb, registry::RegistryFacts, writes::LedgerWrites};
 pub(super) async fn record(
     db: &LedgerDb,
     messages: &[Message],
-    directory: &View,
+    directory: &DirectoryView,
     register: &dyn RegistryFacts,
     horizon: DateTime<Utc>,
     writes: &mut LedgerWrites,

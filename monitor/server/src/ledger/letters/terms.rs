@@ -23,7 +23,7 @@ impl LetterTerm {
         let flight = flight.trim().to_uppercase();
         Self(format!(
             "flight {:.20}",
-            towpath_cargo::plain_flight(&flight).unwrap_or(flight)
+            towpath_cargo::normalize_flight(&flight).unwrap_or(flight)
         ))
     }
 

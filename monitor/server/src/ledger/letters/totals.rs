@@ -11,7 +11,7 @@ use chrono::{DateTime, Utc};
 use serde::Deserialize;
 use towpath_wire::{
     Address, Body, Message, Name,
-    mail::{LetterId, LetterReceipts, Stage, Step, Trails, Verdict},
+    mail::{LetterId, LetterOutcome, LetterReceipts, LetterStage, TrailBatch, TrailStep},
 };
 
 use crate::ledger::{
@@ -80,7 +80,7 @@ pub(super) async fn count_letters(
 fn add_trails(
     counts: &mut LetterCounts,
     message: &Message,
-    trails: &Trails,
+    trails: &TrailBatch,
     horizon: DateTime<Utc>,
 ) {
     let counted = |node: &str, at| CountedLetter {
@@ -98,7 +98,7 @@ fn add_trails(
         }
         for step in &trail.steps {
             let at = delivered_at(step, trail.taken_at, message.sent_at);
-            if step.stage == Stage::Delivered
+            if step.stage == LetterStage::Delivered
                 && at >= horizon
                 && let Some(recipient) = &step.receipt_from
             {
@@ -118,9 +118,9 @@ fn add_receipts(
     sender: &Name,
     receipts: &LetterReceipts,
 ) {
-    let from = &receipts.line.from;
+    let from = &receipts.route.from;
     for receipt in &receipts.items {
-        if receipt.outcome == Verdict::Delivered {
+        if receipt.outcome == LetterOutcome::Delivered {
             let id = count_id(from, &receipt.id, receipts.mailbox.as_str());
             counts.entry(id).or_insert_with(|| CountedLetter {
                 share: format!("{sender}.{from}"),
@@ -142,7 +142,7 @@ fn count_id(from: &Address, letter: &LetterId, mailbox: &str) -> String {
 /// Returns when a letter counts as delivered, going by its sender's report. The step has the time
 /// of the receipt by the recipient's clock, so it is kept between the sender's own two times.
 pub(in crate::ledger) fn delivered_at(
-    step: &Step,
+    step: &TrailStep,
     taken_at: DateTime<Utc>,
     reported_at: DateTime<Utc>,
 ) -> DateTime<Utc> {

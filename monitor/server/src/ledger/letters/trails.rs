@@ -9,10 +9,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use chrono::{DateTime, SubsecRound, Utc, serde::ts_milliseconds};
 use serde::Deserialize;
-use towpath_node::View;
+use towpath_node::DirectoryView;
 use towpath_wire::{
     Address, Body, Cause, Message, Name,
-    mail::{LetterId, LetterReceipts, Stage, Trails, Verdict},
+    mail::{LetterId, LetterOutcome, LetterReceipts, LetterStage, TrailBatch},
 };
 
 use super::terms::LetterTerm;
@@ -25,7 +25,7 @@ use crate::ledger::{
 pub(super) async fn trail_statements(
     db: &LedgerDb,
     messages: &[Message],
-    directory: &View,
+    directory: &DirectoryView,
 ) -> Result<Vec<Sql>> {
     let mut updates = TrailUpdates::default();
     for message in messages {
@@ -112,7 +112,7 @@ fn letter_row_id(from: &Address, letter: &LetterId) -> String {
 
 impl<'a> TrailUpdates<'a> {
     /// Adds what the sending `node` reports.
-    fn add_trails(&mut self, node: &'a Name, Trails { from, letters }: &'a Trails) {
+    fn add_trails(&mut self, node: &'a Name, TrailBatch { from, letters }: &'a TrailBatch) {
         for trail in letters {
             let key = letter_row_id(from, &trail.id);
             for step in &trail.steps {
@@ -140,7 +140,7 @@ impl<'a> TrailUpdates<'a> {
                 .chain(trail.flight.as_deref().map(LetterTerm::flight));
             let letter = self.letters.entry(key).or_default();
             letter.terms.extend(addresses.chain(facts));
-            if trail.stage() == Stage::Failed {
+            if trail.stage() == LetterStage::Failed {
                 letter.terms.insert(LetterTerm::failed());
             }
             let (_, tries) = letter.tries.get_or_insert((node, BTreeSet::new()));
@@ -163,21 +163,21 @@ impl<'a> TrailUpdates<'a> {
     /// Adds the receipts that the receiving `node` has sent to the node `sender`.
     fn add_receipts(&mut self, node: &'a Name, sender: &Name, receipts: &'a LetterReceipts) {
         let LetterReceipts {
-            line,
+            route: line,
             mailbox,
             items,
             ..
         } = receipts;
         for receipt in items
             .iter()
-            .filter(|receipt| receipt.outcome != Verdict::Unknown)
+            .filter(|receipt| receipt.outcome != LetterOutcome::Unknown)
         {
             let key = letter_row_id(&line.from, &receipt.id);
-            let is_delivered = receipt.outcome == Verdict::Delivered;
+            let is_delivered = receipt.outcome == LetterOutcome::Delivered;
             let stage = if is_delivered {
-                Stage::Delivered
+                LetterStage::Delivered
             } else {
-                Stage::Failed
+                LetterStage::Failed
             };
             let conversion = receipt
                 .converted
@@ -219,7 +219,7 @@ impl<'a> TrailUpdates<'a> {
         mut self,
         db: &LedgerDb,
         stored: &BTreeMap<String, StoredLetter>,
-        directory: &View,
+        directory: &DirectoryView,
     ) -> Vec<Sql> {
         let mut letters = Vec::new();
         let mut terms = Vec::new();
@@ -285,10 +285,10 @@ impl<'a> TrailUpdates<'a> {
 
 /// Returns the rows for the table `letter_steps`. Each names the node that has the recipient's
 /// address now, because that decides which organisation may see the step.
-fn step_rows(steps: StepMap<'_>, directory: &View) -> Vec<Vec<BoundValue>> {
+fn step_rows(steps: StepMap<'_>, directory: &DirectoryView) -> Vec<Vec<BoundValue>> {
     let mut rows = Vec::with_capacity(steps.len());
     for (step, (node, reason)) in steps {
-        let reason = reason.map(|reason| reason.shortened(1000));
+        let reason = reason.map(|reason| reason.truncated(1000));
         let address = step.recipient.parse().ok();
         let recipient_node = address.and_then(|address| directory.owner(&address));
         rows.push(row![

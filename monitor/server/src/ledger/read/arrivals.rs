@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use anyhow::Result;
 use chrono::{DateTime, Utc, serde::ts_milliseconds};
 use serde::Deserialize;
-use towpath_config::Expectation;
+use towpath_config::ExpectationConfig;
 use towpath_wire::{Name, RelPath, Selector};
 
 use super::{
@@ -15,8 +15,8 @@ use super::{
 use crate::ledger::db::{MAX_LIST_LENGTH, Sql, sql};
 
 /// The items that an expectation waits for.
-pub(crate) struct Arrivals<'a> {
-    pub(crate) expectation: &'a Expectation,
+pub(crate) struct ExpectedArrivals<'a> {
+    pub(crate) expectation: &'a ExpectationConfig,
     /// The expectation's pattern of files, with the date filled in.
     pub(crate) files: Option<Selector>,
     /// Items from before this time do not count.
@@ -41,7 +41,7 @@ enum ArrivalSource {
     RelayedRows,
 }
 
-impl Arrivals<'_> {
+impl ExpectedArrivals<'_> {
     fn sources(&self) -> &'static [ArrivalSource] {
         let may_be_rows = self.expectation.at.is_some() && self.files.is_none();
         if may_be_rows {
@@ -94,7 +94,7 @@ impl Arrivals<'_> {
 /// Returns the time of the newest arrival from any source.
 pub(super) async fn last_arrival(
     db: ScopedDb<'_>,
-    wanted: &Arrivals<'_>,
+    wanted: &ExpectedArrivals<'_>,
 ) -> Result<Option<DateTime<Utc>>> {
     let mut last = None;
     for source in wanted.sources() {
@@ -111,7 +111,7 @@ pub(super) async fn last_arrival(
 /// bound its memory.
 pub(super) async fn count_arrivals(
     db: ScopedDb<'_>,
-    wanted: &Arrivals<'_>,
+    wanted: &ExpectedArrivals<'_>,
     enough: u32,
 ) -> Result<u32> {
     let mut paths = HashSet::new();
@@ -129,7 +129,7 @@ pub(super) async fn count_arrivals(
 /// because the first arrival is often enough.
 async fn visit_arrivals(
     db: ScopedDb<'_>,
-    wanted: &Arrivals<'_>,
+    wanted: &ExpectedArrivals<'_>,
     source: ArrivalSource,
     mut visit: impl FnMut(ArrivedItem) -> bool,
 ) -> Result<()> {

@@ -103,7 +103,7 @@ pub(super) async fn nodes_behind(db: ScopedDb<'_>) -> Result<Vec<String>> {
 
 /// Returns the ids of the exceptions of a node's parked transfers: those with these paths, or all
 /// of them.
-pub(super) async fn open_exceptions(
+pub(super) async fn parked_exception_ids(
     db: ScopedDb<'_>,
     node: &Name,
     paths: Option<&[String]>,

@@ -127,7 +127,7 @@ impl ItemSearch {
                 KEY_LENGTH as i64,
                 like_pattern(pattern.pieces_in_ascii_lower_case()),
             )
-            .append(scan::non_ascii_condition("path", pattern.start()))
+            .append(scan::non_ascii_condition("path", pattern.prefix()))
         });
         // `coalesce` keeps the engine from choosing the index of shares.
         let share = self
@@ -283,7 +283,7 @@ async fn starting_with(
     low: i64,
     high: i64,
 ) -> Result<Vec<LedgerItem>> {
-    let start = truncated(pattern.start(), KEY_LENGTH);
+    let start = truncated(pattern.prefix(), KEY_LENGTH);
     if start.is_empty() {
         return Ok(Vec::new());
     }

@@ -143,7 +143,7 @@ impl LetterSearch {
             .append(
                 self.name
                     .as_ref()
-                    .and_then(|name| scan::non_ascii_condition("name", name.start())),
+                    .and_then(|name| scan::non_ascii_condition("name", name.prefix())),
             )
             .append(awb.map(|awb| sql!("AND replace(awbs, '-', '') LIKE ? ESCAPE '!'", awb)))
             .append(

@@ -25,7 +25,7 @@ mod verifications;
 mod view;
 mod visible;
 
-pub(crate) use arrivals::Arrivals;
+pub(crate) use arrivals::ExpectedArrivals;
 pub(crate) use exceptions::{ExceptionSearch, LedgerException};
 pub(crate) use item_search::{FoundItems, ItemSearch};
 pub(crate) use items::{ItemDelivery, LedgerItem, MissingReceipt};

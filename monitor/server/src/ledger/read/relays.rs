@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use towpath_wire::LONGEST_TRAIL;
+use towpath_wire::MAX_RELAY_HOPS;
 use utoipa::ToSchema;
 
 use super::{items::LedgerItem, scoped_db::ScopedDb};
@@ -48,7 +48,7 @@ pub(super) async fn downstream(
     let mut frontier = Vec::from_iter(origins.into_iter().map(|origin| (origin.id, origin)));
     let mut seen: HashSet<i64> = frontier.iter().map(|(id, _)| *id).collect();
     let mut found = Vec::new();
-    for _ in 0..LONGEST_TRAIL {
+    for _ in 0..MAX_RELAY_HOPS {
         let mut by_share = BTreeMap::<String, BTreeMap<u64, Vec<(i64, RelayHop)>>>::new();
         for (origin, hop) in frontier.drain(..) {
             by_share

@@ -4,7 +4,7 @@
 use anyhow::Result;
 use chrono::{DateTime, Utc, serde::ts_milliseconds};
 use serde::{Deserialize, Serialize};
-use towpath_wire::{Name, health::Host};
+use towpath_wire::{Name, health::HostSample};
 use utoipa::ToSchema;
 
 use super::scoped_db::ScopedDb;
@@ -30,7 +30,7 @@ pub(super) async fn host_samples(
     node: &Name,
     since: DateTime<Utc>,
     step: i64,
-) -> Result<Vec<Host>> {
+) -> Result<Vec<HostSample>> {
     #[derive(Deserialize)]
     struct StoredHostSample {
         #[serde(with = "ts_milliseconds")]
@@ -39,15 +39,15 @@ pub(super) async fn host_samples(
     }
     let text = "SELECT at, host FROM {samples} WHERE node = ? AND at >= ? AND host IS NOT NULL
         ORDER BY at LIMIT ?";
-    let bucket = |host: &Host| host.at.timestamp_millis() / step;
-    let mut hosts = Vec::<Host>::new();
+    let bucket = |host: &HostSample| host.at.timestamp_millis() / step;
+    let mut hosts = Vec::<HostSample>::new();
     let mut from = since;
     loop {
         let samples = db
             .rows::<StoredHostSample>(sql!(text, node, from, SAMPLES_PER_QUERY))
             .await?;
         for sample in &samples {
-            let host = Host {
+            let host = HostSample {
                 at: sample.at,
                 ..serde_json::from_str(&sample.host)?
             };
@@ -89,7 +89,7 @@ pub(super) async fn lag_samples(
 
 /// Merges a later sample into the worst values of its bucket. Whatever has no worst value is taken
 /// from the later sample.
-fn keep_worst(worst: &mut Host, later: Host) {
+fn keep_worst(worst: &mut HostSample, later: HostSample) {
     let earlier = std::mem::replace(worst, later);
     worst.cpu_percent = worst.cpu_percent.max(earlier.cpu_percent);
     worst.load = std::array::from_fn(|span| worst.load[span].max(earlier.load[span]));

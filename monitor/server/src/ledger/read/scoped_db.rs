@@ -12,7 +12,7 @@ use towpath_wire::{Name, ShareId};
 
 use super::visible::{self, TABLES};
 use crate::{
-    access_scope::{AccessScope, Move, Organisation},
+    access_scope::{AccessScope, OrganisationScope, OwnershipChange},
     ledger::{
         db::{LedgerDb, Sql, sql},
         store::LedgerStore,
@@ -53,11 +53,11 @@ impl<'a> ScopedDb<'a> {
     }
 
     /// Returns the handovers at which the scope gained or lost a node.
-    pub(super) fn handovers(&self) -> impl Iterator<Item = (&Name, Move)> {
+    pub(super) fn handovers(&self) -> impl Iterator<Item = (&Name, OwnershipChange)> {
         self.scope
             .organisation()
             .into_iter()
-            .flat_map(Organisation::moves)
+            .flat_map(OrganisationScope::ownership_changes)
     }
 
     /// Returns whether all items of the share are in the scope.

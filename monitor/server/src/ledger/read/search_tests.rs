@@ -250,7 +250,7 @@ async fn log_lines_of_one_moment_are_all_found(ledger: &Ledger) {
     loop {
         let page = ledger
             .view(&AccessScope::Network)
-            .log(None, &search, before)
+            .search_log(None, &search, before)
             .await
             .unwrap();
         let Some(last) = page.last() else { break };

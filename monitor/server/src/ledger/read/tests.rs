@@ -7,7 +7,7 @@ use towpath_wire::log::LogSearch;
 
 use super::*;
 use crate::{
-    access_scope::{AccessScope, Move, Organisation, Tenure},
+    access_scope::{AccessScope, OrganisationScope, OwnershipChange, OwnershipPeriod},
     ledger::{
         Ledger, LetterTerm,
         db::{LedgerDb, sql},
@@ -92,7 +92,7 @@ pub(in crate::ledger) async fn empty_ledger(server: Option<&str>) -> (Ledger, te
 
 /// Returns the scope of an organisation with one node, which subscribes to these shares.
 pub(super) fn organisation(node: &str, subscribed: &[&str]) -> AccessScope {
-    AccessScope::Organisation(Arc::new(Organisation {
+    AccessScope::Organisation(Arc::new(OrganisationScope {
         name: node.into(),
         nodes: [node.parse().unwrap()].into(),
         subscribed: subscribed
@@ -101,7 +101,7 @@ pub(super) fn organisation(node: &str, subscribed: &[&str]) -> AccessScope {
             .collect(),
         partners: [].into(),
         addresses: [format!("{node:X<7}").to_uppercase().parse().unwrap()].into(),
-        moved: Vec::new(),
+        ownership_periods: Vec::new(),
     }))
 }
 
@@ -240,7 +240,7 @@ async fn an_organisation_sees_only_its_part(server: Option<&str>) {
             count
         );
         assert_eq!(
-            view.log("airport".parse().ok().as_ref(), &log, None)
+            view.search_log("airport".parse().ok().as_ref(), &log, None)
                 .await
                 .unwrap()
                 .len(),
@@ -249,7 +249,7 @@ async fn an_organisation_sees_only_its_part(server: Option<&str>) {
     }
     for (view, count) in [(network, 2), (centre, 0)] {
         assert_eq!(
-            view.log(
+            view.search_log(
                 None,
                 &LogSearch {
                     limit: 50,
@@ -314,7 +314,7 @@ async fn the_day_of_a_move_is_divided(server: Option<&str>) {
         .unwrap();
     let time = |seconds| DateTime::from_timestamp(seconds, 0).unwrap();
     let at = time(86_490);
-    let when = Some(Move {
+    let when = Some(OwnershipChange {
         at,
         day: at.date_naive(),
         day_bounds: [86_400, 172_800].map(time),
@@ -322,13 +322,13 @@ async fn the_day_of_a_move_is_divided(server: Option<&str>) {
     for (from, until, files, cause) in
         [(None, when, [3, 4], ""), (when, None, [9, 4], "state lost")]
     {
-        let scope = AccessScope::Organisation(Arc::new(Organisation {
+        let scope = AccessScope::Organisation(Arc::new(OrganisationScope {
             name: "one".into(),
             nodes: [].into(),
             subscribed: [].into(),
             partners: [].into(),
             addresses: [].into(),
-            moved: vec![Tenure {
+            ownership_periods: vec![OwnershipPeriod {
                 node: "centre".parse().unwrap(),
                 from,
                 until,

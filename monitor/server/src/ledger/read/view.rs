@@ -4,12 +4,12 @@ use anyhow::Result;
 use chrono::{DateTime, NaiveDate, Utc};
 use towpath_wire::{
     Name, ShareId,
-    health::Host,
+    health::HostSample,
     log::{LogLine, LogSearch},
 };
 
 use super::{
-    arrivals::{self, Arrivals},
+    arrivals::{self, ExpectedArrivals},
     exceptions::{self, ExceptionSearch, LedgerException},
     item_search::{self, FoundItems, ItemSearch},
     items::{self, LedgerItem},
@@ -78,13 +78,17 @@ impl<'a> LedgerView<'a> {
     /// Returns the time of the newest expected item that has arrived.
     pub(crate) async fn last_arrival(
         &self,
-        wanted: &Arrivals<'_>,
+        wanted: &ExpectedArrivals<'_>,
     ) -> Result<Option<DateTime<Utc>>> {
         arrivals::last_arrival(self.db, wanted).await
     }
 
     /// Counts the different paths that have arrived as expected, up to `enough`.
-    pub(crate) async fn count_arrivals(&self, wanted: &Arrivals<'_>, enough: u32) -> Result<u32> {
+    pub(crate) async fn count_arrivals(
+        &self,
+        wanted: &ExpectedArrivals<'_>,
+        enough: u32,
+    ) -> Result<u32> {
         arrivals::count_arrivals(self.db, wanted, enough).await
     }
 
@@ -119,12 +123,12 @@ impl<'a> LedgerView<'a> {
 
     /// Returns the ids of the exceptions of a node's parked transfers: those with these paths, or
     /// all of them.
-    pub(crate) async fn open_exceptions(
+    pub(crate) async fn parked_exception_ids(
         &self,
         node: &Name,
         paths: Option<&[String]>,
     ) -> Result<Vec<String>> {
-        exceptions::open_exceptions(self.db, node, paths).await
+        exceptions::parked_exception_ids(self.db, node, paths).await
     }
 
     /// Returns the nodes whose outboxes have messages that the ledger lacks so far.
@@ -142,7 +146,7 @@ impl<'a> LedgerView<'a> {
     }
 
     /// Finds the warnings and errors of one node or of all, newest first.
-    pub(crate) async fn log(
+    pub(crate) async fn search_log(
         &self,
         node: Option<&Name>,
         search: &LogSearch,
@@ -184,7 +188,7 @@ impl<'a> LedgerView<'a> {
         node: &Name,
         since: DateTime<Utc>,
         step: i64,
-    ) -> Result<Vec<Host>> {
+    ) -> Result<Vec<HostSample>> {
         samples::host_samples(self.db, node, since, step).await
     }
 

@@ -8,7 +8,7 @@
 use anyhow::{Result, bail};
 
 use crate::{
-    access_scope::{Organisation, Tenure},
+    access_scope::{OrganisationScope, OwnershipPeriod},
     ledger::{
         db::{Sql, sql},
         totals::{midnight_millis, node_minutes_condition},
@@ -142,7 +142,10 @@ pub(super) const TABLES: &[TableVisibility] = &[
 ];
 
 /// Returns the SQL that a placeholder in a [`TableVisibility`] stands for.
-pub(super) fn expand_placeholder(organisation: &Organisation, placeholder: &str) -> Result<Sql> {
+pub(super) fn expand_placeholder(
+    organisation: &OrganisationScope,
+    placeholder: &str,
+) -> Result<Sql> {
     let words = Vec::from_iter(placeholder.split([' ', '.']));
     Ok(match words[..] {
         ["nodes"] => Sql::list(&organisation.nodes),
@@ -172,13 +175,13 @@ fn node_in(table: &str, column: &str) -> Result<Sql> {
 }
 
 /// Returns the condition that the column's node was the organisation's at the time of the row.
-fn owns(organisation: &Organisation, table: &str, column: &str) -> Result<Sql> {
+fn owns(organisation: &OrganisationScope, table: &str, column: &str) -> Result<Sql> {
     owns_at(organisation, table, column, &Sql::column(table, "at")?)
 }
 
 /// Returns the condition that an item's producer was the organisation's when it announced the item.
 /// That time is `announced_at` if a receipt was recorded first, and otherwise `at`.
-fn announced(organisation: &Organisation, items: &str) -> Result<Sql> {
+fn announced(organisation: &OrganisationScope, items: &str) -> Result<Sql> {
     let times = [
         Sql::column(items, "announced_at")?,
         sql!(","),
@@ -194,16 +197,16 @@ fn announced(organisation: &Organisation, items: &str) -> Result<Sql> {
 }
 
 /// Returns the condition that the column's node was the organisation's at the time in `at`.
-fn owns_at(organisation: &Organisation, table: &str, column: &str, at: &Sql) -> Result<Sql> {
+fn owns_at(organisation: &OrganisationScope, table: &str, column: &str, at: &Sql) -> Result<Sql> {
     let node = node_in(table, column)?;
     let unmoved = organisation.nodes.iter().filter(|name| {
         organisation
-            .moved
+            .ownership_periods
             .iter()
             .all(|tenure| tenure.node != **name)
     });
     let mut condition = sql!("(").append([node.clone(), sql!("IN"), Sql::list(unmoved)]);
-    for tenure in &organisation.moved {
+    for tenure in &organisation.ownership_periods {
         let is_within = within_tenure(tenure, table, at);
         condition = condition.append([
             sql!("OR ("),
@@ -218,7 +221,7 @@ fn owns_at(organisation: &Organisation, table: &str, column: &str, at: &Sql) -> 
 
 /// Returns the condition that the organisation may see an exception's cause. The cause of a gap
 /// happened at the gap's end.
-fn owns_cause(organisation: &Organisation) -> Result<Sql> {
+fn owns_cause(organisation: &OrganisationScope) -> Result<Sql> {
     Ok(sql!("CASE WHEN exceptions.kind = 'gap' THEN").append([
         owns_at(
             organisation,
@@ -234,7 +237,11 @@ fn owns_cause(organisation: &Organisation) -> Result<Sql> {
 
 /// Returns the condition that the time in `at` lies within the period in which the organisation had
 /// a node.
-fn within_tenure(Tenure { from, until, .. }: &Tenure, table: &str, at: &Sql) -> Sql {
+fn within_tenure(
+    OwnershipPeriod { from, until, .. }: &OwnershipPeriod,
+    table: &str,
+    at: &Sql,
+) -> Sql {
     let between = |from: Option<i64>, until: Option<i64>| {
         at.clone().append([sql!(
             "BETWEEN ? AND ?",
@@ -263,9 +270,9 @@ fn within_tenure(Tenure { from, until, .. }: &Tenure, table: &str, at: &Sql) -> 
 
 /// Returns the condition that a node is a partner of the organisation now, has saved its files,
 /// rows or letters, or has sent it some.
-fn deals_with(organisation: &Organisation, node: Sql) -> Result<Sql> {
+fn deals_with(organisation: &OrganisationScope, node: Sql) -> Result<Sql> {
     let split_days = organisation
-        .moves()
+        .ownership_changes()
         .flat_map(|(moved, when)| [sql!("OR"), node_minutes_condition(moved, when.day_bounds)]);
     let is_partner =
         sql!("(").append([node.clone(), sql!("IN"), Sql::list(&organisation.partners)]);

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use chrono::{DateTime, Utc};
-use towpath_wire::{FileSummary, Outcome, Receipt, RelPath};
+use towpath_wire::{FileSummary, Receipt, ReceiptOutcome, RelPath};
 
 use super::{
     items::ItemChange,
@@ -57,7 +57,7 @@ pub(super) async fn record_receipt(
     let mut total = TransferAmount::default();
     if !delivery.is_final_against(&outcome) {
         delivery.set(&outcome, reason_of(receipt), feed.at);
-        if receipt.outcome == Outcome::Saved {
+        if receipt.outcome == ReceiptOutcome::Saved {
             total = file_amount(receipt.size);
         }
     }
@@ -77,7 +77,7 @@ pub(super) async fn record_receipt(
         // The file is still missing while one version gives way to the next, or an earlier version
         // is saved.
         let failed_item = open.item;
-        if receipt.outcome != Outcome::Superseded && failed_item <= Some(item) {
+        if receipt.outcome != ReceiptOutcome::Superseded && failed_item <= Some(item) {
             let is_removed = receipt.size.is_none() && failed_item != Some(item);
             let handling = if is_removed { "superseded" } else { &outcome };
             recorder

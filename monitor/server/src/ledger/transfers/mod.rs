@@ -17,7 +17,7 @@ mod rows;
 
 use anyhow::Result;
 use chrono::{DateTime, Utc};
-use towpath_wire::{Body, Message, Name, Outcome, Receipt, Summary};
+use towpath_wire::{Body, Message, Name, Receipt, ReceiptOutcome, Summary};
 
 use super::{db::LedgerDb, registry::RegistryFacts, writes::LedgerWrites};
 use receipts::ReceiptContext;
@@ -69,7 +69,7 @@ async fn record_receipts(
     receipts: &[Receipt],
 ) -> Result<()> {
     for receipt in receipts {
-        if receipt.outcome == Outcome::Unknown || receipt.declined {
+        if receipt.outcome == ReceiptOutcome::Unknown || receipt.declined {
             continue;
         }
         match &receipt.path {

@@ -1,7 +1,7 @@
 //! Reads a message of receipts in the ledger's terms.
 
 use chrono::{DateTime, Utc};
-use towpath_wire::{Body, Cause, Message, Outcome, Receipt, Receipts};
+use towpath_wire::{Body, Cause, Message, Receipt, ReceiptOutcome, Receipts};
 
 use crate::ledger::{
     columns::{row_id, truncated},
@@ -67,7 +67,7 @@ impl<'a> ReceiptContext<'a> {
     /// versions. A malformed item has only its cause to be known by.
     pub(super) fn subject_key(&self, receipt: &Receipt) -> String {
         let subject = match (&receipt.path, &receipt.row) {
-            (Some(path), _) => format!("file {}", path.key()),
+            (Some(path), _) => format!("file {}", path.to_key()),
             (_, Some(row)) => format!("row {}", row.id),
             _ => format!("cause {} {:?}", receipt.seq, receipt.reason),
         };
@@ -77,7 +77,7 @@ impl<'a> ReceiptContext<'a> {
 
 /// Returns a receipt's outcome as the ledger stores it.
 pub(super) fn outcome_of(receipt: &Receipt) -> String {
-    if receipt.left_out && receipt.outcome == Outcome::Unchanged {
+    if receipt.skipped && receipt.outcome == ReceiptOutcome::Unchanged {
         "skipped".into()
     } else {
         receipt.outcome.to_string()
@@ -86,5 +86,5 @@ pub(super) fn outcome_of(receipt: &Receipt) -> String {
 
 /// Returns a receipt's reason, cut to the length of its column.
 pub(super) fn reason_of(receipt: &Receipt) -> Option<Cause> {
-    receipt.reason.as_ref().map(|reason| reason.shortened(2000))
+    receipt.reason.as_ref().map(|reason| reason.truncated(2000))
 }

@@ -3,7 +3,7 @@
 
 use anyhow::Result;
 use chrono::{DateTime, Utc};
-use towpath_wire::{BatchSummary, Epoch, Outcome, Receipt, RowSource};
+use towpath_wire::{BatchSummary, Epoch, Receipt, ReceiptOutcome, RowSource};
 
 use super::{
     items::ItemChange,
@@ -34,9 +34,9 @@ pub(super) async fn announce(
         share,
         "",
         at,
-        TransferAmount::of_rows(batch.rows.saturating_sub(batch.gone)),
+        TransferAmount::of_rows(batch.rows.saturating_sub(batch.deleted)),
     );
-    for upstream in &batch.passed {
+    for upstream in &batch.relayed_through {
         recorder.items.add_relay_link(item, upstream, 0);
     }
     Ok(())
@@ -74,7 +74,7 @@ pub(super) async fn record_receipt(
         };
         resolve_refused_row(recorder, feed, failed_item, receipt, &outcome).await?;
     }
-    if receipt.outcome == Outcome::Saved {
+    if receipt.outcome == ReceiptOutcome::Saved {
         let amount = TransferAmount::of_rows(rows);
         recorder.totals.add(&feed.share, feed.node, feed.at, amount);
     }

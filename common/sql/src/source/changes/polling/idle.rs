@@ -74,7 +74,7 @@ impl IdleWindowCheck {
         if self.next_count > now {
             return Ok(false);
         }
-        let row_count = db.number(probes.count).await?;
+        let row_count = db.query_count(probes.count).await?;
         // Counting takes at most a hundredth of the time.
         self.next_count = Instant::now() + MIN_INTERVAL.max(now.elapsed() * 100);
         Ok(row_count != self.row_count)

@@ -26,12 +26,12 @@ use super::{
 };
 use crate::{
     Database,
-    cell::{self, Cell},
-    database::COUNT,
-    engine::{Engine, Shape, Statement},
-    section::Doubt,
+    cell::{self, JsonCell},
+    database::COUNT_AS_TEXT,
+    engine::{Dialect, Statement, TableShape},
+    section::ComparisonReason,
     source::published_table::PublishedTable,
-    value::{Row, Type, Value},
+    value::{ColumnType, Row, Value},
 };
 use idle::{HIGHEST_VALUES, IdleWindowCheck, WindowProbes};
 use window::{CursorWindow, WindowPoll};
@@ -59,7 +59,7 @@ impl WindowPoller {
         db: &mut Database,
         entries: EntryTable,
         length: Duration,
-        offset: Option<Cell>,
+        offset: Option<JsonCell>,
     ) -> Result<Self> {
         let cursor = entries.order_column();
         let family = cursor.kind.family();
@@ -86,7 +86,7 @@ impl WindowPoller {
     }
 
     /// The low end of the window. It is NULL while the window has all entries.
-    pub(super) fn offset(&self) -> Cell {
+    pub(super) fn offset(&self) -> JsonCell {
         let low = self.window.low.clone().unwrap_or(Value::Null);
         cell::write(low, &self.entries.order_column().kind)
     }
@@ -98,7 +98,7 @@ impl WindowPoller {
         context: ReadContext<'_>,
         changes: &mut ChangeSet,
     ) -> Result<()> {
-        let probes = self.probes(db.engine, context.table);
+        let probes = self.probes(db.dialect, context.table);
         if !self.idle.may_have_changed(db, probes).await? {
             return Ok(());
         }
@@ -107,7 +107,7 @@ impl WindowPoller {
         if self.has_cursor_restarted(db, &contents).await? {
             self.window = first_window(db, &self.entries, self.window.length).await?;
             self.idle = IdleWindowCheck::new();
-            changes.comparison = Some(Doubt::Unexplained);
+            changes.comparison = Some(ComparisonReason::Unexplained);
         } else {
             let has_changed = contents.poll.lowest_new.is_some();
             self.idle
@@ -125,7 +125,7 @@ impl WindowPoller {
         context: ReadContext<'_>,
         changes: &mut ChangeSet,
     ) -> Result<WindowContents> {
-        let engine = db.engine;
+        let engine = db.dialect;
         let key = self.entries.key_indexes(context.table);
         let shape = self.entries.shape(&key);
         let query = self
@@ -185,37 +185,37 @@ impl WindowPoller {
         }
 
         // The window is empty for this table, but entries about other tables count too.
-        let engine = db.engine;
+        let engine = db.dialect;
         let cursor = self.entries.order_column();
         let mut statement = Statement::default();
         let low = engine.bind(&mut statement, low, cursor);
         let query = format!(
             "SELECT 'x' FROM {} kept WHERE {} >= {low}",
             self.entries.quoted_name,
-            engine.stored(cursor)
+            engine.stored_column(cursor)
         );
-        statement.sql = engine.at_most(1, query);
+        statement.sql = engine.limit_rows(1, query);
         Ok(db.rows(statement).await?.is_empty())
     }
 
     /// Returns a time as a value of the cursor, if the cursor has a time zone. It stands in for
     /// values that come from a clock that is ahead.
     fn cursor_value_at(&self, time: DateTime<Utc>) -> Option<Value> {
-        let has_zone = matches!(self.entries.order_column().kind, Type::Instant(_));
+        let has_zone = matches!(self.entries.order_column().kind, ColumnType::Instant(_));
         has_zone.then(|| Value::Instant(time.trunc_subsecs(0)))
     }
 
-    fn probes(&self, engine: &dyn Engine, published: &PublishedTable) -> WindowProbes {
+    fn probes(&self, engine: &dyn Dialect, published: &PublishedTable) -> WindowProbes {
         let cursor = self.entries.order_column();
         let selected = engine.select(cursor, false);
-        let descending = format!("ORDER BY {} DESC", engine.stored(cursor));
+        let descending = format!("ORDER BY {} DESC", engine.stored_column(cursor));
         let low = self.window.low.as_ref();
         let highest_up_to = |high: Option<&Value>| {
             let bounds = OrderBounds { low, high };
             let mut query = self
                 .entries
                 .select(engine, published, &selected, bounds, &descending);
-            query.sql = engine.at_most(HIGHEST_VALUES, query.sql);
+            query.sql = engine.limit_rows(HIGHEST_VALUES, query.sql);
             query
         };
         let mut highest = vec![highest_up_to(None)];
@@ -225,7 +225,9 @@ impl WindowPoller {
         let bounds = OrderBounds { low, high: None };
         WindowProbes {
             highest,
-            count: self.entries.select(engine, published, COUNT, bounds, ""),
+            count: self
+                .entries
+                .select(engine, published, COUNT_AS_TEXT, bounds, ""),
         }
     }
 }
@@ -237,19 +239,19 @@ async fn first_window(
     entries: &EntryTable,
     length: Duration,
 ) -> Result<CursorWindow> {
-    let engine = db.engine;
+    let engine = db.dialect;
     let table = &entries.quoted_name;
-    let shape = Shape {
+    let shape = TableShape {
         table,
         columns: &entries.columns[..1],
         key: &[],
     };
-    let selected = shape.selected(engine);
-    let cursor = engine.stored(entries.order_column());
+    let selected = shape.select_list(engine);
+    let cursor = engine.stored_column(entries.order_column());
     let sql = format!(
         "SELECT {selected} FROM {table} kept WHERE {cursor} IS NOT NULL ORDER BY {cursor} DESC"
     );
-    let query = engine.at_most(FIRST_POLL_ROWS, sql);
+    let query = engine.limit_rows(FIRST_POLL_ROWS, sql);
     let descending: Vec<Row> = db.read(shape, query.into()).try_collect().await?;
 
     let mut window = CursorWindow::new(length, None);

@@ -1,8 +1,8 @@
 //! What several exports share: the page size, the period, and the notes about the ledger's gaps.
 
 use chrono::{DateTime, Utc};
-use towpath_node::api::Answer;
-use towpath_words::Voice;
+use towpath_node::api::ApiResult;
+use towpath_words::Locale;
 
 use crate::{
     console::{access::ViewerCaller, api::exceptions::gaps_between, filters},
@@ -13,8 +13,8 @@ use crate::{
 pub(super) const EXPORT_PAGE_SIZE: u32 = 1000;
 
 /// Returns a cell with a time in the caller's format, or an empty cell.
-pub(super) fn time_cell(at: Option<DateTime<Utc>>, voice: Voice) -> ExportCell {
-    at.map(|at| voice.time(at)).unwrap_or_default().into()
+pub(super) fn time_cell(at: Option<DateTime<Utc>>, locale: Locale) -> ExportCell {
+    at.map(|at| locale.time(at)).unwrap_or_default().into()
 }
 
 /// Replaces relative times such as `2h` or `today` by absolute ones, so that they mean the same for
@@ -22,10 +22,10 @@ pub(super) fn time_cell(at: Option<DateTime<Utc>>, voice: Voice) -> ExportCell {
 pub(super) fn pin_period(
     since: &mut String,
     until: &mut String,
-    voice: Voice,
-) -> Answer<[Option<DateTime<Utc>>; 2]> {
-    let start = filters::since(since, voice)?;
-    let end = filters::until(until, voice)?;
+    locale: Locale,
+) -> ApiResult<[Option<DateTime<Utc>>; 2]> {
+    let start = filters::since(since, locale)?;
+    let end = filters::until(until, locale)?;
     *since = start.map(|time| time.to_rfc3339()).unwrap_or_default();
     *until = end.map(|time| time.to_rfc3339()).unwrap_or_default();
     Ok([start, end])
@@ -36,11 +36,11 @@ pub(super) fn pin_period(
 pub(super) async fn gap_notes(
     caller: &ViewerCaller,
     period: [Option<DateTime<Utc>>; 2],
-) -> Answer<Vec<String>> {
+) -> ApiResult<Vec<String>> {
     let gaps = gaps_between(caller, period).await?;
     let notes = [
-        gaps.behind_notice(caller.voice),
-        gaps.lost_notice(caller.voice),
+        gaps.behind_notice(caller.locale),
+        gaps.lost_notice(caller.locale),
     ];
     Ok(notes.into_iter().flatten().collect())
 }

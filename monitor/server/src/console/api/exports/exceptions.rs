@@ -1,8 +1,8 @@
 //! Exports the ledger's exceptions.
 
 use axum::{Json, extract::Path, response::Response};
-use towpath_node::api::{Answer, Query};
-use towpath_words::Voice;
+use towpath_node::api::{ApiResult, QueryParameters};
+use towpath_words::Locale;
 
 use super::common::{EXPORT_PAGE_SIZE, pin_period, time_cell};
 use crate::{
@@ -20,10 +20,10 @@ use crate::{
 pub(crate) async fn export(
     caller: ViewerCaller,
     Path(extension): Path<String>,
-    Query(mut query): Query<ExceptionQuery>,
-) -> Answer<Response> {
-    let voice = caller.voice;
-    let say = |phrase| voice.say(phrase);
+    QueryParameters(mut query): QueryParameters<ExceptionQuery>,
+) -> ApiResult<Response> {
+    let locale = caller.locale;
+    let say = |phrase| locale.say(phrase);
     let headings = [
         say("Time"),
         say("Closed"),
@@ -35,13 +35,13 @@ pub(crate) async fn export(
         say("Handling"),
         say("Retried by"),
     ];
-    pin_period(&mut query.since, &mut query.until, voice)?;
+    pin_period(&mut query.since, &mut query.until, locale)?;
     query.limit = Some(EXPORT_PAGE_SIZE);
     let download = ExportDownload {
         name: "exceptions",
         extension,
-        layout: ExportLayout::new(say("Exceptions"), &headings, voice),
-        voice,
+        layout: ExportLayout::new(say("Exceptions"), &headings, locale),
+        locale,
     };
     download
         .stream_pages(query, move |query| read_page(caller.clone(), query))
@@ -51,9 +51,9 @@ pub(crate) async fn export(
 async fn read_page(
     caller: ViewerCaller,
     query: ExceptionQuery,
-) -> Answer<ExportPage<ExceptionQuery>> {
-    let voice = caller.voice;
-    let Json(found) = exceptions::list(caller, Query(query.clone())).await?;
+) -> ApiResult<ExportPage<ExceptionQuery>> {
+    let locale = caller.locale;
+    let Json(found) = exceptions::list(caller, QueryParameters(query.clone())).await?;
     let last_of_full_page = found.get(EXPORT_PAGE_SIZE as usize - 1);
     let next = last_of_full_page.map(|last| ExceptionQuery {
         before: Some(last.id.clone()),
@@ -61,20 +61,20 @@ async fn read_page(
     });
     let rows = found
         .into_iter()
-        .map(|exception| exception_row(exception, voice));
+        .map(|exception| exception_row(exception, locale));
     Ok((rows.collect(), next))
 }
 
-fn exception_row(exception: LedgerException, voice: Voice) -> ExportRow {
+fn exception_row(exception: LedgerException, locale: Locale) -> ExportRow {
     vec![
-        time_cell(Some(exception.at), voice),
-        time_cell(exception.ended_at, voice),
+        time_cell(Some(exception.at), locale),
+        time_cell(exception.ended_at, locale),
         exception.node.into(),
-        voice.say(&exception.kind).into(),
+        locale.say(&exception.kind).into(),
         exception.share.into(),
         exception.subject.into(),
-        voice.cause(&exception.cause).into(),
-        voice.say(&exception.handling).into(),
+        locale.cause(&exception.cause).into(),
+        locale.say(&exception.handling).into(),
         exception.retried_by.unwrap_or_default().into(),
     ]
 }

@@ -1,8 +1,8 @@
 //! Exports letters, with a row for each recipient.
 
 use axum::{Json, extract::Path, response::Response};
-use towpath_node::api::{Answer, Query};
-use towpath_words::Voice;
+use towpath_node::api::{ApiResult, QueryParameters};
+use towpath_words::Locale;
 
 use super::common::{EXPORT_PAGE_SIZE, gap_notes, pin_period, time_cell};
 use crate::{
@@ -20,10 +20,10 @@ use crate::{
 pub(crate) async fn export(
     caller: ViewerCaller,
     Path(extension): Path<String>,
-    Query(mut query): Query<LetterQuery>,
-) -> Answer<Response> {
-    let voice = caller.voice;
-    let say = |phrase| voice.say(phrase);
+    QueryParameters(mut query): QueryParameters<LetterQuery>,
+) -> ApiResult<Response> {
+    let locale = caller.locale;
+    let say = |phrase| locale.say(phrase);
     let headings = [
         say("Time"),
         say("Sender"),
@@ -36,27 +36,27 @@ pub(crate) async fn export(
         say("Time of the outcome"),
         say("Cause"),
     ];
-    let period = pin_period(&mut query.since, &mut query.until, voice)?;
+    let period = pin_period(&mut query.since, &mut query.until, locale)?;
     query.limit = Some(EXPORT_PAGE_SIZE);
     let notes = gap_notes(&caller, period).await?;
     let download = ExportDownload {
         name: "letters",
         extension,
-        layout: ExportLayout::new(say("Letters"), &headings, voice).with_notes(notes),
-        voice,
+        layout: ExportLayout::new(say("Letters"), &headings, locale).with_notes(notes),
+        locale,
     };
     download
         .stream_pages(query, move |query| read_page(caller.clone(), query))
         .await
 }
 
-async fn read_page(caller: ViewerCaller, query: LetterQuery) -> Answer<ExportPage<LetterQuery>> {
-    let voice = caller.voice;
-    let Json(found) = letters::search(caller, Query(query.clone())).await?;
+async fn read_page(caller: ViewerCaller, query: LetterQuery) -> ApiResult<ExportPage<LetterQuery>> {
+    let locale = caller.locale;
+    let Json(found) = letters::search(caller, QueryParameters(query.clone())).await?;
     let rows = found
         .letters
         .iter()
-        .flat_map(|letter| letter_rows(letter, voice))
+        .flat_map(|letter| letter_rows(letter, locale))
         .collect();
     let next = found.before.map(|before| LetterQuery {
         before: Some(before),
@@ -66,21 +66,21 @@ async fn read_page(caller: ViewerCaller, query: LetterQuery) -> Answer<ExportPag
 }
 
 /// Returns a row for each recipient. A letter without any gets one row that names none.
-fn letter_rows(letter: &LedgerLetter, voice: Voice) -> Vec<ExportRow> {
+fn letter_rows(letter: &LedgerLetter, locale: Locale) -> Vec<ExportRow> {
     let kind_and_flight = Vec::from_iter(letter.kind.iter().chain(&letter.flight).cloned());
     let row = |step: Option<&LedgerLetterStep>| {
         let reason = step.and_then(|step| step.reason.as_ref());
-        let cause = reason.map(|cause| voice.cause(cause)).unwrap_or_default();
+        let cause = reason.map(|cause| locale.cause(cause)).unwrap_or_default();
         vec![
-            time_cell(Some(letter.at), voice),
+            time_cell(Some(letter.at), locale),
             (&letter.sender).into(),
             (&letter.name).into(),
             ExportCell::Number(letter.size),
             kind_and_flight.join(" ").into(),
             letter.awbs.join(" ").into(),
             step.map_or("", |step| &step.recipient).into(),
-            step.map_or("", |step| voice.say(&step.stage)).into(),
-            time_cell(step.map(|step| step.at), voice),
+            step.map_or("", |step| locale.say(&step.stage)).into(),
+            time_cell(step.map(|step| step.at), locale),
             cause.into(),
         ]
     };

@@ -1,7 +1,7 @@
 //! Exports log lines.
 
 use axum::{Json, extract::Path, response::Response};
-use towpath_node::api::{Answer, Query};
+use towpath_node::api::{ApiResult, QueryParameters};
 
 use super::common::{EXPORT_PAGE_SIZE, pin_period};
 use crate::{
@@ -24,17 +24,17 @@ struct LogExportCursor {
 pub(crate) async fn export(
     caller: ViewerCaller,
     Path(extension): Path<String>,
-    Query(mut query): Query<LogQuery>,
-) -> Answer<Response> {
-    let voice = caller.voice;
-    pin_period(&mut query.since, &mut query.until, voice)?;
+    QueryParameters(mut query): QueryParameters<LogQuery>,
+) -> ApiResult<Response> {
+    let locale = caller.locale;
+    pin_period(&mut query.since, &mut query.until, locale)?;
     query.limit = Some(EXPORT_PAGE_SIZE);
-    let log_rows = LogRows::new(voice);
+    let log_rows = LogRows::new(locale);
     let download = ExportDownload {
         name: "logs",
         extension,
         layout: log_rows.layout(),
-        voice,
+        locale,
     };
     let cursor = LogExportCursor { query, log_rows };
     download
@@ -45,10 +45,13 @@ pub(crate) async fn export(
 async fn read_page(
     caller: ViewerCaller,
     mut cursor: LogExportCursor,
-) -> Answer<ExportPage<LogExportCursor>> {
-    let voice = caller.voice;
-    let Json(found) = logs::logs(caller, Query(cursor.query.clone())).await?;
-    let partial_reason = found.unasked.as_ref().map(|cause| voice.cause(cause));
+) -> ApiResult<ExportPage<LogExportCursor>> {
+    let locale = caller.locale;
+    let Json(found) = logs::logs(caller, QueryParameters(cursor.query.clone())).await?;
+    let partial_reason = found
+        .node_log_error
+        .as_ref()
+        .map(|cause| locale.cause(cause));
     let rows = cursor
         .log_rows
         .rows_for(&found.lines, partial_reason.as_deref());

@@ -2,8 +2,8 @@
 
 use axum::{extract::Path, response::Response};
 use chrono::NaiveDate;
-use towpath_node::api::{Answer, Query};
-use towpath_words::Voice;
+use towpath_node::api::{ApiResult, QueryParameters};
+use towpath_words::Locale;
 
 use super::common::gap_notes;
 use crate::{
@@ -30,10 +30,10 @@ struct RemainingTotals {
 pub(crate) async fn export(
     caller: ViewerCaller,
     Path(extension): Path<String>,
-    Query(query): Query<TotalQuery>,
-) -> Answer<Response> {
-    let voice = caller.voice;
-    let say = |phrase| voice.say(phrase);
+    QueryParameters(query): QueryParameters<TotalQuery>,
+) -> ApiResult<Response> {
+    let locale = caller.locale;
+    let say = |phrase| locale.say(phrase);
     let headings = [
         say("Day"),
         say("Share"),
@@ -44,21 +44,21 @@ pub(crate) async fn export(
         say("Failures"),
         say("Letters"),
     ];
-    let [first_day, last_day] = filters::days(&query.since, &query.until, voice)?;
+    let [first_day, last_day] = filters::days(&query.since, &query.until, locale)?;
     let share = filters::share(&query.share, &caller).await?;
-    let node = filters::node(&query.node, voice)?;
+    let node = filters::node(&query.node, locale)?;
     let remaining = RemainingTotals {
         first_day,
         last_day,
         share: share.map(|share| share.to_string()),
         node: node.map(|node| node.to_string()),
     };
-    let notes = gap_notes(&caller, voice.bounds([first_day, last_day]).map(Some)).await?;
+    let notes = gap_notes(&caller, locale.day_bounds([first_day, last_day]).map(Some)).await?;
     let download = ExportDownload {
         name: "totals",
         extension,
-        layout: ExportLayout::new(say("Daily totals"), &headings, voice).with_notes(notes),
-        voice,
+        layout: ExportLayout::new(say("Daily totals"), &headings, locale).with_notes(notes),
+        locale,
     };
     download
         .stream_pages(remaining, move |remaining| {
@@ -71,7 +71,7 @@ pub(crate) async fn export(
 async fn read_page(
     caller: ViewerCaller,
     remaining: RemainingTotals,
-) -> Answer<ExportPage<RemainingTotals>> {
+) -> ApiResult<ExportPage<RemainingTotals>> {
     let ledger = caller.ledger();
     let share = remaining.share.as_deref();
     let node = remaining.node.as_deref();
@@ -81,7 +81,7 @@ async fn read_page(
         return Ok((Vec::new(), None));
     };
     let totals = ledger.daily_totals([day; 2], share, node, u32::MAX).await?;
-    let rows = totals.iter().map(|total| total_row(total, caller.voice));
+    let rows = totals.iter().map(|total| total_row(total, caller.locale));
     let next = day.pred_opt().map(|last_day| RemainingTotals {
         last_day,
         ..remaining
@@ -89,9 +89,9 @@ async fn read_page(
     Ok((rows.collect(), next))
 }
 
-fn total_row(total: &PeriodTotal, voice: Voice) -> ExportRow {
+fn total_row(total: &PeriodTotal, locale: Locale) -> ExportRow {
     let saved_by = if total.node.is_empty() {
-        voice.say("(announced)")
+        locale.say("(announced)")
     } else {
         &total.node
     };

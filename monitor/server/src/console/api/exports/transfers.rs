@@ -2,8 +2,8 @@
 
 use axum::{Json, extract::Path, response::Response};
 use chrono::{DateTime, Utc};
-use towpath_node::api::{Answer, Query};
-use towpath_words::Voice;
+use towpath_node::api::{ApiResult, QueryParameters};
+use towpath_words::Locale;
 
 use super::common::{EXPORT_PAGE_SIZE, gap_notes, pin_period, time_cell};
 use crate::{
@@ -22,10 +22,10 @@ use crate::{
 pub(crate) async fn export(
     caller: ViewerCaller,
     Path(extension): Path<String>,
-    Query(mut query): Query<TransferQuery>,
-) -> Answer<Response> {
-    let voice = caller.voice;
-    let say = |phrase| voice.say(phrase);
+    QueryParameters(mut query): QueryParameters<TransferQuery>,
+) -> ApiResult<Response> {
+    let locale = caller.locale;
+    let say = |phrase| locale.say(phrase);
     let headings = [
         say("Announced"),
         say("Share"),
@@ -37,14 +37,14 @@ pub(crate) async fn export(
         say("Time"),
         say("Cause"),
     ];
-    let period = pin_period(&mut query.since, &mut query.until, voice)?;
+    let period = pin_period(&mut query.since, &mut query.until, locale)?;
     query.limit = Some(EXPORT_PAGE_SIZE);
     let notes = gap_notes(&caller, period).await?;
     let download = ExportDownload {
         name: "transfers",
         extension,
-        layout: ExportLayout::new(say("Transfers"), &headings, voice).with_notes(notes),
-        voice,
+        layout: ExportLayout::new(say("Transfers"), &headings, locale).with_notes(notes),
+        locale,
     };
     download
         .stream_pages(query, move |query| read_page(caller.clone(), query))
@@ -54,13 +54,13 @@ pub(crate) async fn export(
 async fn read_page(
     caller: ViewerCaller,
     query: TransferQuery,
-) -> Answer<ExportPage<TransferQuery>> {
-    let voice = caller.voice;
-    let Json(found) = transfers::search(caller, Query(query.clone())).await?;
+) -> ApiResult<ExportPage<TransferQuery>> {
+    let locale = caller.locale;
+    let Json(found) = transfers::search(caller, QueryParameters(query.clone())).await?;
     let rows = found
         .items
         .iter()
-        .flat_map(|item| transfer_rows(item, &query, voice))
+        .flat_map(|item| transfer_rows(item, &query, locale))
         .collect();
     let next = found.before.map(|before| TransferQuery {
         before: Some(before),
@@ -71,20 +71,20 @@ async fn read_page(
 
 /// Returns a row for each delivery and each missing receipt that passes the query's filters. An
 /// item with neither gets one row that names no node.
-fn transfer_rows(item: &LedgerItem, query: &TransferQuery, voice: Voice) -> Vec<ExportRow> {
+fn transfer_rows(item: &LedgerItem, query: &TransferQuery, locale: Locale) -> Vec<ExportRow> {
     let passes = |filter: &str, actual: &str| {
         filters::normalised(filter).is_none_or(|wanted| wanted == actual)
     };
     let row = |node: &str, outcome: &str, at: Option<DateTime<Utc>>, cause: &str| {
         vec![
-            time_cell(Some(item.announce_time()), voice),
+            time_cell(Some(item.announce_time()), locale),
             (&item.share).into(),
             (&item.path).into(),
-            voice.say(&item.op).into(),
+            locale.say(&item.op).into(),
             ExportCell::Number(item.size),
             node.into(),
-            voice.say(outcome).into(),
-            time_cell(at, voice),
+            locale.say(outcome).into(),
+            time_cell(at, locale),
             cause.into(),
         ]
     };
@@ -92,7 +92,7 @@ fn transfer_rows(item: &LedgerItem, query: &TransferQuery, voice: Voice) -> Vec<
     for delivery in &item.deliveries {
         if passes(&query.node, &delivery.node) && passes(&query.outcome, &delivery.outcome) {
             let reason = delivery.reason.as_ref();
-            let cause = reason.map(|cause| voice.cause(cause)).unwrap_or_default();
+            let cause = reason.map(|cause| locale.cause(cause)).unwrap_or_default();
             rows.push(row(
                 &delivery.node,
                 &delivery.outcome,

@@ -2,8 +2,8 @@
 
 use askama::Template;
 use axum::response::Response;
-use towpath_node::api::{Answer, Query};
-use towpath_wire::trust::Event;
+use towpath_node::api::{ApiResult, QueryParameters};
+use towpath_wire::trust::AuditEvent;
 
 use super::suggestions::directory_suggestions;
 use crate::{
@@ -11,23 +11,23 @@ use crate::{
         api::{directory as api, directory::AuditQuery},
         pages::{context::PageContext, render::render_or_error},
     },
-    directory::Suggestions,
+    directory::NameSuggestions,
 };
 
 const AUDIT_PAGE_SIZE: usize = 50;
 
 pub(in crate::console::pages) async fn audit(
     ctx: PageContext,
-    query: Answer<Query<AuditQuery>>,
+    query: ApiResult<QueryParameters<AuditQuery>>,
 ) -> Response {
     render_or_error(&ctx, async {
-        let Query(query) = query?;
+        let QueryParameters(query) = query?;
         // One more line than fits shows whether there is a next page.
         let one_more = AuditQuery {
             limit: Some(AUDIT_PAGE_SIZE as u32 + 1),
             ..query.clone()
         };
-        let mut events = api::audit(ctx.caller(), Query(one_more)).await?.0;
+        let mut events = api::audit(ctx.caller(), QueryParameters(one_more)).await?.0;
         let older = (events.len() > AUDIT_PAGE_SIZE).then(|| events[AUDIT_PAGE_SIZE - 1].id);
         events.truncate(AUDIT_PAGE_SIZE);
         Ok(AuditPage {
@@ -46,8 +46,8 @@ pub(in crate::console::pages) async fn audit(
 struct AuditPage<'a> {
     ctx: &'a PageContext,
     query: AuditQuery,
-    events: Vec<Event>,
+    events: Vec<AuditEvent>,
     /// The cursor for the next page, if there is one.
     older: Option<i64>,
-    names: Suggestions,
+    names: NameSuggestions,
 }

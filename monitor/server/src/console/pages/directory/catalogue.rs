@@ -3,8 +3,8 @@
 use askama::Template;
 use axum::{Json, extract::Path, response::Response};
 use serde_json::json;
-use towpath_node::api::{Answer, Query};
-use towpath_wire::trust::{Access, Catalogue, Event};
+use towpath_node::api::{ApiResult, QueryParameters};
+use towpath_wire::trust::{AuditEvent, CatalogueResults, ShareAccess};
 
 use super::{request_row, suggestions::directory_suggestions};
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
         },
         pages::{context::PageContext, render::render_or_error},
     },
-    directory::{Branch, RequestView, ShareView, Suggestions},
+    directory::{CategoryView, NameSuggestions, RequestView, ShareView},
 };
 
 #[derive(Template)]
@@ -23,13 +23,13 @@ use crate::{
 struct CataloguePage<'a> {
     ctx: &'a PageContext,
     query: CatalogueQuery,
-    found: Catalogue,
-    branches: Vec<Branch>,
+    found: CatalogueResults,
+    branches: Vec<CategoryView>,
 }
 
 impl CataloguePage<'_> {
     /// Returns the JSON with which the dialog that moves a category is filled.
-    fn move_form_values(&self, branch: &Branch) -> String {
+    fn move_form_values(&self, branch: &CategoryView) -> String {
         json!({ "category": branch.category, "to": branch.category }).to_string()
     }
 
@@ -53,11 +53,13 @@ impl CataloguePage<'_> {
 
 pub(in crate::console::pages) async fn catalogue(
     ctx: PageContext,
-    query: Answer<Query<CatalogueQuery>>,
+    query: ApiResult<QueryParameters<CatalogueQuery>>,
 ) -> Response {
     render_or_error(&ctx, async {
-        let Query(query) = query?;
-        let found = api::catalogue(ctx.caller(), Query(query.clone())).await?.0;
+        let QueryParameters(query) = query?;
+        let found = api::catalogue(ctx.caller(), QueryParameters(query.clone()))
+            .await?
+            .0;
         Ok(CataloguePage {
             ctx: &ctx,
             query,
@@ -74,9 +76,9 @@ struct SharePage<'a> {
     ctx: &'a PageContext,
     share: ShareView,
     requests: Vec<RequestView>,
-    events: Vec<Event>,
-    branches: Vec<Branch>,
-    names: Suggestions,
+    events: Vec<AuditEvent>,
+    branches: Vec<CategoryView>,
+    names: NameSuggestions,
 }
 
 impl SharePage<'_> {
@@ -111,12 +113,12 @@ pub(in crate::console::pages) async fn share(ctx: PageContext, Path(id): Path<St
     render_or_error(&ctx, async {
         let Json(share) = api::share(ctx.caller(), Path(id.clone())).await?;
         let of_share = ShareFilter { share: id.clone() };
-        let Json(requests) = api::requests(ctx.caller(), Query(of_share)).await?;
+        let Json(requests) = api::requests(ctx.caller(), QueryParameters(of_share)).await?;
         let history = AuditQuery {
             share: id,
             ..AuditQuery::default()
         };
-        let Json(events) = api::audit(ctx.caller(), Query(history)).await?;
+        let Json(events) = api::audit(ctx.caller(), QueryParameters(history)).await?;
         let Json(branches) = api::categories(ctx.caller()).await;
         Ok(SharePage {
             ctx: &ctx,

@@ -11,7 +11,7 @@ use crate::{
         api::directory as api,
         pages::{context::PageContext, render::render_or_error},
     },
-    directory::{MemberView, Suggestions},
+    directory::{MemberView, NameSuggestions},
 };
 
 pub(in crate::console::pages) async fn members(ctx: PageContext) -> Response {
@@ -30,7 +30,7 @@ pub(in crate::console::pages) async fn members(ctx: PageContext) -> Response {
 struct MembersPage<'a> {
     ctx: &'a PageContext,
     members: Vec<MemberView>,
-    names: Suggestions,
+    names: NameSuggestions,
 }
 
 /// Returns the JSON with which the member's edit dialog is filled.

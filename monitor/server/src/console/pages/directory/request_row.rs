@@ -29,7 +29,7 @@ pub(super) fn action_body(action: &str, request: &RequestView) -> String {
 
 /// Translates a phrase, and fills in the request's `{share}` and `{node}`.
 pub(super) fn say(phrase: &str, request: &RequestView, ctx: &PageContext) -> String {
-    ctx.voice.fill(
+    ctx.locale.fill(
         phrase,
         &[("share", &request.share), ("node", &request.node)],
     )

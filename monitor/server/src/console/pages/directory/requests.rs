@@ -2,7 +2,7 @@
 
 use askama::Template;
 use axum::response::Response;
-use towpath_node::api::Query;
+use towpath_node::api::QueryParameters;
 
 use super::{request_row, suggestions::directory_suggestions};
 use crate::{
@@ -10,12 +10,12 @@ use crate::{
         api::{directory as api, directory::ShareFilter},
         pages::{context::PageContext, render::render_or_error},
     },
-    directory::{RequestView, Suggestions},
+    directory::{NameSuggestions, RequestView},
 };
 
 pub(in crate::console::pages) async fn requests(ctx: PageContext) -> Response {
     render_or_error(&ctx, async {
-        let requests = api::requests(ctx.caller(), Query(ShareFilter::default()))
+        let requests = api::requests(ctx.caller(), QueryParameters(ShareFilter::default()))
             .await?
             .0;
         Ok(RequestsPage {
@@ -32,5 +32,5 @@ pub(in crate::console::pages) async fn requests(ctx: PageContext) -> Response {
 struct RequestsPage<'a> {
     ctx: &'a PageContext,
     requests: Vec<RequestView>,
-    names: Suggestions,
+    names: NameSuggestions,
 }

@@ -9,7 +9,7 @@ use crate::{
         api::directory as api,
         pages::{context::PageContext, render::render_or_error},
     },
-    directory::{RightView, Suggestions},
+    directory::{NameSuggestions, RightView},
 };
 
 pub(in crate::console::pages) async fn rights(ctx: PageContext) -> Response {
@@ -28,12 +28,12 @@ pub(in crate::console::pages) async fn rights(ctx: PageContext) -> Response {
 struct RightsPage<'a> {
     ctx: &'a PageContext,
     rights: Vec<RightView>,
-    names: Suggestions,
+    names: NameSuggestions,
 }
 
 /// Translates a phrase, and fills in the right's `{shares}` and `{nodes}`.
 fn say(phrase: &str, right: &RightView, ctx: &PageContext) -> String {
-    ctx.voice.fill(
+    ctx.locale.fill(
         phrase,
         &[("shares", &right.shares), ("nodes", &right.nodes)],
     )

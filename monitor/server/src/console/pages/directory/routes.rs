@@ -9,7 +9,7 @@ use crate::{
         api::directory as api,
         pages::{context::PageContext, render::render_or_error},
     },
-    directory::{EarlierRoutes, RouteTable},
+    directory::{RouteTableVersion, RouteTableView},
 };
 
 pub(in crate::console::pages) async fn routes(ctx: PageContext) -> Response {
@@ -19,8 +19,8 @@ pub(in crate::console::pages) async fn routes(ctx: PageContext) -> Response {
         let members = api::members(ctx.caller()).await.0;
         Ok(RoutesPage {
             ctx: &ctx,
-            tables: directory.register().route_tables(&actor),
-            earlier: directory.earlier_routes(&actor).await?,
+            tables: directory.registry().route_tables(&actor),
+            earlier: directory.route_table_versions(&actor).await?,
             senders: members
                 .into_iter()
                 .flat_map(|member| member.addresses)
@@ -34,8 +34,8 @@ pub(in crate::console::pages) async fn routes(ctx: PageContext) -> Response {
 #[template(path = "routes.html")]
 struct RoutesPage<'a> {
     ctx: &'a PageContext,
-    tables: Vec<RouteTable>,
-    earlier: Vec<EarlierRoutes>,
+    tables: Vec<RouteTableView>,
+    earlier: Vec<RouteTableVersion>,
     /// The addresses that are suggested as the sender of a message to try.
     senders: Vec<String>,
 }
@@ -48,12 +48,12 @@ impl RoutesPage<'_> {
     }
 
     /// Returns the JSON with which a table's edit dialog is filled.
-    fn form_values(&self, table: &RouteTable) -> String {
+    fn form_values(&self, table: &RouteTableView) -> String {
         json!({ "name": table.name, "csv": table.csv, "seen": table.version }).to_string()
     }
 
     /// Returns the API's body that brings back an earlier version.
-    fn restore_body(&self, earlier: &EarlierRoutes) -> String {
+    fn restore_body(&self, earlier: &RouteTableVersion) -> String {
         let present = self.tables.iter().find(|table| table.name == earlier.name);
         let seen = present.map_or("none", |table| &table.version);
         json!({ "do": "restore-routes", "name": earlier.name, "version": earlier.version, "seen": seen })
@@ -61,8 +61,8 @@ impl RoutesPage<'_> {
     }
 
     /// Translates a phrase, and fills in the `{name}` and the `{time}` of an earlier version.
-    fn say(&self, phrase: &str, earlier: &EarlierRoutes) -> String {
-        self.ctx.voice.fill(
+    fn say(&self, phrase: &str, earlier: &RouteTableVersion) -> String {
+        self.ctx.locale.fill(
             phrase,
             &[
                 ("name", &earlier.name),

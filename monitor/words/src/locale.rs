@@ -5,7 +5,7 @@ use std::{fmt::Display, time::Duration};
 use bytesize::ByteSize;
 use chrono::{DateTime, NaiveDate, NaiveDateTime, TimeDelta, Utc};
 use chrono_tz::Tz;
-use towpath_config::{Language, Level, Unit};
+use towpath_config::{AlertLevel, Language, MetricUnit};
 use towpath_wire::Cause;
 
 use crate::{
@@ -17,12 +17,12 @@ use crate::{
 
 /// The language and the time zone of one reader.
 #[derive(Debug, Clone, Copy)]
-pub struct Voice {
+pub struct Locale {
     pub language: Language,
     pub zone: Tz,
 }
 
-impl Voice {
+impl Locale {
     /// Translates a phrase. One without a translation is returned as it is.
     pub fn say<'a>(&self, phrase: &'a str) -> &'a str {
         match self.language {
@@ -62,11 +62,11 @@ impl Voice {
     }
 
     /// The name of an alert's level.
-    pub fn level(&self, level: Level) -> &'static str {
+    pub fn level(&self, level: AlertLevel) -> &'static str {
         match level {
-            Level::Minor => self.say("Minor"),
-            Level::Major => self.say("Major"),
-            Level::Critical => self.say("Critical"),
+            AlertLevel::Minor => self.say("Minor"),
+            AlertLevel::Major => self.say("Major"),
+            AlertLevel::Critical => self.say("Critical"),
         }
     }
 
@@ -82,7 +82,7 @@ impl Voice {
 
     /// Converts a time on the reader's clock to UTC. A time that the clocks skip, at the start of
     /// summer time, is taken to be an hour later.
-    pub fn local(&self, time: NaiveDateTime) -> DateTime<Utc> {
+    pub fn local_to_utc(&self, time: NaiveDateTime) -> DateTime<Utc> {
         let at = |time: NaiveDateTime| time.and_local_timezone(self.zone).earliest();
         at(time)
             .or_else(|| at(time + TimeDelta::hours(1)))
@@ -95,12 +95,12 @@ impl Voice {
     }
 
     /// Returns when the day `first` begins and when the day `last` ends, in the reader's zone.
-    pub fn bounds(&self, [first, last]: [NaiveDate; 2]) -> [DateTime<Utc>; 2] {
-        [first, last.succ_opt().unwrap_or(last)].map(|day| self.local(day.into()))
+    pub fn day_bounds(&self, [first, last]: [NaiveDate; 2]) -> [DateTime<Utc>; 2] {
+        [first, last.succ_opt().unwrap_or(last)].map(|day| self.local_to_utc(day.into()))
     }
 
     /// Formats a length of time in one unit: the largest of which it has at least two.
-    pub fn span(&self, seconds: f64) -> String {
+    pub fn format_duration(&self, seconds: f64) -> String {
         match seconds {
             ..120.0 => self.count("{n} s", number(seconds)),
             ..7200.0 => self.count("{n} min", (seconds / 60.0).round()),
@@ -110,19 +110,19 @@ impl Voice {
     }
 
     /// Formats the value of a metric with its unit.
-    pub fn amount(&self, value: f64, unit: Unit) -> String {
+    pub fn amount(&self, value: f64, unit: MetricUnit) -> String {
         match unit {
-            Unit::Count => number(value),
-            Unit::Percent => format!("{}%", number(value)),
-            Unit::Seconds => self.span(value),
-            Unit::Bytes => ByteSize(value as u64).to_string().replace(".0 ", " "),
-            Unit::BytesPerSecond => self.amount(value, Unit::Bytes) + "/s",
+            MetricUnit::Count => number(value),
+            MetricUnit::Percent => format!("{}%", number(value)),
+            MetricUnit::Seconds => self.format_duration(value),
+            MetricUnit::Bytes => ByteSize(value as u64).to_string().replace(".0 ", " "),
+            MetricUnit::BytesPerSecond => self.amount(value, MetricUnit::Bytes) + "/s",
         }
     }
 
     /// Parses `2h`, `2H`, `1h 30m`, `2小时`, `10分钟` and the like, whatever the reader's language. The
     /// error is a sentence for the reader.
-    pub fn duration(&self, written: &str) -> Result<Duration, String> {
+    pub fn parse_duration(&self, written: &str) -> Result<Duration, String> {
         durations::parse(written).ok_or_else(|| {
             let text = format!("{:.40}", written.trim());
             self.fill(
@@ -134,13 +134,17 @@ impl Voice {
 
     /// Parses a point in time: a time with its UTC offset, a time or a day in the reader's zone, or
     /// how long ago it was. A day means the start of that day.
-    pub fn moment(&self, written: &str, now: DateTime<Utc>) -> Result<DateTime<Utc>, String> {
+    pub fn parse_time(&self, written: &str, now: DateTime<Utc>) -> Result<DateTime<Utc>, String> {
         self.parse_time_or_day(written, now, TimeDelta::zero())
     }
 
-    /// Like [`Self::moment`], for the exclusive end of a period. A day means the end of that day,
+    /// Like [`Self::parse_time`], for the exclusive end of a period. A day means the end of that day,
     /// so that the period includes it.
-    pub fn until(&self, written: &str, now: DateTime<Utc>) -> Result<DateTime<Utc>, String> {
+    pub fn parse_period_end(
+        &self,
+        written: &str,
+        now: DateTime<Utc>,
+    ) -> Result<DateTime<Utc>, String> {
         self.parse_time_or_day(written, now, TimeDelta::days(1))
     }
 
@@ -152,8 +156,8 @@ impl Voice {
         into_day: TimeDelta,
     ) -> Result<DateTime<Utc>, String> {
         match times::parse(written, now, self.day(now)) {
-Some(ParsedTime::Day(day)) => Ok(self.local(NaiveDateTime::from(day) + into_day)),
-Some(ParsedTime::Local(time)) => Ok(self.local(time)),
+Some(ParsedTime::Day(day)) => Ok(self.local_to_utc(NaiveDateTime::from(day) + into_day)),
+Some(ParsedTime::Local(time)) => Ok(self.local_to_utc(time)),
 Some(ParsedTime::Instant(time)) => Ok(time),
 None => Err(self.fill(
                 "“{text}” is not a time. Write 08:30, today, 2026-01-31, 2026-01-31 08:30, or 2h for two hours ago.",
@@ -169,18 +173,18 @@ mod tests {
 
     #[test]
     fn values_stay_text_and_amounts_read_well() {
-        let voice = Voice {
+        let locale = Locale {
             language: Language::Chinese,
             zone: Tz::Asia__Shanghai,
         };
         assert_eq!(
-            voice.fill("{a} and {b}", &[("a", &"{b}"), ("b", &2)]),
+            locale.fill("{a} and {b}", &[("a", &"{b}"), ("b", &2)]),
             "{b} and 2"
         );
-        assert_eq!(voice.amount(1_234_567.04, Unit::Count), "1,234,567");
-        assert_eq!(voice.amount(-123.0, Unit::Count), "-123");
-        assert_eq!(voice.amount(95.26, Unit::Percent), "95.3%");
-        assert_eq!(voice.span(600.0), "10 分钟");
-        assert_eq!(voice.time(DateTime::UNIX_EPOCH), "1970-01-01 08:00:00");
+        assert_eq!(locale.amount(1_234_567.04, MetricUnit::Count), "1,234,567");
+        assert_eq!(locale.amount(-123.0, MetricUnit::Count), "-123");
+        assert_eq!(locale.amount(95.26, MetricUnit::Percent), "95.3%");
+        assert_eq!(locale.format_duration(600.0), "10 分钟");
+        assert_eq!(locale.time(DateTime::UNIX_EPOCH), "1970-01-01 08:00:00");
     }
 }
