@@ -1,7 +1,9 @@
 //! Reads a file of cargo messages, and reports on each of them, for `inspect`, `convert` and
 //! `route`.
 
-use std::{fs::File, io::Read, path::Path};
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};

@@ -1,12 +1,16 @@
 //! The commands and their arguments, as clap parses them. The doc comments here are the text of
 //! `--help` and of the man pages. Each command is implemented in its file in `commands`.
 
-use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 use towpath_cargo::CargoFormat;
 use towpath_monitor::{DirectoryChange, DirectoryListing};
-use towpath_wire::{Address, Name, Priority, ShareId, log::Severity, trust::Category};
+use towpath_wire::log::Severity;
+use towpath_wire::trust::Category;
+use towpath_wire::{Address, Name, Priority, ShareId};
 
 /// Syncs files, database rows and messages between organisations over RabbitMQ, and proves that
 /// they arrived.

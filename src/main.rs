@@ -26,14 +26,14 @@ mod new_config;
 mod output;
 mod progress;
 
-use std::{process::ExitCode, time::Duration};
+use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::Parser;
-use towpath_config::ConfigMistakes;
-
 use cli::Cli;
 use output::{OutputClosed, UsageError};
+use towpath_config::ConfigMistakes;
 
 fn main() -> ExitCode {
     match run(Cli::parse()) {

@@ -1,11 +1,11 @@
 //! Writes new config files, for `init` and `quickstart`.
 
-use std::{
-    fs::{self, File},
-    io::{ErrorKind, Write},
-    os::unix::fs::OpenOptionsExt,
-    path::Path,
+use std::fs::{
+    File, {self},
 };
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use towpath_config::Config;

@@ -1,10 +1,10 @@
 //! Prints results, for people or as JSON, and defines the errors that decide the exit status.
 
-use std::{
-    fmt,
-    io::{self, Write},
-    time::Duration,
+use std::fmt;
+use std::io::{
+    Write, {self},
 };
+use std::time::Duration;
 
 use anyhow::Result;
 use chrono::{DateTime, Utc};

@@ -1,19 +1,17 @@
 //! Progress bars. They are drawn only on a terminal.
 
-use std::{
-    collections::HashMap,
-    io::{self, Write},
-    path::{Path, PathBuf},
-    time::Duration,
+use std::collections::HashMap;
+use std::io::{
+    Write, {self},
 };
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use towpath_node::commands::CommandCall;
-use towpath_wire::{
-    command::{Command, CommandReply},
-    status::{SubscriptionState, SubscriptionStatus},
-};
+use towpath_wire::command::{Command, CommandReply};
+use towpath_wire::status::{SubscriptionState, SubscriptionStatus};
 
 use crate::output::unit;
 
@@ -37,7 +35,7 @@ impl FirstSyncProgress {
     pub(crate) async fn show(self, state_dir: PathBuf) {
         let mut bars = HashMap::new();
         loop {
-            tokio::time::sleep(POLL_INTERVAL).await;
+            towpath_runtime::time::sleep(POLL_INTERVAL).await;
             let Some(subscriptions) = subscriptions(&state_dir).await else {
                 continue;
             };

@@ -9,11 +9,9 @@ use chrono::{DateTime, Utc};
 use towpath_config::SubscriptionMode;
 use towpath_wire::{Put, ShareId, Version};
 
-use crate::state::{
-    checkpoint::FileCheckpoint,
-    file_records::{FileRecord, SavedFile},
-    file_task::FileTask,
-};
+use crate::state::checkpoint::FileCheckpoint;
+use crate::state::file_records::{FileRecord, SavedFile};
+use crate::state::file_task::FileTask;
 
 /// Returns the action for `task`, given the `record` of its path if there is one.
 pub(crate) fn plan(
@@ -224,7 +222,9 @@ fn is_before_start(
 mod tests {
     use towpath_wire::{Change, Hash, Item, JournalOffset, RelPath};
 
-    use super::{FileAction::*, ItemOrigin::*, *};
+    use super::FileAction::*;
+    use super::ItemOrigin::*;
+    use super::*;
 
     fn version(content: &str, second: i64, mode: u32) -> Option<Version> {
         Some(Version {

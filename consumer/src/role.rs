@@ -1,34 +1,29 @@
 //! The consumer as a role of a node: keeps the right subscriptions running, and answers commands.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
 use chrono::Utc;
 use futures_util::StreamExt;
 use towpath_config::{Config, OfferConfig, SubscriptionConfig};
-use towpath_node::{Node, Reconciler, Role, commands::ReplySender, every, lock};
+use towpath_node::commands::ReplySender;
+use towpath_node::{Node, Role};
+use towpath_runtime::{Reconciler, every, lock};
 use towpath_store::{Batch, ParkedJob};
-use towpath_wire::{
-    ReceiptOutcome, cause,
-    command::Command,
-    status::{Status, SubscriptionState},
-};
+use towpath_wire::command::Command;
+use towpath_wire::status::{Status, SubscriptionState};
+use towpath_wire::{ReceiptOutcome, cause};
 
-use crate::{
-    sink::folder::neighbours::FolderWriters,
-    state,
-    subscriptions::{
-        commands,
-        desired::{self, DesiredSubscription},
-        parked, retire,
-        subscriber::{RunningSubscribers, Subscriber},
-    },
+use crate::sink::folder::neighbours::FolderWriters;
+use crate::state;
+use crate::subscriptions::desired::{
+    DesiredSubscription, {self},
 };
+use crate::subscriptions::subscriber::{RunningSubscribers, Subscriber};
+use crate::subscriptions::{commands, parked, retire};
 
 /// Runs all subscriptions of a node.
 #[derive(Clone)]
@@ -102,7 +97,7 @@ impl Consumer {
     }
 
     async fn follow_approvals(self) -> Result<()> {
-        let mut views = self.node.trust.watch();
+        let mut views = self.node.trust.directory.watch();
         loop {
             self.reconcile(&*self.configured.lock().await).await?;
             views.changed().await?;

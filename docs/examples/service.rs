@@ -3,16 +3,16 @@
 //! It has the commands and the variables of service.py: `cargo run --example service -- files centre.grid copy`.
 //! It ends at any failure. Started again, it goes on where it was. See ../services.md.
 
-use std::{
-    env, fs,
-    io::ErrorKind,
-    path::{Component, Path, PathBuf},
-};
+use std::io::ErrorKind;
+use std::path::{Component, Path, PathBuf};
+use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::StreamExt;
-use lapin::{Channel, Connection, options::QueueDeclareOptions, types::FieldTable};
+use lapin::options::QueueDeclareOptions;
+use lapin::types::FieldTable;
+use lapin::{Channel, Connection};
 use reqwest::{Client, Method, StatusCode, Url};
 use serde_json::{Map, Value, json};
 

@@ -1,22 +1,24 @@
 //! The hourly tasks that delete old records of letters, and old days in BAK.
 
-use std::{io, path::Path, sync::Arc, time::Duration};
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use chrono::{DateTime, NaiveDate, Utc};
 use futures_util::StreamExt;
-use towpath_node::every;
+use towpath_runtime::every;
 use towpath_store::{Store, json_rows, now};
 use towpath_wire::cause;
 
-use crate::{
-    context::MailboxContext,
-    inbox,
-    incoming::reassembly,
-    outgoing::{sender::MailSender, state::letter_table},
-    retention::REMOVED_MAILBOX_RETENTION,
-    service::MailService,
-};
+use crate::context::MailboxContext;
+use crate::inbox;
+use crate::incoming::reassembly;
+use crate::outgoing::sender::MailSender;
+use crate::outgoing::state::letter_table;
+use crate::retention::REMOVED_MAILBOX_RETENTION;
+use crate::service::MailService;
 
 const CLEANUP_INTERVAL: Duration = Duration::from_secs(3600);
 

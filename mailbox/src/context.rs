@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use towpath_config::MailboxConfig;
-use towpath_node::{DirectoryView, Node, Scope};
+use towpath_messaging::DirectoryView;
+use towpath_node::Node;
+use towpath_runtime::Scope;
 use towpath_store::Store;
 use towpath_wire::{Address, Queue};
 
-use crate::{
-    folders::{guarded::GuardedFolder, mail_folder::MailFolder},
-    service::MailService,
-};
+use crate::folders::guarded::GuardedFolder;
+use crate::folders::mail_folder::MailFolder;
+use crate::service::MailService;
 
 /// The fixed parts of a mailbox. A change of its config stops the mailbox and makes a new context.
 pub(crate) struct MailboxContext {
@@ -77,7 +78,7 @@ impl MailboxContext {
     /// Waits until the directory gives all the mailbox's addresses to this node. Before that, other
     /// nodes would not seal their letters for it, and an address may belong to another node.
     pub(crate) async fn wait_until_registered(&self) -> Result<()> {
-        let mut views = self.node().trust.watch();
+        let mut views = self.node().trust.directory.watch();
         views
             .wait_for(|view| self.unregistered_address(view).is_none())
             .await?;

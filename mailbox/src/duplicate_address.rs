@@ -3,10 +3,11 @@
 //! Two such mailboxes would read one queue, and each would take some of the other's letters. The
 //! broker's count of the queue's readers is the evidence.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use tokio::time::sleep;
+use towpath_runtime::time::sleep;
 use towpath_wire::{Cause, cause};
 
 use crate::context::MailboxContext;

@@ -3,23 +3,26 @@
 //! The records have two uses. A letter that arrives again is recognised as a duplicate, and the
 //! HTTP API can list the files in the order of their arrival.
 
-use std::{collections::HashMap, fs::File, io, ops::RangeInclusive};
+use std::collections::HashMap;
+use std::fs::File;
+use std::io;
+use std::ops::RangeInclusive;
 
 use anyhow::Result;
 use bytes::Bytes;
-use sqlx::{Row, sqlite::SqliteRow};
+use sqlx::Row;
+use sqlx::sqlite::SqliteRow;
 use towpath_config::MailboxConfig;
-use towpath_disk::{FileStat, Tree};
-use towpath_node::blocking;
+use towpath_fs::Tree;
+use towpath_platform::FileStat;
+use towpath_runtime::blocking;
 use towpath_store::{Batch, json_rows, now};
-use towpath_wire::{
-    Address, RelPath,
-    mail::{FileName, LetterHeader, LetterId, LetterReceipt},
-};
+use towpath_wire::mail::{FileName, LetterHeader, LetterId, LetterReceipt};
+use towpath_wire::{Address, RelPath};
 
-use crate::{
-    context::MailboxContext, folders::placement::FilePlacement, retention::RECIPIENT_RETENTION,
-};
+use crate::context::MailboxContext;
+use crate::folders::placement::FilePlacement;
+use crate::retention::RECIPIENT_RETENTION;
 
 /// In IN, the names of receipt files end with this, and the names of letters never do.
 pub(crate) const RECEIPT_SUFFIX: &str = ".receipt";

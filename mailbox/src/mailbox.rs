@@ -1,33 +1,27 @@
 //! One running mailbox: the list of its tasks, and its part of `towpath status`.
 
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
-use tokio::time::{Instant, timeout_at};
 use towpath_config::MailboxConfig;
-use towpath_node::{Reconciler, Scope};
+use towpath_runtime::time::{Instant, timeout_at};
+use towpath_runtime::{Reconciler, Scope};
 use towpath_store::now;
-use towpath_wire::{
-    Cause, cause,
-    status::{MailboxState, MailboxStatus},
-};
+use towpath_wire::status::{MailboxState, MailboxStatus};
+use towpath_wire::{Cause, cause};
 
-use crate::{
-    cleanup,
-    context::MailboxContext,
-    duplicate_address,
-    folders::parked::ParkedLetterCounter,
-    incoming::receiver::MailReceiver,
-    outgoing::{
-        archive::{archiver, recovery},
-        intake::out_reader,
-        publish::publisher,
-        receipts::receipt_reader,
-        resend::prober,
-        sender::MailSender,
-    },
-    service::MailService,
-};
+use crate::context::MailboxContext;
+use crate::folders::parked::ParkedLetterCounter;
+use crate::incoming::receiver::MailReceiver;
+use crate::outgoing::archive::{archiver, recovery};
+use crate::outgoing::intake::out_reader;
+use crate::outgoing::publish::publisher;
+use crate::outgoing::receipts::receipt_reader;
+use crate::outgoing::resend::prober;
+use crate::outgoing::sender::MailSender;
+use crate::service::MailService;
+use crate::{cleanup, duplicate_address};
 
 /// The running mailboxes of a node, by address.
 pub(crate) type Mailboxes = Arc<Reconciler<MailboxConfig, Mailbox>>;

@@ -1,27 +1,23 @@
 //! Connects the mailboxes to their node: configuration, `towpath status` and `towpath send`.
 
-use std::{
-    sync::{Arc, Once},
-    time::Duration,
-};
+use std::sync::{Arc, Once};
+use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use tokio::time::Instant;
 use towpath_config::Config;
-use towpath_node::{Node, Reconciler, Role, commands::ReplySender};
-use towpath_wire::{
-    Address, cause,
-    command::{Command, CommandReply},
-    status::Status,
-};
+use towpath_node::commands::ReplySender;
+use towpath_node::{Node, Role};
+use towpath_runtime::Reconciler;
+use towpath_runtime::time::Instant;
+use towpath_wire::command::{Command, CommandReply};
+use towpath_wire::status::Status;
+use towpath_wire::{Address, cause};
 
-use crate::{
-    api, cleanup,
-    mailbox::{Mailbox, Mailboxes},
-    outgoing::intake::send_command,
-    service::MailService,
-};
+use crate::mailbox::{Mailbox, Mailboxes};
+use crate::outgoing::intake::send_command;
+use crate::service::MailService;
+use crate::{api, cleanup};
 
 /// How long `status` waits for the disks of all mailboxes together.
 const STATUS_DISK_TIMEOUT: Duration = Duration::from_secs(2);

@@ -7,7 +7,8 @@ use chrono::{DateTime, NaiveDate, Utc};
 use chrono_tz::Tz;
 use tokio::sync::Semaphore;
 use towpath_config::Config;
-use towpath_node::{Node, lock};
+use towpath_node::Node;
+use towpath_runtime::lock;
 use towpath_wire::Address;
 
 use crate::spool::LetterSpool;

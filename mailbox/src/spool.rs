@@ -3,20 +3,24 @@
 //! The file in OUT or BAK belongs to the user, and may change or disappear. So a large letter is
 //! copied to `mail/` in the state folder, and a small one into the table `mail_contents`.
 
-use std::{
-    collections::HashSet,
-    fs::{self, File},
-    io::{self, Read, Seek, Write},
-    path::{Path, PathBuf},
-    sync::atomic::{AtomicI64, Ordering::Relaxed},
+use std::collections::HashSet;
+use std::fs::{
+    File, {self},
 };
+use std::io::{
+    Read, Seek, Write, {self},
+};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
 use bytes::Bytes;
 use tempfile::NamedTempFile;
 use towpath_cargo::MAX_CARGO_BYTES;
-use towpath_disk::Tree;
-use towpath_node::{Node, backup::SpooledFiles};
+use towpath_fs::Tree;
+use towpath_node::Node;
+use towpath_node::backup::SpooledFiles;
 use towpath_store::Store;
 use towpath_wire::Hash;
 
@@ -84,7 +88,7 @@ impl LetterSpool {
             return Ok(LetterContent::new(bytes, None));
         }
         let copy = self.temp_file()?;
-        towpath_disk::copy_contents(from, copy.as_file(), size)?;
+        towpath_fs::copy_contents(from, copy.as_file(), size)?;
         LetterContent::from_temp_file(copy)
     }
 

@@ -3,33 +3,26 @@
 //! Nothing here needs a broker or waits for time to pass. Tests pass the time in, counted from
 //! [`START`].
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use tempfile::TempDir;
 use towpath_config::{MailboxConfig, WatchMode};
 use towpath_store::{Batch, Store};
-use towpath_wire::{
-    Address, Priority,
-    command::SendOptions,
-    mail::{FileName, LetterStage, MailRoute},
-};
+use towpath_wire::command::SendOptions;
+use towpath_wire::mail::{FileName, LetterStage, MailRoute};
+use towpath_wire::{Address, Priority};
 
-use crate::{
-    outgoing::{
-        intake::draft::LetterDraft,
-        ordering::{
-            groups::{self, GroupMemberships},
-            priority::rank,
-        },
-        state::{
-            delivery::MailDelivery,
-            delivery_table::DeliveryTable,
-            letter::{OutgoingLetter, OutgoingLetterRow},
-            letter_table::LetterTable,
-        },
-    },
-    role::MIGRATIONS,
+use crate::outgoing::intake::draft::LetterDraft;
+use crate::outgoing::ordering::groups::{
+    GroupMemberships, {self},
 };
+use crate::outgoing::ordering::priority::rank;
+use crate::outgoing::state::delivery::MailDelivery;
+use crate::outgoing::state::delivery_table::DeliveryTable;
+use crate::outgoing::state::letter::{OutgoingLetter, OutgoingLetterRow};
+use crate::outgoing::state::letter_table::LetterTable;
+use crate::role::MIGRATIONS;
 
 pub(crate) const START: i64 = 1_800_000_000_000;
 pub(crate) const SECOND: i64 = 1000;

@@ -5,31 +5,27 @@
 
 use std::sync::Arc;
 
-use axum::{
-    Json,
-    extract::{Path, State},
-    http::{HeaderMap, StatusCode, header},
-    response::{IntoResponse, Response},
-};
+use axum::Json;
+use axum::extract::{Path, State};
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 use towpath_config::{ApiTokens, SecretText};
-use towpath_node::{
-    Node,
-    api::{
-        ApiError, ApiResult, QueryParameters, Upload, has_token, parse_optional_parameter,
-        parse_parameter, refuse_conditions,
-    },
+use towpath_http::api::{
+    ApiError, ApiResult, QueryParameters, Upload, has_token, parse_optional_parameter,
+    parse_parameter, refuse_conditions,
 };
+use towpath_node::Node;
 use towpath_wire::{
     Body, Filter, JournalOffset, ListRequest, Message, RelPath, RowQuery, Selector, StreamOffset,
 };
 use utoipa::{IntoParams, ToSchema};
-use utoipa_axum::{router::OpenApiRouter, routes};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 
-use crate::{
-    files::{FolderShare, upload::FileWriteOutcome},
-    shares::RunningShares,
-};
+use crate::files::FolderShare;
+use crate::files::upload::FileWriteOutcome;
+use crate::shares::RunningShares;
 
 /// Adds the routes to the node's listener.
 pub(crate) fn mount(node: &Node, shares: &RunningShares) {

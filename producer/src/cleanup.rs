@@ -3,18 +3,19 @@
 //! The state stays for as long as a silent subscriber is remembered. A share that returns within
 //! that time continues where it stopped.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use tokio::{
-    sync::{Mutex, MutexGuard, Notify},
-    time::timeout,
-};
-use towpath_node::blocking;
+use tokio::sync::{Mutex, MutexGuard, Notify};
+use towpath_runtime::blocking;
+use towpath_runtime::time::timeout;
 use towpath_store::{json_rows, now};
 use towpath_wire::cause;
 
-use crate::{files::hold::spool::remove_spool, shares::RunningShares, state::retention_cutoff};
+use crate::files::hold::spool::remove_spool;
+use crate::shares::RunningShares;
+use crate::state::retention_cutoff;
 
 const CLEANUP_INTERVAL: Duration = Duration::from_secs(3600);
 

@@ -38,19 +38,18 @@ use std::sync::{Arc, Once};
 
 use anyhow::Result;
 use async_trait::async_trait;
-use towpath_config::Config;
-use towpath_node::{Endpoint, Node, Role, commands::ReplySender};
-use towpath_wire::{
-    Body, Message, Name, ShareId, cause,
-    command::{Command, CommandReply},
-    status::{ShareState, ShareStatus, Status},
-};
-
 use cleanup::RemovedShareCleaner;
 use files::FolderShare;
 pub use files::hold::spool::HELD_FILES;
 use shares::RunningShares;
 use tables::TableShare;
+use towpath_config::Config;
+use towpath_http::Endpoint;
+use towpath_node::commands::ReplySender;
+use towpath_node::{Node, Role};
+use towpath_wire::command::{Command, CommandReply};
+use towpath_wire::status::{ShareState, ShareStatus, Status};
+use towpath_wire::{Body, Message, Name, ShareId, cause};
 
 /// The role that runs all of a node's shares.
 #[derive(Clone)]

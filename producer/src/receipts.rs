@@ -5,9 +5,9 @@ use futures_util::StreamExt;
 use towpath_store::{Batch, StoreQuery};
 use towpath_wire::{Body, Message, Name, Queue, Receipts, SubscriberProgress, cause};
 
-use crate::{
-    shares::RunningShares,
-    subscribers::{self, SubscriberKey},
+use crate::shares::RunningShares;
+use crate::subscribers::{
+    SubscriberKey, {self},
 };
 
 /// How many deliveries share one commit, at most.

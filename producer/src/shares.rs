@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use towpath_node::{Node, Reconciler, Scope};
+use towpath_node::Node;
+use towpath_runtime::{Reconciler, Scope};
 use towpath_wire::{Body, Message, Name, RequestRefusal, cause};
 
-use crate::{files::FolderShares, tables::TableShare};
+use crate::files::FolderShares;
+use crate::tables::TableShare;
 
 /// A handle on all running shares. Folders and tables have one namespace.
 #[derive(Clone)]

@@ -1,15 +1,15 @@
 //! The `subscribers` table: who subscribes to each share, and how far each subscriber has come.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use sqlx::Row;
 use towpath_node::Node;
 use towpath_store::{Batch, Store, StoreQuery, now};
-use towpath_wire::{
-    CollectedChanges, Epoch, Filter, Name, SubscriberProgress, status::SubscriberStatus,
-    trust::MembershipState,
-};
+use towpath_wire::status::SubscriberStatus;
+use towpath_wire::trust::MembershipState;
+use towpath_wire::{CollectedChanges, Epoch, Filter, Name, SubscriberProgress};
 
 use crate::state::to_sql_integer;
 
@@ -167,7 +167,7 @@ pub(crate) fn forget_silent(share: &Name, cutoff: i64) -> StoreQuery {
 ///
 /// A node that is merely disabled is kept, because it may come back for them.
 pub(crate) async fn forget_revoked(node: Arc<Node>) -> Result<()> {
-    let mut views = node.trust.watch();
+    let mut views = node.trust.directory.watch();
     loop {
         let known: Vec<(String, String)> =
             sqlx::query_as("SELECT DISTINCT share, node FROM subscribers")

@@ -6,13 +6,12 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::json;
 use towpath_config::real_path;
-use towpath_disk::MountGuard;
-use towpath_wire::{Name, command::Command};
+use towpath_fs::MountGuard;
+use towpath_wire::Name;
+use towpath_wire::command::Command;
 
-use crate::{
-    client::{change, locate},
-    output::{Output, UsageError},
-};
+use crate::client::{change, locate};
+use crate::output::{Output, UsageError};
 
 /// Lets a halted share go on. Files that its folder now lacks are announced as removed.
 pub(crate) async fn accept(file: &Path, share: Name, out: Output) -> Result<bool> {

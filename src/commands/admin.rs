@@ -10,11 +10,9 @@ use towpath_monitor::{
 };
 use towpath_wire::command::{Command, CommandReply};
 
-use crate::{
-    cli::{AdminArgs, AdminCommand},
-    client,
-    output::{Output, UsageError, plain_text},
-};
+use crate::cli::{AdminArgs, AdminCommand};
+use crate::client;
+use crate::output::{Output, UsageError, plain_text};
 
 pub(crate) async fn admin(file: &Path, args: AdminArgs, out: Output) -> Result<bool> {
     let change = match args.task {

@@ -6,11 +6,9 @@ use anyhow::Result;
 use towpath_config::Config;
 use towpath_wire::command::{ChannelTestResult, Command, CommandReply};
 
-use crate::{
-    cli::AlertCommand,
-    client,
-    output::{Output, UsageError},
-};
+use crate::cli::AlertCommand;
+use crate::client;
+use crate::output::{Output, UsageError};
 
 /// If the node is running, it sends the page, since only it has the secrets from its environment
 /// and the channels from the console.

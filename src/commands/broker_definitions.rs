@@ -1,19 +1,22 @@
 //! `towpath broker-definitions`: prints RabbitMQ users with the least permissions that some nodes
 //! need, as a file for `rabbitmqctl import_definitions`.
 
-use std::{collections::HashSet, fs::File, io::Write, os::unix::fs::OpenOptionsExt, path::Path};
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use towpath_config::Config;
-use towpath_wire::{Exchange, trust::RandomSecret};
+use towpath_wire::Exchange;
+use towpath_wire::trust::RandomSecret;
 
-use crate::{
-    cli::BrokerDefinitionsArgs,
-    output::{UsageError, print_line},
-};
+use crate::cli::BrokerDefinitionsArgs;
+use crate::output::{UsageError, print_line};
 
 /// `own_config` is used if the arguments name no config files.
 pub(crate) fn broker_definitions(own_config: &Path, args: BrokerDefinitionsArgs) -> Result<bool> {

@@ -9,10 +9,8 @@ use towpath_config::{CaptureConfig, Config, TableShareConfig};
 use towpath_sql::source::{InstallOptions, TriggerInstaller};
 use towpath_wire::ShareId;
 
-use crate::{
-    cli::{CaptureArgs, CaptureCommand},
-    output::{Output, UsageError, print_bytes, print_stderr},
-};
+use crate::cli::{CaptureArgs, CaptureCommand};
+use crate::output::{Output, UsageError, print_bytes, print_stderr};
 
 /// A note at the top of the printed SQL, about its short lock timeout.
 const LOCK_TIMEOUT_NOTE: &str = "So as not to hold up the application, it soon gives up on a table that is in use. Then run it again.";

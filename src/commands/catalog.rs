@@ -6,19 +6,16 @@ use std::path::Path;
 use anyhow::Result;
 use chrono::Utc;
 use towpath_config::Config;
-use towpath_node::{Node, log::NodeLog};
-use towpath_wire::{
-    ShareKind,
-    command::{Command, CommandReply},
-    trust::{AuditEvent, CatalogueEntry, CatalogueSearch, ShareAccess, ShareListing},
-};
+use towpath_node::Node;
+use towpath_runtime::log::NodeLog;
+use towpath_wire::ShareKind;
+use towpath_wire::command::{Command, CommandReply};
+use towpath_wire::trust::{AuditEvent, CatalogueEntry, CatalogueSearch, ShareAccess, ShareListing};
 use towpath_words::Locale;
 
-use crate::{
-    cli::CatalogArgs,
-    client,
-    output::{Output, UsageError, ago},
-};
+use crate::cli::CatalogArgs;
+use crate::client;
+use crate::output::{Output, UsageError, ago};
 
 /// A running node sends the search. Otherwise this process opens the node's state and sends it.
 pub(crate) async fn catalog(file: &Path, args: CatalogArgs, out: Output) -> Result<bool> {

@@ -4,7 +4,8 @@ use anyhow::Result;
 use clap::CommandFactory;
 use clap_complete::Shell;
 
-use crate::{cli::Cli, output::print_bytes};
+use crate::cli::Cli;
+use crate::output::print_bytes;
 
 pub(crate) fn completions(shell: Shell) -> Result<bool> {
     let mut script = Vec::new();

@@ -7,9 +7,9 @@ use anyhow::{Context, Result, anyhow, bail};
 use chrono::Utc;
 use towpath_cargo::{CargoFormat, CargoMessage, ConvertedDocuments, convert_file, decode};
 
-use crate::{
-    cargo_file::read_limited,
-    output::{self, Output},
+use crate::cargo_file::read_limited;
+use crate::output::{
+    Output, {self},
 };
 
 pub(crate) fn convert(file: &Path, to: CargoFormat, out: Output) -> Result<bool> {

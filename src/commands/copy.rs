@@ -6,11 +6,8 @@ use serde_json::json;
 use towpath_config::{DatabaseUrl, TableMapping};
 use towpath_sql::{CopyReport, Database, OpenMode, TableCopier};
 
-use crate::{
-    cli,
-    output::{Output, UsageError, count, print_line, print_stderr},
-    progress,
-};
+use crate::output::{Output, UsageError, count, print_line, print_stderr};
+use crate::{cli, progress};
 
 pub(crate) async fn copy(args: cli::CopyArgs, out: Output) -> Result<bool> {
     let tables = tables_to_copy(&args)?;

@@ -4,9 +4,11 @@
 use std::path::Path;
 
 use anyhow::Result;
-use towpath_wire::{Name, ShareId, command::Command};
+use towpath_wire::command::Command;
+use towpath_wire::{Name, ShareId};
 
-use crate::{client::change, output::Output};
+use crate::client::change;
+use crate::output::Output;
 
 pub(crate) async fn forget(
     file: &Path,

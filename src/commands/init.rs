@@ -5,10 +5,10 @@ use std::path::Path;
 use anyhow::Result;
 use towpath_wire::Name;
 
-use crate::{
-    new_config::{self, host_name, with_key},
-    output::print_line,
+use crate::new_config::{
+    host_name, with_key, {self},
 };
+use crate::output::print_line;
 
 pub(crate) fn init(file: &Path, node: Option<Name>, broker: Option<&str>) -> Result<bool> {
     let node = node

@@ -7,10 +7,8 @@ use anyhow::Result;
 use serde_json::json;
 use towpath_cargo::CargoMessage;
 
-use crate::{
-    cargo_file::{MessageReport, report_each},
-    output::{Output, plain_text},
-};
+use crate::cargo_file::{MessageReport, report_each};
+use crate::output::{Output, plain_text};
 
 pub(crate) fn inspect(file: &Path, out: Output) -> Result<bool> {
     report_each(file, out, facts_of)

@@ -1,15 +1,16 @@
 //! `towpath join`: enrols a stopped node with a monitor, using the token from `towpath admin
 //! invite`.
 
-use std::{
-    io::{self, Read},
-    path::Path,
+use std::io::{
+    Read, {self},
 };
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
 use towpath_config::{BrokerConfig, Config};
-use towpath_wire::{InvalidValue, trust::Invitation};
+use towpath_wire::InvalidValue;
+use towpath_wire::trust::Invitation;
 
 use crate::output::{Output, UsageError};
 

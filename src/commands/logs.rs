@@ -1,22 +1,22 @@
 //! `towpath logs`: searches or exports the log of this node or, on a monitor, of other nodes.
 
-use std::{fs::File, io::Write, path::Path};
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 use chrono::{TimeDelta, Utc};
 use towpath_config::{Config, ConfigMistakes};
 use towpath_monitor::{ExportFormat, LogExport};
-use towpath_wire::{
-    Name,
-    command::{Command, CommandReply},
-    log::{LogLine, LogSearch},
-};
+use towpath_wire::Name;
+use towpath_wire::command::{Command, CommandReply};
+use towpath_wire::log::{LogLine, LogSearch};
 use towpath_words::Locale;
 
-use crate::{
-    cli::LogsArgs,
-    client,
-    output::{self, Output, UsageError, count},
+use crate::cli::LogsArgs;
+use crate::client;
+use crate::output::{
+    Output, UsageError, count, {self},
 };
 
 /// How many lines an export requests at once.
@@ -164,7 +164,7 @@ impl LogSource<'_> {
         let mut found = LogSearchResult::default();
         if self.node.is_none() && !self.all {
             let folder = &self.config.log.folder;
-            found.lines = towpath_node::log::search(folder, &search)
+            found.lines = towpath_runtime::log::search(folder, &search)
                 .with_context(|| format!("cannot read {}", folder.display()))?;
             return Ok(found);
         }

@@ -1,6 +1,7 @@
 //! `towpath man`: writes the man pages into a folder.
 
-use std::{fs, path::Path};
+use std::fs;
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use clap::CommandFactory;

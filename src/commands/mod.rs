@@ -30,10 +30,8 @@ mod versions;
 use anyhow::Result;
 use towpath_config::Config;
 
-use crate::{
-    cli::{Cli, CliCommand},
-    output::Output,
-};
+use crate::cli::{Cli, CliCommand};
+use crate::output::Output;
 
 /// Runs a command. Returns `false` if the command has reported a failure or a difference.
 pub(crate) async fn dispatch(cli: Cli) -> Result<bool> {

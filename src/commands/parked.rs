@@ -5,11 +5,9 @@ use std::path::Path;
 use anyhow::Result;
 use towpath_wire::command::{Command, CommandReply, ParkedItem};
 
-use crate::{
-    cli::{DropArgs, ParkedCommand},
-    client,
-    output::{Output, ago, count},
-};
+use crate::cli::{DropArgs, ParkedCommand};
+use crate::client;
+use crate::output::{Output, ago, count};
 
 pub(crate) async fn parked(file: &Path, task: ParkedCommand, out: Output) -> Result<bool> {
     // Without ids, a command applies to all that is parked.

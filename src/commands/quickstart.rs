@@ -1,20 +1,19 @@
 //! `towpath quickstart`: writes a working example into a folder, runs it, and says what to try.
 
-use std::{fs, path::Path};
+use std::fs;
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use towpath_config::Config;
-use towpath_sql::{
-    Database, OpenMode,
-    source::{InstallOptions, TriggerInstaller},
-};
+use towpath_sql::source::{InstallOptions, TriggerInstaller};
+use towpath_sql::{Database, OpenMode};
 use towpath_wire::{Hash, ShareId};
 
 use super::run::run;
-use crate::{
-    new_config::{self, host_name, with_key},
-    output::print_line,
+use crate::new_config::{
+    host_name, with_key, {self},
 };
+use crate::output::print_line;
 
 /// The path and the content of each sample file.
 const SAMPLES: [(&str, &str); 5] = [

@@ -8,10 +8,8 @@ use serde_json::json;
 use towpath_cargo::{CargoMessage, ChosenBy, RouteTable};
 use towpath_wire::Address;
 
-use crate::{
-    cargo_file::{MessageReport, read_limited, report_each},
-    output::{Output, UsageError, plain_text},
-};
+use crate::cargo_file::{MessageReport, read_limited, report_each};
+use crate::output::{Output, UsageError, plain_text};
 
 pub(crate) fn route(
     file: &Path,

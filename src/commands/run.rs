@@ -1,10 +1,10 @@
 //! `towpath run`: starts a node with all its roles. This is the one place that knows every role.
 
-use std::{
-    io::{self, IsTerminal},
-    process::Command,
-    time::Duration,
+use std::io::{
+    IsTerminal, {self},
 };
+use std::process::Command;
+use std::time::Duration;
 
 use anyhow::Result;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -13,12 +13,14 @@ use towpath_config::Config;
 use towpath_consumer::Consumer;
 use towpath_mailbox::MailRole;
 use towpath_monitor::Monitor;
-use towpath_node::{Node, Role, log::NodeLog};
+use towpath_node::{Node, Role};
 use towpath_pager::Pager;
 use towpath_producer::Producer;
+use towpath_runtime::log::NodeLog;
 use tracing_subscriber::prelude::*;
 
-use crate::{output::UsageError, progress::FirstSyncProgress};
+use crate::output::UsageError;
+use crate::progress::FirstSyncProgress;
 
 /// Runs the node until it is stopped. `on_open` is called during the start, with the console's URL
 /// if the node is a monitor.
@@ -48,7 +50,7 @@ pub(crate) async fn run(
         Box::new(Agent::open(&node, &pager).await?),
     ];
     roles.extend(monitor.map(|monitor| Box::new(monitor) as _));
-    node.run(config, roles).await.map(|()| true)
+    towpath_node::run(node, config, roles).await.map(|()| true)
 }
 
 /// `towpath run --supervise`: runs the node as a child process, and starts it again whenever it
@@ -58,7 +60,7 @@ pub(crate) async fn supervise(config: Config, hang_after: Duration) -> Result<bo
     // The program is started by its path, so that a restart picks up a new release.
     let mut node = Command::new(std::env::current_exe()?);
     node.arg("run").arg("--config").arg(&config.file);
-    towpath_node::supervise(node, hang_after).await
+    towpath_runtime::supervisor::supervise(node, hang_after).await
 }
 
 /// Each download holds a few descriptors, and the usual soft limit is only 1,024.

@@ -1,20 +1,17 @@
 //! `towpath send`: has the running node send a file as a letter, and says how far the letter has
 //! come.
 
-use std::{path::Path, time::Duration};
+use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use tokio::time::timeout;
-use towpath_wire::{
-    command::{Command, CommandReply, SendOptions},
-    mail::{LetterStage, LetterTrail, TrailStep},
-};
+use towpath_runtime::time::timeout;
+use towpath_wire::command::{Command, CommandReply, SendOptions};
+use towpath_wire::mail::{LetterStage, LetterTrail, TrailStep};
 
-use crate::{
-    cli::SendArgs,
-    client,
-    output::{Output, UsageError},
-};
+use crate::cli::SendArgs;
+use crate::client;
+use crate::output::{Output, UsageError};
 
 /// How long to wait for the next update on a letter that the broker does not have yet. The node
 /// goes on trying after that.

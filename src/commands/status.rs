@@ -1,24 +1,21 @@
 //! `towpath status`: shows how the running node and each of its shares, subscriptions and mailboxes
 //! are doing.
 
-use std::{path::Path, time::Duration};
+use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use bytesize::ByteSize;
 use serde_json::json;
 use towpath_node::commands::CommandCall;
-use towpath_wire::{
-    command::{Command, CommandReply},
-    status::{
-        DirectoryStatus, FolderShareDetails, ForgerySummary, MailboxStatus, ShareDetails,
-        ShareStatus, Status, SubscriberStatus, SubscriptionStatus, TableShareDetails,
-    },
+use towpath_wire::command::{Command, CommandReply};
+use towpath_wire::status::{
+    DirectoryStatus, FolderShareDetails, ForgerySummary, MailboxStatus, ShareDetails, ShareStatus,
+    Status, SubscriberStatus, SubscriptionStatus, TableShareDetails,
 };
 
-use crate::{
-    client,
-    output::{Output, ago, count, span, unit},
-};
+use crate::client;
+use crate::output::{Output, ago, count, span, unit};
 
 const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -27,7 +24,9 @@ pub(crate) async fn status(file: &Path, out: Output) -> Result<bool> {
     let (state_dir, mistakes) = client::locate(file)?;
     let ok = match CommandCall::open(&state_dir, &Command::Status).await? {
         Some(mut call) => {
-            let reply = tokio::time::timeout(REPLY_TIMEOUT, call.next()).await.ok();
+            let reply = towpath_runtime::time::timeout(REPLY_TIMEOUT, call.next())
+                .await
+                .ok();
             let reply = reply.context("the node does not answer; is it suspended?")??;
             let Some(CommandReply::Status(mut status)) = reply else {
                 bail!("the node runs another release; restart it")

@@ -1,23 +1,22 @@
 //! `towpath tail`: prints notices and receipts as they pass over the bus.
 
-use std::{io::Write, path::Path, sync::Arc, time::Duration};
+use std::io::Write;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use bytesize::ByteSize;
 use futures_util::StreamExt;
 use towpath_bus::{RabbitBus, RabbitOptions, SharedBus};
 use towpath_config::Config;
-use towpath_node::{Identity, commands::ReplySender};
-use towpath_wire::{
-    Body, Message, Name, Queue, TableChangeCount,
-    command::{Command, CommandReply},
-    decode, topic,
-};
+use towpath_messaging::Identity;
+use towpath_node::commands::ReplySender;
+use towpath_wire::command::{Command, CommandReply};
+use towpath_wire::{Body, Message, Name, Queue, TableChangeCount, decode, topic};
 
-use crate::{
-    client,
-    output::{Output, UsageError, count},
-};
+use crate::client;
+use crate::output::{Output, UsageError, count};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -67,9 +66,9 @@ async fn listen(
     let bus: SharedBus = Arc::new(RabbitBus::start(options));
     let (replies, mut passed) = ReplySender::channel();
     let listening = async {
-        tokio::time::timeout(CONNECT_TIMEOUT, bus.connected()).await?;
+        towpath_runtime::time::timeout(CONNECT_TIMEOUT, bus.connected()).await?;
         let passing = bus.consume(&Queue::tail(node, pattern)).await?;
-        towpath_node::tail(
+        towpath_node::commands::tail(
             passing.map(|delivery| (decode(&delivery.frame), delivery.ack)),
             pattern,
             &replies,

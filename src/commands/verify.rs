@@ -7,11 +7,8 @@ use anyhow::Result;
 use serde_json::json;
 use towpath_wire::command::{Command, CommandReply, Verification, VerificationScope};
 
-use crate::{
-    client,
-    output::{Output, count, unit},
-    progress,
-};
+use crate::output::{Output, count, unit};
+use crate::{client, progress};
 
 pub(crate) async fn verify(
     file: &Path,

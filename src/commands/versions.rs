@@ -1,18 +1,17 @@
 //! `towpath versions`: lists or restores the earlier versions of files that subscriptions have
 //! kept. It reads only their folders, so it needs no running node and no state.
 
-use std::{
-    num::NonZeroUsize,
-    os::unix::ffi::OsStrExt,
-    path::{Path, PathBuf},
-};
+use std::num::NonZeroUsize;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 use towpath_config::{Config, ConfigMistakes, real_path};
-use towpath_disk::{KeepReason, KeptVersion, KeptVersions, Tree, is_absent};
+use towpath_fs::{KeepReason, KeptVersion, KeptVersions, Tree, is_absent};
+use towpath_platform::LocalPath;
 use towpath_wire::RelPath;
 
 use crate::output::{Output, UsageError, print_error};

@@ -1,13 +1,12 @@
 //! Files that change again before they have arrived.
 
-use std::{
-    fs,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
-    thread,
-    time::Duration,
-};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+use std::{fs, thread};
 
-use crate::{harness::*, writers::append};
+use crate::harness::*;
+use crate::writers::append;
 
 /// Runs `write` again and again, with a rising number, for as long as `watch` runs.
 fn while_writing(pause: Duration, write: impl Fn(u64) + Sync, watch: impl FnOnce()) {

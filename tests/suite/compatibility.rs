@@ -4,10 +4,8 @@ mod dumps;
 mod making;
 mod messages;
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 

@@ -1,6 +1,8 @@
 //! What is in `deploy`, as far as that can be tried without systemd and a container engine. tests/packages installs.
 
-use std::{collections::BTreeSet, fs, process::Command};
+use std::collections::BTreeSet;
+use std::fs;
+use std::process::Command;
 
 use crate::harness::*;
 

@@ -1,6 +1,9 @@
 //! What a producer takes for a finished file, and what for a removed one.
 
-use std::{fs, io::Write, thread::sleep, time::Duration};
+use std::fs;
+use std::io::Write;
+use std::thread::sleep;
+use std::time::Duration;
 
 use rustix::process::Signal;
 use serde_json::json;

@@ -1,6 +1,7 @@
 //! The file server, and downloads that go wrong.
 
-use std::{io::Write, time::Duration};
+use std::io::Write;
+use std::time::Duration;
 
 use serde_json::json;
 

@@ -1,6 +1,8 @@
 //! Files on their way, when nothing goes wrong.
 
-use std::{ffi::OsStr, os::unix::ffi::OsStrExt, os::unix::fs::MetadataExt};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 
 use serde_json::json;
 

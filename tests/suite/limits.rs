@@ -1,18 +1,17 @@
 //! The limits on what comes from outside. docs/limits.md lists them.
 
-use std::{
-    fs::{self, File},
-    io::{BufRead, BufReader, ErrorKind, Read, Write},
-    net::TcpStream,
-    os::unix::net::UnixStream,
-    sync::Arc,
-    time::Duration,
+use std::fs::{
+    File, {self},
 };
+use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
+use std::net::TcpStream;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::time::Duration;
 
-use rustls::{
-    ClientConfig, ClientConnection, RootCertStore, StreamOwned,
-    pki_types::{CertificateDer, pem::PemObject},
-};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 use serde_json::json;
 
 use crate::harness::*;

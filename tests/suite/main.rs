@@ -24,7 +24,6 @@ mod groups;
 mod harness;
 mod holding;
 mod hooks;
-mod layout;
 mod limits;
 mod mail;
 mod messages;

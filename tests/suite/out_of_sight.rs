@@ -1,6 +1,7 @@
 //! What a producer cannot see, or leaves out, is neither deleted nor passed over in silence.
 
-use std::{fs, process::Command};
+use std::fs;
+use std::process::Command;
 
 use crate::harness::*;
 

@@ -1,6 +1,8 @@
 //! The JSON Schemas in docs/schema. `compatibility::making` holds real traffic against that of messages.
 
-use std::{collections::BTreeSet, fs, path::PathBuf};
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::PathBuf;
 
 use serde_json::{Value, json};
 

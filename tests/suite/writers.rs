@@ -1,13 +1,13 @@
 //! However a program writes, only what it has finished is passed on as finished.
 
-use std::{
-    fs::{self, File},
-    io::Write,
-    path::Path,
-    process::Command,
-    thread::sleep,
-    time::Duration,
+use std::fs::{
+    File, {self},
 };
+use std::io::Write;
+use std::path::Path;
+use std::process::Command;
+use std::thread::sleep;
+use std::time::Duration;
 
 use rustix::process::geteuid;
 

@@ -3,17 +3,16 @@
 //! Every message is lost when the process exits. The roles catch up from their journals, as they
 //! do after any loss.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Instant,
-};
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
 use futures_util::{StreamExt, stream};
 use tokio::sync::{Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
-use towpath_wire::{Binding, Frame, Queue, cause, status::BrokerStatus, topic};
+use towpath_runtime::time::Instant;
+use towpath_wire::status::BrokerStatus;
+use towpath_wire::{Binding, Frame, Queue, cause, topic};
 
 use crate::{Ack, Bus, BusError, Delivery, DeliveryStream, PublishOutcome};
 

@@ -20,15 +20,15 @@ mod rabbit;
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
-use futures_util::stream::BoxStream;
-use towpath_wire::{Binding, Cause, Frame, Queue, status::BrokerStatus};
-
 pub use ack::Ack;
+use async_trait::async_trait;
 pub use embedded::EmbeddedBus;
+use futures_util::stream::BoxStream;
 pub use rabbit::{
     BrokerOperation, ClientCertificate, ExternalBroker, RabbitBus, RabbitOptions, check_permissions,
 };
+use towpath_wire::status::BrokerStatus;
+use towpath_wire::{Binding, Cause, Frame, Queue};
 
 /// A message broker. If the broker is connected and does not answer, a call fails after about half
 /// a minute, and [`Bus::status`] reports that.

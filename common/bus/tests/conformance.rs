@@ -3,7 +3,10 @@
 //! Each case runs on the embedded bus, and on RabbitMQ with classic and with quorum queues. The
 //! RabbitMQ cases are ignored unless `tests/run` provides a broker.
 
-use std::{collections::BTreeMap, sync::Arc, task::Poll, time::Duration};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
 
 use futures_util::StreamExt;
 use towpath_bus::{

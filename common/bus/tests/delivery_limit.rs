@@ -3,19 +3,15 @@
 //! That version drops a message which a quorum queue has delivered 20 times, unless the queue has
 //! another limit. New queues must be declared with one, and old ones rebuilt.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    process::Command,
-    sync::atomic::{AtomicBool, Ordering},
-    time::Duration,
-};
+use std::collections::{BTreeMap, HashSet};
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use futures_util::StreamExt;
-use lapin::{
-    Channel, Connection, ExchangeKind,
-    options::{ExchangeDeclareOptions, QueueDeclareOptions},
-    types::{AMQPValue, FieldTable},
-};
+use lapin::options::{ExchangeDeclareOptions, QueueDeclareOptions};
+use lapin::types::{AMQPValue, FieldTable};
+use lapin::{Channel, Connection, ExchangeKind};
 use tempfile::TempDir;
 use tokio::time::{Instant, sleep, timeout};
 use towpath_bus::{Bus, Delivery, DeliveryStream, ExternalBroker, RabbitBus, RabbitOptions};

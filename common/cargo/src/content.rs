@@ -1,6 +1,7 @@
 //! The part of a message that the Cargo-IMP and Cargo-XML readers fill in.
 
-use crate::{format::CargoFormat, model::CargoDocument};
+use crate::format::CargoFormat;
+use crate::model::CargoDocument;
 
 /// A message's type, and its parsed text.
 #[derive(Debug, Default)]

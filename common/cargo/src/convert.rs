@@ -7,16 +7,13 @@ use chrono::{DateTime, Utc};
 use serde::Serialize;
 use towpath_wire::{Cause, cause};
 
-use crate::{
-    diff::ConversionDiff,
-    format::CargoFormat,
-    imp,
-    limits::{MAX_CARGO_BYTES, too_large},
-    message::CargoMessage,
-    model::CargoDocument,
-    problem::CargoProblem,
-    xml,
-};
+use crate::diff::ConversionDiff;
+use crate::format::CargoFormat;
+use crate::limits::{MAX_CARGO_BYTES, too_large};
+use crate::message::CargoMessage;
+use crate::model::CargoDocument;
+use crate::problem::CargoProblem;
+use crate::{imp, xml};
 
 /// The most documents that one conversion may produce.
 pub(crate) const MAX_DOCUMENTS: usize = 1000;

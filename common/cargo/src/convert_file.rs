@@ -3,13 +3,11 @@
 use chrono::{DateTime, Utc};
 use towpath_wire::cause;
 
-use crate::{
-    convert::{ConvertedDocuments, MAX_DOCUMENTS, MAX_OUTPUT_BYTES},
-    format::CargoFormat,
-    message::CargoMessage,
-    problem::CargoProblem,
-    split::split,
-};
+use crate::convert::{ConvertedDocuments, MAX_DOCUMENTS, MAX_OUTPUT_BYTES};
+use crate::format::CargoFormat;
+use crate::message::CargoMessage;
+use crate::problem::CargoProblem;
+use crate::split::split;
 
 /// Converts every message of a file, or fails for all of them. Returns `None` if there is nothing
 /// to convert, because each message is of an unknown type or in the format `to` already.

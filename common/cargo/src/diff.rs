@@ -6,7 +6,8 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{from_str, value::RawValue};
+use serde_json::from_str;
+use serde_json::value::RawValue;
 use towpath_wire::{Cause, cause};
 
 use crate::model::CargoDocument;

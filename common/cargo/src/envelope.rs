@@ -9,7 +9,9 @@ use std::borrow::Cow;
 use serde::Serialize;
 use towpath_wire::{Address, Cause, cause};
 
-use crate::{diagnostics::Diagnostics, limits::MAX_FIELDS, problem::CargoProblem};
+use crate::diagnostics::Diagnostics;
+use crate::limits::MAX_FIELDS;
+use crate::problem::CargoProblem;
 
 /// A line that is not blank, with its number in the file.
 pub(crate) type NumberedLine<'a> = (usize, Cow<'a, str>);

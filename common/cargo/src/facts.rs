@@ -4,10 +4,8 @@ use std::collections::HashSet;
 
 use serde::Serialize;
 
-use crate::{
-    content::MessageContent,
-    model::{CargoDocument, Consignment, FlightManifest, StatusUpdate, Waybill},
-};
+use crate::content::MessageContent;
+use crate::model::{CargoDocument, Consignment, FlightManifest, StatusUpdate, Waybill};
 
 /// The routing facts of a message. They are the same in both formats, except for type and version.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]

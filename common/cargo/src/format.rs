@@ -1,6 +1,7 @@
 //! The two formats of cargo messages, and their names in configs and on the command line.
 
-use std::{fmt, str::FromStr};
+use std::fmt;
+use std::str::FromStr;
 
 /// The format of a cargo message.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -3,20 +3,20 @@
 use chrono::{DateTime, Utc};
 use towpath_wire::cause;
 
-use crate::{
-    content::MessageContent,
-    convert::{self, ConvertedDocuments},
-    diagnostics::Diagnostics,
-    encoding::{DecodedText, decode},
-    envelope::{self, TelexEnvelope},
-    facts::RoutingFacts,
-    format::CargoFormat,
-    imp,
-    limits::{MAX_CARGO_BYTES, too_large},
-    model,
-    problem::CargoProblem,
-    xml,
+use crate::content::MessageContent;
+use crate::convert::{
+    ConvertedDocuments, {self},
 };
+use crate::diagnostics::Diagnostics;
+use crate::encoding::{DecodedText, decode};
+use crate::envelope::{
+    TelexEnvelope, {self},
+};
+use crate::facts::RoutingFacts;
+use crate::format::CargoFormat;
+use crate::limits::{MAX_CARGO_BYTES, too_large};
+use crate::problem::CargoProblem;
+use crate::{imp, model, xml};
 
 /// A file, as far as it could be read as a cargo message. Any file gives one: if its type is not
 /// known, [`Self::format`] is `None`.

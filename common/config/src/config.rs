@@ -1,21 +1,21 @@
 //! A node's whole config, and the order in which its file is read.
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use chrono_tz::Tz;
 use towpath_wire::{MAX_PACKET_BYTES, Name, cause};
 
+use crate::across_sections::DataFlows;
+use crate::reader::{
+    ConfigSource, TomlSection, read_toml_file, reject_duplicates, without_sections,
+};
+use crate::value::amount::BoundedSize;
+use crate::value::locale::system_time_zone;
 use crate::{
     BrokerConfig, BrokerPermissions, ChannelConfig, ConfigMistakes, FolderDestinationConfig,
     HealthConfig, Language, ListenerConfig, LogConfig, MailboxConfig, MonitorConfig, OfferConfig,
-    PublicationConfig, ShareConfig, SubscriptionConfig, TableShareConfig,
-    across_sections::DataFlows,
-    reader::{ConfigSource, TomlSection, read_toml_file, reject_duplicates, without_sections},
-    real_path,
-    value::{amount::BoundedSize, locale::system_time_zone},
+    PublicationConfig, ShareConfig, SubscriptionConfig, TableShareConfig, real_path,
 };
 
 const DEFAULT_FILE_SERVER_PORT: u16 = 7460;

@@ -1,10 +1,10 @@
 //! Reads the files that a config names, and resolves their paths.
 
-use std::{
-    fs::File,
-    io::{self, ErrorKind, Read},
-    path::{Component, Path, PathBuf},
+use std::fs::File;
+use std::io::{
+    ErrorKind, Read, {self},
 };
+use std::path::{Component, Path, PathBuf};
 
 use towpath_wire::cause;
 

@@ -1,14 +1,13 @@
 //! A user's program that a node runs for each file or letter: `on_saved` and `convert_with`.
 
-use std::{
-    ffi::OsString,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use towpath_wire::{Cause, cause};
 
-use crate::{reader::TomlSection, value::path::check_path};
+use crate::reader::TomlSection;
+use crate::value::path::check_path;
 
 /// A program and its arguments. No shell is involved.
 #[derive(Clone, PartialEq)]

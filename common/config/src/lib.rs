@@ -56,13 +56,11 @@ pub use monitor::{
     AlertLevel, AlertingConfig, ContactConfig, DatedPattern, EscalationConfig, ExpectationConfig,
     ExpectedSchedule, Metric, MetricUnit, MonitorConfig, OpenMetrics, RuleConfig,
 };
-pub use node::{
-    broker::{BrokerCertificate, BrokerConfig},
-    health::{HealthConfig, WatchedProcess},
-    listener::{ListenerConfig, TlsConfig},
-    log::{LogConfig, LogRotation},
-    priority::{PriorityConfig, PriorityFactors},
-};
+pub use node::broker::{BrokerCertificate, BrokerConfig};
+pub use node::health::{HealthConfig, WatchedProcess};
+pub use node::listener::{ListenerConfig, TlsConfig};
+pub use node::log::{LogConfig, LogRotation};
+pub use node::priority::{PriorityConfig, PriorityFactors};
 pub use reader::ConfigMistake;
 #[doc(hidden)]
 pub use schema::schema;
@@ -76,9 +74,7 @@ pub use subscription::{
     FolderDestinationConfig, GroupConfig, OfferConfig, RollupConfig, RollupPeriod, StartFrom,
     SubscriptionConfig, SubscriptionMode, TableDestinationConfig, TableMapping,
 };
-pub use value::{
-    allowed_host::AllowedHost,
-    database_url::DatabaseUrl,
-    locale::{Language, find_time_zone},
-    secret::{ApiTokens, SecretText},
-};
+pub use value::allowed_host::AllowedHost;
+pub use value::database_url::DatabaseUrl;
+pub use value::locale::{Language, find_time_zone};
+pub use value::secret::{ApiTokens, SecretText};

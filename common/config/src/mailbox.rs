@@ -1,19 +1,18 @@
 //! `[[mailbox]]`: an address with its four folders, OUT, BAK, IN and ERR.
 
-use std::{collections::HashSet, path::PathBuf, sync::Arc, time::Duration};
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
 
 use towpath_cargo::CargoFormat;
 use towpath_wire::{Address, Name, cause};
 
-use crate::{
-    HookConfig, PriorityConfig, SecretText, WatchMode,
-    reader::{TomlSection, choices},
-    value::{
-        amount::BoundedSize,
-        duration::{Interval, IntervalOrNever},
-        secret::{SecretUrl, read_token},
-    },
-};
+use crate::reader::{TomlSection, choices};
+use crate::value::amount::BoundedSize;
+use crate::value::duration::{Interval, IntervalOrNever};
+use crate::value::secret::{SecretUrl, read_token};
+use crate::{HookConfig, PriorityConfig, SecretText, WatchMode};
 
 const DAY: Duration = Duration::from_secs(86_400);
 

@@ -1,8 +1,10 @@
 //! A mapping file: `[tables.NAME]` sections outside a config, as `towpath copy` takes them.
 
-use std::{collections::BTreeMap, path::Path};
+use std::collections::BTreeMap;
+use std::path::Path;
 
-use crate::{ConfigMistakes, TableMapping, reader::read_toml_file};
+use crate::reader::read_toml_file;
+use crate::{ConfigMistakes, TableMapping};
 
 /// Reads a mapping file. The result is keyed by the source's name for each table.
 pub fn load_mapping_file(file: &Path) -> Result<BTreeMap<String, TableMapping>, ConfigMistakes> {

@@ -1,9 +1,7 @@
 //! The error of loading a config: all its mistakes, and what could be read in spite of them.
 
-use std::{
-    fmt,
-    path::{Path, PathBuf},
-};
+use std::fmt;
+use std::path::{Path, PathBuf};
 
 use towpath_wire::Cause;
 

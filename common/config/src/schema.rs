@@ -5,10 +5,8 @@
 
 use serde_json::Value;
 
-use crate::{
-    Config, ProviderConfig,
-    reader::{KeySurvey, read_toml_text},
-};
+use crate::reader::{KeySurvey, read_toml_text};
+use crate::{Config, ProviderConfig};
 
 /// Returns the schema, which has each key and the type of its value. Only [`Config::load`] checks
 /// whether the values make sense together.

@@ -4,15 +4,11 @@ use std::time::Duration;
 
 use towpath_wire::{Name, SharePattern, cause};
 
-use crate::{
-    BrokerConfig,
-    reader::{TomlSection, choices},
-    value::{
-        duration::Interval,
-        path::{check_path, has_drive},
-        topic::topic_mistake,
-    },
-};
+use crate::BrokerConfig;
+use crate::reader::{TomlSection, choices};
+use crate::value::duration::Interval;
+use crate::value::path::{check_path, has_drive};
+use crate::value::topic::topic_mistake;
 
 /// Takes the place of the producer's node wherever a feed is named like a share.
 const SR3_SOURCE: &str = "sr3";

@@ -1,56 +1,49 @@
-//! Where the files that a relay saves have come from.
+//! Records where the files that a relay saves have come from.
 //!
-//! A subscription notes a file's trail before the file appears, and the share that finds the file
-//! announces the trail with it. So a node can tell its own file when a ring brings it back.
+//! A relay is a node that shares the folder into which it subscribes. The subscription records a
+//! file's trail of shares before the file appears, and the share that finds the file announces that
+//! trail with it. So a node can recognise its own file when a ring of relays brings it back.
 
-use std::{
-    os::unix::ffi::OsStrExt,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use chrono::DateTime;
-use futures_util::StreamExt;
+use serde::Serialize;
+use serde_json::{Value, json};
+use sqlx::Row;
+use towpath_platform::{LocalPath, paths};
+use towpath_runtime::blocking;
 use towpath_store::{Store, StoreQuery, json_rows, now};
 use towpath_wire::{Hash, RelPath, ShareId, Version};
 
-use crate::every;
+const RETENTION_MS: i64 = 7 * 86_400_000;
 
-const KEPT_FOR_MS: i64 = 7 * 86_400_000;
-
-/// A folder as both roles know it, however each one's config spells it.
+/// The arrivals in one folder. The folder is known by its real path, since the configs of the share
+/// and of the subscription may spell it differently.
 pub struct ArrivalLog(PathBuf);
 
 /// What a share must announce with a file. The default is that of a file that was written here.
-#[derive(Default, serde::Serialize)]
+#[derive(Default, Serialize)]
 pub struct FileOrigin {
+    /// The shares that the file has come through, from its origin on.
     pub trail: Vec<ShareId>,
-    /// It was unfinished at its origin.
+    /// The file was unfinished at its origin.
     pub growing: bool,
-    /// The `seq` of the change that brought it, in the last share of its trail.
+    /// The `seq` of the change that brought the file, in the last share of its trail.
     pub seq: Option<u64>,
 }
 
 impl ArrivalLog {
     pub async fn within(folder: &Path) -> Self {
         let folder = folder.to_owned();
-        Self(crate::blocking(move || towpath_config::real_path(&folder)).await)
+        Self(blocking(move || towpath_config::real_path(&folder)).await)
     }
 
-    fn key(&self, path: &RelPath, version: &Version) -> (String, Hash, i64) {
-        (
-            Hash::of(self.0.join(path.as_path()).as_os_str().as_bytes()).short(),
-            version.hash,
-            version.mtime.timestamp(),
-        )
-    }
-
+    /// The statement that records the origins of files that are about to be saved.
     pub fn record<'a>(
         &self,
         files: impl Iterator<Item = (&'a RelPath, Version, FileOrigin)>,
     ) -> StoreQuery {
-        let rows = files.map(|(path, version, arrival)| (self.key(path, &version), arrival));
+        let rows = files.map(|(path, version, origin)| (self.key(path, &version), origin));
         let sql = "INSERT OR REPLACE INTO arrivals (place, hash, mtime, trail, growing, seq, at)
             SELECT value->0->>0, value->0->>1, value->0->>2, value->1->'trail', value->1->>'growing',
                 value->1->>'seq', ?
@@ -58,14 +51,14 @@ impl ArrivalLog {
         sqlx::query(sql).bind(now()).bind(json_rows(rows))
     }
 
+    /// The statement that removes the records of these versions.
     pub fn forget<'a>(&self, files: impl Iterator<Item = (&'a RelPath, Version)>) -> StoreQuery {
+        let keys = files.map(|(path, version)| self.key(path, &version));
         let sql = "DELETE FROM arrivals WHERE (place, hash) IN (SELECT value->>0, value->>1 FROM jsonb_each(?))";
-        sqlx::query(sql).bind(json_rows(
-            files.map(|(path, version)| self.key(path, &version)),
-        ))
+        sqlx::query(sql).bind(json_rows(keys))
     }
 
-    /// One for each file.
+    /// The origin of each file, in the order of `files`.
     pub async fn find(
         &self,
         store: &Store,
@@ -77,28 +70,31 @@ impl ArrivalLog {
                 ORDER BY at DESC), '[[],0,null]')
             FROM jsonb_each(?) ORDER BY key";
         let keys = json_rows(files.iter().map(|(path, version)| self.key(path, version)));
-        let rows: Vec<String> = sqlx::query_scalar(sql)
+        let mut origins = Vec::new();
+        for row in sqlx::query(sql)
             .bind(keys)
             .fetch_all(store.reader())
-            .await?;
-        let arrival = |row: &String| {
-            let (trail, growing, seq): (_, u8, _) = serde_json::from_str(row)?;
-            Ok(FileOrigin {
+            .await?
+        {
+            let (trail, growing, seq): (_, u8, _) = serde_json::from_str(row.try_get(0)?)?;
+            origins.push(FileOrigin {
                 trail,
                 growing: growing != 0,
                 seq,
-            })
-        };
-        rows.iter().map(arrival).collect()
+            });
+        }
+        Ok(origins)
+    }
+
+    /// The values of the columns `place`, `hash` and `mtime` for one version of a file.
+    fn key(&self, path: &RelPath, version: &Version) -> Value {
+        let place = Hash::of(paths::to_bytes(&self.0.join(path.as_path())));
+        json!([place.short(), version.hash, version.mtime.timestamp()])
     }
 }
 
-pub(crate) async fn trim_daily(store: Store) -> Result<()> {
-    let mut days = every(Duration::from_secs(86_400), DateTime::UNIX_EPOCH);
-    while days.next().await.is_some() {
-        store
-            .commit([sqlx::query("DELETE FROM arrivals WHERE at < ?").bind(now() - KEPT_FOR_MS)])
-            .await?;
-    }
+pub(crate) async fn forget_old(store: Store) -> Result<()> {
+    let statement = sqlx::query("DELETE FROM arrivals WHERE at < ?").bind(now() - RETENTION_MS);
+    store.commit([statement]).await?;
     Ok(())
 }

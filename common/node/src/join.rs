@@ -1,17 +1,21 @@
-//! Enrols a node with a monitor.
+//! `towpath join`: enrols a node with a monitor, by the token of an invitation.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use towpath_config::Config;
-use towpath_wire::{
-    Body,
-    trust::{Invitation, JoinRequest},
-};
+use towpath_messaging::{Identity, RequestError};
+use towpath_runtime::crash;
+use towpath_runtime::log::NodeLog;
+use towpath_wire::Body;
+use towpath_wire::trust::{Invitation, JoinRequest};
 
-use crate::{Identity, Node, RequestError, crash, log::NodeLog};
+use crate::node::Node;
 
-/// Returns the node's organisation. Until the monitor has answered, any keys that the node had stay its own.
+const JOIN_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// Returns the organisation that the node now belongs to. Until the monitor has answered, any keys
+/// that the node had stay its own.
 pub async fn join(config: &Config, invitation: &Invitation) -> Result<String> {
     let Invitation {
         node: invited,
@@ -28,16 +32,14 @@ pub async fn join(config: &Config, invitation: &Invitation) -> Result<String> {
         config.monitor.is_none(),
         "a monitor joins no other; remove [monitor] from the config"
     );
-    let node = Node::open_as(config, NodeLog::new(config, None), Some(invitation)).await?;
-    let request = JoinRequest {
-        keys: node.trust.keys().context("it has no keys")?.public(),
+
+    let node = Node::open_with(config, NodeLog::new(config, None), Some(invitation)).await?;
+    let keys = node.trust.keys().context("it has no keys")?.public();
+    let request = Body::Join(JoinRequest {
+        keys,
         secret: secret.clone(),
-    };
-    let answer = node
-        .messenger
-        .request(monitor, Body::Join(request), Duration::from_secs(20))
-        .await;
-    let directory = match answer {
+    });
+    let directory = match node.messenger.request(monitor, request, JOIN_TIMEOUT).await {
         Ok(Body::Directory(directory)) => directory,
         Ok(_) => bail!("{monitor} gave an answer that this release cannot read"),
         Err(error @ RequestError::NoAnswer(_)) => {
@@ -45,16 +47,12 @@ pub async fn join(config: &Config, invitation: &Invitation) -> Result<String> {
         }
         Err(error) => bail!(error),
     };
-    node.trust.adopt(directory).await?;
+    node.trust.directory.adopt(directory).await?;
     crash::point("enrolled");
     Identity::confirm(&config.state_dir)?;
     node.scope.stop().await;
-    Ok(node
-        .trust
-        .view()
-        .directory
-        .members
-        .get(invited)
-        .map(|own| own.organisation.clone())
-        .unwrap_or_default())
+
+    let view = node.trust.view();
+    let own = view.directory.members.get(invited);
+    Ok(own.map(|own| own.organisation.clone()).unwrap_or_default())
 }

@@ -1,10 +1,8 @@
 //! A foreign key, as a database's catalogue describes it.
 
-use crate::{
-    dialect::{Dialect, join_sql},
-    table::TableName,
-    value::{Row, Value},
-};
+use crate::dialect::{Dialect, join_sql};
+use crate::table::TableName;
+use crate::value::{Row, Value};
 
 /// A constraint by which the rows of `child` refer to those of `parent`.
 #[derive(Debug, Clone, PartialEq)]

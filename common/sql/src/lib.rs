@@ -44,9 +44,7 @@ pub use driver::{DatabaseStalled, OpenMode, Watchdog};
 pub use error::PermissionDenied;
 #[doc(hidden)]
 pub use message::schema::message_schema;
-pub use sink::{
-    copy::{CopyReport, RefusedCopyRow, TableCopier},
-    target,
-};
+pub use sink::copy::{CopyReport, RefusedCopyRow, TableCopier};
+pub use sink::target;
 use source_paths::*;
 pub use value::cell::JsonCell;

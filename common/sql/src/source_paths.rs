@@ -2,15 +2,15 @@
 //!
 //! No other module may use these paths. This file can be deleted once `source` names the real ones.
 
-pub(crate) use crate::{
-    database::{metadata_table as notes, paging as page, storage},
-    mapping::{filter, rule},
-    message::{section, sums},
-    value::{cell, digest, fit},
-};
+pub(crate) use crate::database::{metadata_table as notes, paging as page, storage};
+pub(crate) use crate::mapping::{filter, rule};
+pub(crate) use crate::message::{section, sums};
+pub(crate) use crate::value::{cell, digest, fit};
 
 pub(crate) mod engine {
-    pub(crate) use crate::{capture::triggers, dialect::*, driver::postgres};
+    pub(crate) use crate::capture::triggers;
+    pub(crate) use crate::dialect::*;
+    pub(crate) use crate::driver::postgres;
 }
 
 pub(crate) mod rights {

@@ -1,13 +1,12 @@
 //! A list that may be too long for memory, and so overflows into a temporary file.
 
-use std::{
-    fs::File,
-    io::{BufRead, BufReader, Seek, Write},
-    path::{Path, PathBuf},
-};
+use std::fs::File;
+use std::io::{BufRead, BufReader, Seek, Write};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use serde::{Serialize, de::DeserializeOwned};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use towpath_wire::cause;
 
 const ITEMS_PER_CHUNK: usize = 2000;

@@ -1,6 +1,7 @@
 //! A batch: the statements that are committed together.
 
-use sqlx::{Sqlite, sqlite::SqliteArguments};
+use sqlx::Sqlite;
+use sqlx::sqlite::SqliteArguments;
 
 /// An SQL statement with its parameters, which can be sent to the writer.
 pub type StoreQuery = sqlx::query::Query<'static, Sqlite, SqliteArguments>;

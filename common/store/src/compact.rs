@@ -1,9 +1,11 @@
 //! Shrinks an SQLite file and its write-ahead log, after a backlog or after old rows were deleted.
 
-use std::{path::Path, time::Duration};
+use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use sqlx::{ConnectOptions, Connection, SqliteConnection, sqlite::SqliteConnectOptions};
+use sqlx::sqlite::SqliteConnectOptions;
+use sqlx::{ConnectOptions, Connection, SqliteConnection};
 use towpath_wire::cause;
 
 /// This many bytes of free pages stay in the file, for the next rows.
@@ -59,7 +61,7 @@ async fn shrink(connection: &mut SqliteConnection, file: &Path) -> sqlx::Result<
         let step = sqlx::AssertSqlSafe(format!("PRAGMA incremental_vacuum({PAGES_PER_STEP})"));
         sqlx::raw_sql(step).execute(&mut *connection).await?;
         // The pause lets the file's usual writer commit between two steps.
-        tokio::time::sleep(Duration::from_millis(20)).await;
+        towpath_runtime::time::sleep(Duration::from_millis(20)).await;
     }
     let mut log = file.as_os_str().to_owned();
     log.push("-wal");

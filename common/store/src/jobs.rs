@@ -4,16 +4,19 @@
 //! change jobs only add statements to a batch. So the owner can commit a job's end together with
 //! its effects. Times are in milliseconds since 1970.
 
-use std::{marker::PhantomData, time::Duration};
+use std::marker::PhantomData;
+use std::time::Duration;
 
 use anyhow::Result;
 use chrono::TimeDelta;
-use serde::{Serialize, de::DeserializeOwned};
-use sqlx::{Row, sqlite::SqliteRow};
-
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use sqlx::Row;
+use sqlx::sqlite::SqliteRow;
+use towpath_runtime::{Failure, NextAttempt};
 use towpath_wire::Cause;
 
-use crate::{Batch, Failure, JobRetryDecision, Store, json_rows, now};
+use crate::{Batch, Store, json_rows, now};
 
 /// One owner's jobs, whose payloads are `T`.
 pub struct JobTable<T> {
@@ -183,9 +186,9 @@ impl<T: Serialize + DeserializeOwned> JobTable<T> {
         self.finish_keys(batch, jobs.iter().map(|(job, _)| &job.key));
         let rows = jobs.iter().map(|(job, failure)| {
             // A job without a delay is parked.
-            let delay = match failure.decide_retry(0, Duration::ZERO, Duration::MAX) {
-                JobRetryDecision::RetryIn(delay) => Some(delay.as_millis() as u64),
-                JobRetryDecision::Park => None,
+            let delay = match failure.next_attempt(0, Duration::ZERO, Duration::MAX) {
+                NextAttempt::RetryIn(delay) => Some(delay.as_millis() as u64),
+                NextAttempt::Park => None,
             };
             (
                 job.lane,
@@ -253,14 +256,14 @@ impl<T: Serialize + DeserializeOwned> JobTable<T> {
         job: &Job<T>,
         failure: &Failure,
         deadline: Duration,
-    ) -> JobRetryDecision {
+    ) -> NextAttempt {
         let now = now();
         let since = job.failing_since.map_or(now, |since| since.min(now));
         let failing_for = Duration::from_millis(now.abs_diff(since));
-        let decision = failure.decide_retry(job.attempts, failing_for, deadline);
+        let decision = failure.next_attempt(job.attempts, failing_for, deadline);
         let delay = match decision {
-            JobRetryDecision::RetryIn(delay) => towpath_wire::jitter(delay).as_millis() as i64,
-            JobRetryDecision::Park => 0,
+            NextAttempt::RetryIn(delay) => towpath_runtime::jitter(delay).as_millis() as i64,
+            NextAttempt::Park => 0,
         };
         // The time that a job waits for another does not count towards its deadline.
         let failing_since = match failure {
@@ -275,7 +278,7 @@ impl<T: Serialize + DeserializeOwned> JobTable<T> {
                 .bind(failure.reason().to_string())
                 .bind(failure.reason().stored_code())
                 .bind(now + delay)
-                .bind(decision == JobRetryDecision::Park)
+                .bind(decision == NextAttempt::Park)
                 .bind(job.id),
         );
         batch.wake(&self.owner);

@@ -15,12 +15,11 @@
 //! | `store`, `batch` | Opening the state, reading it, and committing changes |
 //! | `writer`, `wakers` | The connection that writes, and the notifications after a commit |
 //! | `jobs`, `scheduler` | The job table, and running the jobs that are due |
-//! | `failure`, `parked` | Retrying or parking a failed job, and what an operator can do then |
+//! | `parked` | What an operator can do with a job that has been parked |
 //! | `format`, `compact` | Refusing the state of a later release, and freeing disk space |
 
 mod batch;
 mod compact;
-mod failure;
 mod format;
 mod jobs;
 mod parked;
@@ -32,7 +31,6 @@ mod writer;
 
 pub use batch::{Batch, StoreQuery};
 pub use compact::compact;
-pub use failure::{Failure, JobRetryDecision};
 pub use format::check_format;
 pub use jobs::{Job, JobBacklog, JobTable, NewJob};
 pub use parked::ParkedJob;

@@ -4,8 +4,10 @@
 //! it is retried.
 
 use anyhow::Result;
-use sqlx::{Row, SqlitePool, sqlite::SqliteRow};
-use towpath_wire::{Cause, command::ParkedItem};
+use sqlx::sqlite::SqliteRow;
+use sqlx::{Row, SqlitePool};
+use towpath_wire::Cause;
+use towpath_wire::command::ParkedItem;
 
 use crate::{StoreQuery, datetime_from_millis, json_rows, now};
 

@@ -4,19 +4,21 @@
 //! [`JobScheduler::finished`], and commits the results. So the end of a job and the record of what it
 //! did are one commit.
 
-use std::{collections::HashMap, pin::Pin, time::Duration};
+use std::collections::HashMap;
+use std::pin::Pin;
+use std::time::Duration;
 
 use anyhow::Result;
-use serde::{Serialize, de::DeserializeOwned};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use sqlx::sqlite::SqliteRow;
-use tokio::{
-    sync::watch,
-    task::{AbortHandle, Id, JoinError, JoinSet},
-    time::{Instant, sleep_until},
-};
+use tokio::sync::watch;
+use tokio::task::{AbortHandle, Id, JoinError, JoinSet};
+use towpath_runtime::Failure;
+use towpath_runtime::time::{Instant, sleep_until};
 use towpath_wire::cause;
 
-use crate::{Failure, Job, JobTable, failure::MAX_RETRY_DELAY, json_rows, now};
+use crate::{Job, JobTable, json_rows, now};
 
 /// After this many failures in a row, a lane starts no job during the cooldown. A dead server must
 /// not keep a node busy.
@@ -176,7 +178,7 @@ impl<T: Serialize + DeserializeOwned, R: Send + 'static> JobScheduler<T, R> {
             return Ok(None);
         };
         let wait = Duration::from_millis(due_at.abs_diff(now));
-        if wait <= MAX_RETRY_DELAY {
+        if wait <= Failure::MAX_RETRY_DELAY {
             return Ok(Some(Instant::now() + wait));
         }
         // No retry is delayed that long, so the clock has been set back.
@@ -241,7 +243,7 @@ impl<T: Serialize + DeserializeOwned, R: Send + 'static> JobScheduler<T, R> {
         };
         if lane.consecutive_failures == MAX_CONSECUTIVE_FAILURES {
             lane.consecutive_failures = 0;
-            lane.cooldown_until = Instant::now() + towpath_wire::jitter(LANE_COOLDOWN);
+            lane.cooldown_until = Instant::now() + towpath_runtime::jitter(LANE_COOLDOWN);
         }
         self.uncommitted_keys.push(running.job.key.clone());
         Some((running.job, result))

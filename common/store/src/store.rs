@@ -1,25 +1,23 @@
 //! Opens a node's state, and gives access to it: a pool of readers, and the queue of the one
 //! writer.
 
-use std::{path::Path, time::Duration};
+use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use sqlx::{
-    ConnectOptions, SqlSafeStr, SqlitePool,
-    migrate::{MigrateError, Migration, MigrationType, Migrator},
-    sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteSynchronous},
-};
+use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
+use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteSynchronous};
+use sqlx::{ConnectOptions, SqlSafeStr, SqlitePool};
 use tokio::sync::{mpsc, oneshot, watch};
-use towpath_wire::{cause, command::ParkedItem};
+use towpath_wire::cause;
+use towpath_wire::command::ParkedItem;
 
-use crate::{
-    Batch, StoreQuery,
-    compact::compact,
-    format,
-    parked::{self, ParkedJob},
-    wakers::CommitWakers,
-    writer,
+use crate::compact::compact;
+use crate::parked::{
+    ParkedJob, {self},
 };
+use crate::wakers::CommitWakers;
+use crate::{Batch, StoreQuery, format, writer};
 
 const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/1_jobs.sql"),

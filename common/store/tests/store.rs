@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use towpath_store::{Batch, Failure, JobLane, JobScheduler, JobTable, NewJob, Store};
+use towpath_runtime::Failure;
+use towpath_store::{Batch, JobLane, JobScheduler, JobTable, NewJob, Store};
 
 const HOUR: Duration = Duration::from_secs(3600);
 

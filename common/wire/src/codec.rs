@@ -10,10 +10,14 @@ use chrono::{DateTime, Utc};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use crate::cause::beside;
+use crate::frame::PAYLOAD_AT_HEADER;
+use crate::mail::LetterBatch;
+use crate::message::VERSION;
+use crate::routing::route::MessageRoute;
+use crate::size_limit::check_message_size;
 use crate::{
     Body, Frame, InvalidValue, MAX_MESSAGE_BYTES, Message, Name, RowNotice, RowResult, cause,
-    cause::beside, frame::PAYLOAD_AT_HEADER, mail::LetterBatch, message::VERSION,
-    routing::route::MessageRoute, size_limit::check_message_size,
 };
 
 /// A response repeats its request's id, and a response with a full packet has little room to spare.

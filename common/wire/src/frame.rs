@@ -3,16 +3,15 @@
 //! A frame is sealed first and signed second. So a node can check the signature of a frame that it
 //! cannot read.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::{
-    Exchange, InvalidValue, MAX_MESSAGE_BYTES, Name, compress,
-    routing::queue::SEALED_WORD,
-    size_limit::check_message_size,
-    trust::{KeyId, NodeKeys, PublicKeys, RandomSecret, ShareKey},
-};
+use crate::routing::queue::SEALED_WORD;
+use crate::size_limit::check_message_size;
+use crate::trust::{KeyId, NodeKeys, PublicKeys, RandomSecret, ShareKey};
+use crate::{Exchange, InvalidValue, MAX_MESSAGE_BYTES, Name, compress};
 
 /// In a body that has raw bytes after its JSON, the offset at which they start.
 pub(crate) const PAYLOAD_AT_HEADER: &str = "payload-at";

@@ -4,12 +4,10 @@ use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    Cause, Filter, Name, ShareKind,
-    cause::beside,
-    command::Verification,
-    status::{ForgerySummary, MailboxStatus},
-};
+use crate::cause::beside;
+use crate::command::Verification;
+use crate::status::{ForgerySummary, MailboxStatus};
+use crate::{Cause, Filter, Name, ShareKind};
 
 /// A heartbeat. It tests the node's way to the broker, and shows the monitor that the node is
 /// alive.

@@ -26,7 +26,6 @@
 //! | [`mod@cause`] | Error messages that can be translated |
 //! | [`sr3`] | Sarracenia's notices |
 
-mod backoff;
 pub mod cause;
 mod codec;
 pub mod command;
@@ -52,18 +51,16 @@ pub mod topic;
 pub mod trust;
 mod value;
 
-pub use backoff::{Backoff, jitter};
 pub use cause::Cause;
 pub use codec::{decode, decode_envelope, decode_sent_at, encode, to_json};
-pub use files::{
-    catch_up::{JournalOffset, JournalPage, ListRequest, OverdueItem, ShareHead},
-    chunk::{CHUNK_LIST_MEDIA_TYPE, Chunk, ZSTD_MEDIA_TYPE},
-    digest::{DigestBuckets, DigestRequest, DigestResponse, InspectionRequest, InspectionResult},
-    group::{GroupOffer, LeaseRenewal},
-    notice::{
-        Change, Item, ItemList, MAX_INLINE_BYTES, MAX_RELAY_HOPS, Notice, Put, RejectedItem,
-        Version,
-    },
+pub use files::catch_up::{JournalOffset, JournalPage, ListRequest, OverdueItem, ShareHead};
+pub use files::chunk::{CHUNK_LIST_MEDIA_TYPE, Chunk, ZSTD_MEDIA_TYPE};
+pub use files::digest::{
+    DigestBuckets, DigestRequest, DigestResponse, InspectionRequest, InspectionResult,
+};
+pub use files::group::{GroupOffer, LeaseRenewal};
+pub use files::notice::{
+    Change, Item, ItemList, MAX_INLINE_BYTES, MAX_RELAY_HOPS, Notice, Put, RejectedItem, Version,
 };
 pub use frame::Frame;
 pub use invalid::InvalidValue;
@@ -72,24 +69,20 @@ pub use packet::{MAX_PACKET_BYTES, Packet, PacketRequest, compress, is_compressi
 pub use receipt::{
     CollectedChanges, Receipt, ReceiptOutcome, Receipts, RefusedRow, RowSource, SubscriberProgress,
 };
-pub use routing::{
-    exchange::Exchange,
-    queue::{Binding, Queue},
-};
+pub use routing::exchange::Exchange;
+pub use routing::queue::{Binding, Queue};
 pub use rows::{
     BlobRef, MAX_BLOB_BYTES, RowNotice, RowQuery, RowRequest, RowResult, TableChangeCount,
 };
 pub use size_limit::MAX_MESSAGE_BYTES;
 pub use split::split_by_weight;
 pub use summary::{BatchSummary, FileSummary, Summary, Upstream};
-pub use value::{
-    address::Address,
-    filter::{Filter, Selector},
-    hash::Hash,
-    name::Name,
-    offset::{Epoch, StreamOffset},
-    path::{RelPath, WORK_FILE_PREFIX},
-    priority::Priority,
-    share::{ShareId, ShareKind, SharePattern},
-    text_pattern::TextPattern,
-};
+pub use value::address::Address;
+pub use value::filter::{Filter, Selector};
+pub use value::hash::Hash;
+pub use value::name::Name;
+pub use value::offset::{Epoch, StreamOffset};
+pub use value::path::{RelPath, WORK_FILE_PREFIX};
+pub use value::priority::Priority;
+pub use value::share::{ShareId, ShareKind, SharePattern};
+pub use value::text_pattern::TextPattern;

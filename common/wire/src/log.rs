@@ -1,12 +1,14 @@
 //! The lines of a node's log, and searches in them.
 
-use std::{fmt, str::FromStr};
+use std::fmt;
+use std::str::FromStr;
 
 use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{InvalidValue, Name, TextPattern, cause, value::as_text::serde_as_text};
+use crate::value::as_text::serde_as_text;
+use crate::{InvalidValue, Name, TextPattern, cause};
 
 /// The level of a log line, from the least severe to the most.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -4,20 +4,20 @@ use chrono::{DateTime, SubsecRound, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::cause::beside;
+use crate::command::{CommandReport, RemoteCommand};
+use crate::health::{HealthReport, Heartbeat};
+use crate::log::LogBatch;
+use crate::mail::{DeliveryProbe, LetterBatch, LetterReceipts, TrailBatch};
+use crate::outbox::{OutboxHeader, OutboxStart, ResendRequest, ResendResponse};
+use crate::trust::{
+    CatalogueResults, CatalogueSearch, JoinRequest, KeyId, NodeRegistration, RegistrationResponse,
+    ShareKey, SignedDirectory,
+};
 use crate::{
     Cause, DigestRequest, DigestResponse, JournalPage, ListRequest, Name, Notice, Packet,
     PacketRequest, Receipts, RowNotice, RowRequest, RowResult, ShareHead, StreamOffset,
     SubscriberProgress, Summary,
-    cause::beside,
-    command::{CommandReport, RemoteCommand},
-    health::{HealthReport, Heartbeat},
-    log::LogBatch,
-    mail::{DeliveryProbe, LetterBatch, LetterReceipts, TrailBatch},
-    outbox::{OutboxHeader, OutboxStart, ResendRequest, ResendResponse},
-    trust::{
-        CatalogueResults, CatalogueSearch, JoinRequest, KeyId, NodeRegistration,
-        RegistrationResponse, ShareKey, SignedDirectory,
-    },
 };
 
 /// The format's version. It rises only for a change that an older reader would misread, and not for
@@ -209,7 +209,8 @@ impl Message {
 
 /// Spells the absence of a recipient as `"*"`.
 mod recipient {
-    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serializer};
 
     use crate::Name;
 

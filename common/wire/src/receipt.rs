@@ -1,11 +1,13 @@
 //! What a subscriber reports: a receipt for each change, and its overall progress.
 
-use std::{collections::BTreeSet, fmt};
+use std::collections::BTreeSet;
+use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cause, Epoch, Hash, Item, JournalOffset, Name, RelPath, cause, cause::beside};
+use crate::cause::beside;
+use crate::{Cause, Epoch, Hash, Item, JournalOffset, Name, RelPath, cause};
 
 /// One subscription's receipts for one share.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -3,7 +3,9 @@
 //! [`decode`] serves a subscription to a Sarracenia feed, and [`encode`] a share that is announced
 //! to one.
 
-use std::io::{self, Read};
+use std::io::{
+    Read, {self},
+};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
@@ -12,11 +14,11 @@ use md5::Md5;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use sha2::{Sha512, digest::DynDigest};
+use sha2::Sha512;
+use sha2::digest::DynDigest;
 
-use crate::{
-    Hash, InvalidValue, RelPath, Version, cause, size_limit::check_message_size, time, topic,
-};
+use crate::size_limit::check_message_size;
+use crate::{Hash, InvalidValue, RelPath, Version, cause, time, topic};
 
 const TIME_FORMAT: &str = "%Y%m%dT%H%M%S%.f";
 /// The bytes that are percent-escaped in the path of a URL.

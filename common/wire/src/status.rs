@@ -6,10 +6,10 @@ use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    Address, Cause, Name, OverdueItem, ShareId, ShareKind, cause, cause::beside,
-    command::Verification, mail::LetterId,
-};
+use crate::cause::beside;
+use crate::command::Verification;
+use crate::mail::LetterId;
+use crate::{Address, Cause, Name, OverdueItem, ShareId, ShareKind, cause};
 
 /// The state of a node and of all that it runs.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -6,9 +6,8 @@ use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    Epoch, Hash, Name, RelPath, ShareId, TableChangeCount, Version, outbox::split_into_messages,
-};
+use crate::outbox::split_into_messages;
+use crate::{Epoch, Hash, Name, RelPath, ShareId, TableChangeCount, Version};
 
 /// Some changes of one share, for the monitor's ledger.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -3,7 +3,8 @@
 //! Arithmetic panics near the ends of chrono's range, so a time must stay far from them.
 
 use chrono::{DateTime, Datelike, Utc};
-use serde::{Deserialize, Deserializer, de::Error};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
 
 use crate::{InvalidValue, cause};
 

@@ -1,6 +1,7 @@
 //! AMQP's rules for matching topics, and how a file's folders become the words of a routing key.
 
-use crate::{Cause, InvalidValue, RelPath, cause, value::path::percent_escape};
+use crate::value::path::percent_escape;
+use crate::{Cause, InvalidValue, RelPath, cause};
 
 /// The longest routing key, binding or queue name that AMQP carries.
 const MAX_KEY_BYTES: usize = 255;

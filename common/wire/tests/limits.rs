@@ -4,10 +4,10 @@
 use std::path::Path;
 
 use serde_json::{Value, json};
+use towpath_wire::trust::{SealFor, ShareKey};
 use towpath_wire::{
     Body, Exchange, Frame, InvalidValue, MAX_MESSAGE_BYTES, MAX_RELAY_HOPS, Message, Name, RelPath,
     decode, encode, topic,
-    trust::{SealFor, ShareKey},
 };
 
 /// The one time that all examples use.

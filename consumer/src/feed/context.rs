@@ -5,14 +5,14 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use tokio::sync::Semaphore;
 use towpath_config::SubscriptionConfig;
-use towpath_node::{Node, Scope};
+use towpath_node::Node;
+use towpath_runtime::Scope;
 
 use super::malformed::MalformedParking;
-use crate::{
-    fetch::{address_guard::GuardedClients, rate_limiter::RateLimiter},
-    sink::folder::neighbours::FolderWriters,
-    tables::pool::ConnectionPool,
-};
+use crate::fetch::address_guard::GuardedClients;
+use crate::fetch::rate_limiter::RateLimiter;
+use crate::sink::folder::neighbours::FolderWriters;
+use crate::tables::pool::ConnectionPool;
 
 /// So many downloads may run at once, so that a few stalled producers cannot take all the slots.
 const MAX_DOWNLOADS: usize = 256;

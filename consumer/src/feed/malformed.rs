@@ -1,15 +1,16 @@
 //! Parks messages and items that break the wire format, so that they do not block the queue.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use towpath_config::SubscriptionConfig;
-use towpath_node::Scope;
-use towpath_store::{Batch, Failure, JobLane, JobScheduler, JobTable, NewJob, Store};
+use towpath_runtime::{Failure, Scope};
+use towpath_store::{Batch, JobLane, JobScheduler, JobTable, NewJob, Store};
+use towpath_wire::cause::beside;
 use towpath_wire::{
     Cause, Epoch, Frame, InvalidValue, Receipt, ReceiptOutcome, RejectedItem, ShareId, cause,
-    cause::beside,
 };
 
 use super::receipts::ReceiptHeader;

@@ -16,7 +16,9 @@ use anyhow::Result;
 use async_trait::async_trait;
 use towpath_bus::Ack;
 use towpath_node::commands::ReplySender;
-use towpath_wire::{Body, command::Verification, status::SubscriptionStatus};
+use towpath_wire::Body;
+use towpath_wire::command::Verification;
+use towpath_wire::status::SubscriptionStatus;
 
 /// A feed whose tasks have been started. They run until the subscription's scope stops.
 #[async_trait]

@@ -1,9 +1,11 @@
 //! The lines of `towpath status` about failing jobs, and about differences that were not repaired.
 
 use anyhow::Result;
-use serde::{Serialize, de::DeserializeOwned};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use towpath_store::{JobBacklog, JobTable};
-use towpath_wire::{Cause, cause, command::Verification};
+use towpath_wire::command::Verification;
+use towpath_wire::{Cause, cause};
 
 /// `backlog` is the sum over `job_sets`. The first set that has a failure gives the example.
 pub(crate) async fn job_problems<T: Serialize + DeserializeOwned>(

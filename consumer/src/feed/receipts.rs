@@ -1,9 +1,10 @@
 //! Puts receipts into the outbox, in the same transaction as the records that they report on.
 
 use towpath_config::SubscriptionConfig;
-use towpath_node::Outbox;
+use towpath_messaging::Outbox;
 use towpath_store::Batch;
-use towpath_wire::{Body, Epoch, Name, Receipt, Receipts, ShareId, outbox::split_into_messages};
+use towpath_wire::outbox::split_into_messages;
+use towpath_wire::{Body, Epoch, Name, Receipt, Receipts, ShareId};
 
 /// What all receipts of one feed have in common.
 pub(crate) struct ReceiptHeader<'a> {

@@ -1,27 +1,24 @@
 //! A feed's contact with its producer: requests, receipts, and whether the producer is still there.
 
-use std::{
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use async_trait::async_trait;
-use tokio::time::Instant;
 use towpath_config::SubscriptionConfig;
-use towpath_node::{Node, RequestError, lock};
+use towpath_messaging::RequestError;
+use towpath_node::Node;
+use towpath_runtime::lock;
+use towpath_runtime::time::Instant;
 use towpath_store::Batch;
 use towpath_wire::{
     Body, Cause, Epoch, PacketRequest, Receipt, ShareHead, ShareId, SubscriberProgress, cause,
 };
 
-use super::{context::SubscriptionContext, receipts::ReceiptHeader};
-use crate::{
-    fetch::{
-        broker::{PacketClient, PacketRange, PacketWindow},
-        rate_limiter::TrafficMeter,
-    },
-    state::feed_record::feed_name,
-};
+use super::context::SubscriptionContext;
+use super::receipts::ReceiptHeader;
+use crate::fetch::broker::{PacketClient, PacketRange, PacketWindow};
+use crate::fetch::rate_limiter::TrafficMeter;
+use crate::state::feed_record::feed_name;
 
 /// A producer sends a head every five seconds. After this long without a message, it is silent.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);

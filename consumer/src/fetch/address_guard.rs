@@ -4,19 +4,17 @@
 //! call the services of its own machine and network, which trust their callers. A download may go
 //! to public addresses, to addresses as near as the feed's broker, and to those in `allow_hosts`.
 
-use std::{
-    collections::HashMap,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
-    sync::{Arc, Mutex},
-};
+use std::collections::HashMap;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::{Arc, Mutex};
 
-use reqwest::{
-    Client, Url,
-    dns::{Addrs, Name, Resolve, Resolving},
-};
-use tokio::{net::lookup_host, sync::OnceCell};
+use reqwest::dns::{Addrs, Name, Resolve, Resolving};
+use reqwest::{Client, Url};
+use tokio::net::lookup_host;
+use tokio::sync::OnceCell;
 use towpath_config::{AllowedHost, BrokerConfig};
-use towpath_node::{HttpClients, lock};
+use towpath_http::HttpClients;
+use towpath_runtime::lock;
 use towpath_wire::{Cause, cause};
 
 /// From where an address can be reached.
@@ -261,9 +259,11 @@ fn host_of(url: &Url) -> &str {
 
 #[cfg(test)]
 mod tests {
-    use std::{io::ErrorKind, net::TcpListener};
+    use std::io::ErrorKind;
+    use std::net::TcpListener;
 
-    use super::{AddressZone::*, *};
+    use super::AddressZone::*;
+    use super::*;
 
     fn policy(broker: &str, allowed: &[AllowedHost]) -> AddressPolicy {
         let urls = vec![format!("amqp://{broker}").parse().unwrap()];

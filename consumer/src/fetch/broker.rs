@@ -1,26 +1,21 @@
 //! Fetches content as packets over the broker, with a bounded number of requests in flight.
 
-use std::{
-    ops::Range,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures_util::{StreamExt, stream, stream::BoxStream};
-use tokio::{
-    sync::{Semaphore, SemaphorePermit},
-    time::Instant,
-};
-use towpath_node::{RequestError, lock};
-use towpath_store::Failure;
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, stream};
+use tokio::sync::{Semaphore, SemaphorePermit};
+use towpath_messaging::RequestError;
+use towpath_runtime::time::Instant;
+use towpath_runtime::{Failure, lock};
 use towpath_wire::{Body, Cause, Hash, RequestRefusal, cause};
 
-use super::{
-    fetcher::{ContentStream, FetchError, Fetcher, read_ahead},
-    rate_limiter::TrafficMeter,
-};
+use super::fetcher::{ContentStream, FetchError, Fetcher, read_ahead};
+use super::rate_limiter::TrafficMeter;
 
 /// The most bytes that a feed may have requested and not yet received.
 const MAX_BYTES_IN_FLIGHT: u32 = 4 << 20;

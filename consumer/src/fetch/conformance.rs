@@ -4,25 +4,24 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use tokio::{
-    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
-    net::{TcpListener, TcpStream},
-};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{TcpListener, TcpStream};
 use towpath_config::{BrokerConfig, Config};
-use towpath_disk::FileStat;
-use towpath_node::{HttpClients, RequestError};
-use towpath_store::Failure;
+use towpath_http::HttpClients;
+use towpath_messaging::RequestError;
+use towpath_platform::FileStat;
+use towpath_runtime::Failure;
 use towpath_wire::{Body, Cause, Hash, Packet, RequestRefusal};
 
-use super::{
-    address_guard::{AddressPolicy, GuardedClients},
-    broker::{BrokerFetcher, PacketClient, PacketRange, PacketWindow},
-    delta::{self, DeltaBases},
-    fetcher::{Fetcher, file_gone, read_chunks, read_range},
-    http::{HttpFetcher, HttpTarget},
-    memory::{MemoryFetcher, chunk_list, file_with, sample_content, unlimited_meter},
-    rate_limiter::TrafficMeter,
+use super::address_guard::{AddressPolicy, GuardedClients};
+use super::broker::{BrokerFetcher, PacketClient, PacketRange, PacketWindow};
+use super::delta::{
+    DeltaBases, {self},
 };
+use super::fetcher::{Fetcher, file_gone, read_chunks, read_range};
+use super::http::{HttpFetcher, HttpTarget};
+use super::memory::{MemoryFetcher, chunk_list, file_with, sample_content, unlimited_meter};
+use super::rate_limiter::TrafficMeter;
 
 const SIZE: u64 = 300_000;
 

@@ -2,13 +2,11 @@
 //!
 //! The first path downloads it and the others find it in the destination, so it travels only once.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex},
-};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
 
 use tokio::sync::OwnedMutexGuard;
-use towpath_node::lock;
+use towpath_runtime::lock;
 use towpath_wire::{Hash, RelPath};
 
 /// One lock for each content that some download of a feed wants.

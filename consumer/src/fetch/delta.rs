@@ -3,15 +3,18 @@
 //! Both sides cut their versions into chunks by content. The producer lists its chunks, and each
 //! is then read from a local base if one has it, or else through the fetcher.
 
-use std::{collections::HashMap, fs::File, ops::Range, os::unix::fs::FileExt, sync::Arc};
+use std::collections::HashMap;
+use std::fs::File;
+use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
-use towpath_disk::{FileStat, for_each_chunk};
-use towpath_node::blocking;
-use towpath_store::Failure;
+use towpath_fs::for_each_chunk;
+use towpath_platform::{FileStat, PositionedIo};
+use towpath_runtime::{Failure, blocking};
 use towpath_wire::{Chunk, Version, cause};
 
 use super::fetcher::{ContentStream, FetchError, Fetcher, read_ahead, read_chunks, read_range};

@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures_util::{Stream, TryStreamExt, stream::BoxStream};
+use futures_util::stream::BoxStream;
+use futures_util::{Stream, TryStreamExt};
 use tokio_util::task::AbortOnDropHandle;
-use towpath_store::Failure;
+use towpath_runtime::Failure;
 use towpath_wire::{Cause, Chunk, cause};
 
 /// Reads ranges of one content, such as one version of a file.

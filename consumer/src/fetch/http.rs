@@ -1,20 +1,20 @@
 //! Fetches content from a URL: from a Towpath producer's file server, or from any web server.
 
-use std::{ops::Range, sync::Arc};
+use std::ops::Range;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::{Buf, Bytes};
-use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use reqwest::{RequestBuilder, Response, StatusCode, Url, header};
-use towpath_store::Failure;
+use towpath_runtime::Failure;
 use towpath_wire::{Cause, Chunk, ZSTD_MEDIA_TYPE, cause};
 use zstd::stream::raw::{DParameter, Decoder, Operation};
 
-use super::{
-    address_guard::{ForbiddenAddress, GuardedClient},
-    fetcher::{ContentStream, FetchError, Fetcher, file_gone},
-    rate_limiter::TrafficMeter,
-};
+use super::address_guard::{ForbiddenAddress, GuardedClient};
+use super::fetcher::{ContentStream, FetchError, Fetcher, file_gone};
+use super::rate_limiter::TrafficMeter;
 
 /// Decompressed bytes come in pieces of at most this size, however well they were compressed.
 const MAX_DECOMPRESSED_PIECE: usize = 256 << 10;

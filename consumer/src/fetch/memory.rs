@@ -1,16 +1,15 @@
 //! A [`Fetcher`] whose content is in memory, for tests.
 
-use std::{ops::Range, sync::Arc};
+use std::ops::Range;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use towpath_wire::Chunk;
 
-use super::{
-    fetcher::{ContentStream, FetchError, Fetcher, file_gone},
-    rate_limiter::TrafficMeter,
-};
+use super::fetcher::{ContentStream, FetchError, Fetcher, file_gone};
+use super::rate_limiter::TrafficMeter;
 
 const PIECE_SIZE: usize = 10_000;
 
@@ -47,7 +46,7 @@ impl Fetcher for MemoryFetcher {
 pub(crate) fn chunk_list(content: &[u8], offset: u64) -> Bytes {
     let size = content.len() as u64;
     let mut chunks = Vec::new();
-    let cutting = towpath_disk::for_each_chunk(
+    let cutting = towpath_fs::for_each_chunk(
         &file_with(content),
         offset..size,
         Chunk::size_bounds(size),

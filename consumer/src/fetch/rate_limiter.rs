@@ -1,15 +1,12 @@
 //! Applies a subscription's `bandwidth`, and counts what each of its feeds receives.
 
-use std::{
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use tokio::time::{Instant, sleep_until};
-use towpath_node::lock;
+use towpath_runtime::lock;
+use towpath_runtime::time::{Instant, sleep_until};
 
 /// Idle time can be made up for later, but only this much of it.
 const MAX_BURST: Duration = Duration::from_millis(100);

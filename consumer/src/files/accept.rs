@@ -7,18 +7,16 @@ use towpath_config::SubscriptionMode;
 use towpath_store::{Job, now};
 use towpath_wire::{Receipt, ReceiptOutcome, RelPath};
 
-use super::{renames::link_renamed, round::FileRound, settings::FileFeedSettings};
-use crate::{
-    fetch::content_locks::ContentLocks,
-    plan::{FileAction, ItemOrigin, PlanContext, plan},
-    sink::file_sink::{AbandonedDownload, SinkCapabilities, SinkChange, SinkOperation},
-    state::{
-        checkpoint::FileCheckpoint,
-        file_records::{FileRecord, SavedFile},
-        file_state::FileState,
-        file_task::FileTask,
-    },
-};
+use super::renames::link_renamed;
+use super::round::FileRound;
+use super::settings::FileFeedSettings;
+use crate::fetch::content_locks::ContentLocks;
+use crate::plan::{FileAction, ItemOrigin, PlanContext, plan};
+use crate::sink::file_sink::{AbandonedDownload, SinkCapabilities, SinkChange, SinkOperation};
+use crate::state::checkpoint::FileCheckpoint;
+use crate::state::file_records::{FileRecord, SavedFile};
+use crate::state::file_state::FileState;
+use crate::state::file_task::FileTask;
 
 #[derive(Clone, Copy)]
 pub(crate) struct FileAcceptor<'a> {

@@ -1,32 +1,23 @@
 //! Requests from the producer what follows the feed's offset, page by page and a little ahead.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
-use tokio::{
-    sync::mpsc,
-    time::{Instant, sleep},
-};
+use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
-use towpath_node::RequestError;
-use towpath_wire::{
-    Body, Cause, JournalPage, LeaseRenewal, ListRequest, RequestRefusal, cause, jitter,
-};
+use towpath_messaging::RequestError;
+use towpath_runtime::jitter;
+use towpath_runtime::time::{Instant, sleep};
+use towpath_wire::{Body, Cause, JournalPage, LeaseRenewal, ListRequest, RequestRefusal, cause};
 
-use super::{
-    input::{FileFeedInput, FileInbox},
-    settings::FileFeedSettings,
-};
-use crate::{
-    feed::session::ProducerSession,
-    state::{checkpoint::FileCheckpoint, file_state::FileState},
-};
+use super::input::{FileFeedInput, FileInbox};
+use super::settings::FileFeedSettings;
+use crate::feed::session::ProducerSession;
+use crate::state::checkpoint::FileCheckpoint;
+use crate::state::file_state::FileState;
 
 const PAGES_AHEAD: usize = 4;
 /// Pages are joined into one round until they have this many items.

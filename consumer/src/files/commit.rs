@@ -8,33 +8,29 @@
 //!
 //! After a crash between 2 and 3, the intent shows which files the feed may have written.
 
-use std::{mem::take, sync::atomic::Ordering::Relaxed};
+use std::mem::take;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Result, bail};
 use towpath_config::SubscriptionMode;
-use towpath_disk::FileStamp;
-use towpath_node::{ArrivalLog, FileOrigin, crash};
-use towpath_store::{Batch, Failure, Job, StoreQuery, now};
+use towpath_node::{ArrivalLog, FileOrigin};
+use towpath_platform::FileStamp;
+use towpath_runtime::{Failure, crash};
+use towpath_store::{Batch, Job, StoreQuery, now};
 use towpath_wire::{MAX_RELAY_HOPS, ReceiptOutcome, cause};
 
-use super::{
-    jobs::{download_job, hook_job, retry_or_park},
-    renames::RoundLinks,
-    round::FileRound,
-    settings::FileFeedSettings,
-    view::SharedFileView,
+use super::jobs::{download_job, hook_job, retry_or_park};
+use super::renames::RoundLinks;
+use super::round::FileRound;
+use super::settings::FileFeedSettings;
+use super::view::SharedFileView;
+use crate::feed::session::ProducerSession;
+use crate::sink::file_sink::{
+    AbandonedDownload, FileSink, SinkChange, SinkOperation, SinkOutcome, SinkResults,
 };
-use crate::{
-    feed::session::ProducerSession,
-    sink::file_sink::{
-        AbandonedDownload, FileSink, SinkChange, SinkOperation, SinkOutcome, SinkResults,
-    },
-    state::{
-        file_records::{FileRecord, SavedFile},
-        file_state::FileState,
-        file_task::FileTask,
-    },
-};
+use crate::state::file_records::{FileRecord, SavedFile};
+use crate::state::file_state::FileState;
+use crate::state::file_task::FileTask;
 
 /// A download's job, with the operation that it has made ready or with its failure.
 pub(crate) type EndedDownload = (Job<FileTask>, Result<SinkOperation, Failure>);

@@ -4,23 +4,18 @@ use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 use towpath_config::SubscriptionMode;
-use towpath_store::{Failure, JobLane, JobScheduler};
+use towpath_runtime::Failure;
+use towpath_store::{JobLane, JobScheduler};
 use towpath_wire::{Put, Version};
 
-use super::{
-    hooks::wait_for_calls,
-    jobs::{LARGE_LANE, SMALL_LANE},
-    router::{ContentRouter, DirectSource},
-    settings::FileFeedSettings,
-};
-use crate::{
-    fetch::content_locks::ContentLocks,
-    sink::file_sink::{FileSink, SinkOperation},
-    state::{
-        file_state::FileState,
-        file_task::{FileTask, LARGE_FILE, Sr3Content},
-    },
-};
+use super::hooks::wait_for_calls;
+use super::jobs::{LARGE_LANE, SMALL_LANE};
+use super::router::{ContentRouter, DirectSource};
+use super::settings::FileFeedSettings;
+use crate::fetch::content_locks::ContentLocks;
+use crate::sink::file_sink::{FileSink, SinkOperation};
+use crate::state::file_state::FileState;
+use crate::state::file_task::{FileTask, LARGE_FILE, Sr3Content};
 
 /// More small jobs start than can fetch at once, so that many can end in one flush.
 const MAX_SMALL_JOBS: usize = 64;

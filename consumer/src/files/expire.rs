@@ -2,21 +2,22 @@
 //!
 //! The record of an expired file stays, so that the file is not fetched again.
 
-use std::{io, sync::Arc, time::Duration};
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use chrono::{DateTime, Utc};
 use futures_util::StreamExt;
 use tokio::sync::oneshot;
-use towpath_node::every;
+use towpath_runtime::every;
 use towpath_store::now;
 use towpath_wire::{RelPath, cause};
 
-use super::{
-    input::{FileFeedInput, FileInbox},
-    view::SharedFileView,
-};
-use crate::{sink::file_sink::FileSink, state::file_state::FileState};
+use super::input::{FileFeedInput, FileInbox};
+use super::view::SharedFileView;
+use crate::sink::file_sink::FileSink;
+use crate::state::file_state::FileState;
 
 const MIN_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_INTERVAL: Duration = Duration::from_secs(3600);

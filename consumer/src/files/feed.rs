@@ -10,37 +10,32 @@ use tokio::sync::Semaphore;
 use towpath_bus::Ack;
 use towpath_config::FolderDestinationConfig;
 use towpath_node::commands::ReplySender;
-use towpath_wire::{Body, ShareId, command::Verification, status::SubscriptionStatus};
+use towpath_wire::command::Verification;
+use towpath_wire::status::SubscriptionStatus;
+use towpath_wire::{Body, ShareId};
 
-use super::{
-    accept::FileAcceptor,
-    catch_up::FileLister,
-    commit::FileCommitter,
-    download::FileDownloader,
-    expire::FileExpirer,
-    input::{FileFeedInput, FileInbox},
-    progress::FileProgressReporter,
-    router::ContentRouter,
-    settings::FileFeedSettings,
-    status::FileStatusReader,
-    view::SharedFileView,
-};
-use crate::{
-    feed::{
-        RunningFeed, context::SubscriptionContext, malformed::MalformedParking,
-        session::ProducerSession,
-    },
-    fetch::content_locks::ContentLocks,
-    sink::{
-        file_sink::FileSink,
-        folder::{
-            FolderSink,
-            root::{FolderRoot, FolderSetup},
-        },
-    },
-    state::{feed_record::FeedRecord, file_state::FileState},
-    verify::files::FileVerifier,
-};
+use super::accept::FileAcceptor;
+use super::catch_up::FileLister;
+use super::commit::FileCommitter;
+use super::download::FileDownloader;
+use super::expire::FileExpirer;
+use super::input::{FileFeedInput, FileInbox};
+use super::progress::FileProgressReporter;
+use super::router::ContentRouter;
+use super::settings::FileFeedSettings;
+use super::status::FileStatusReader;
+use super::view::SharedFileView;
+use crate::feed::RunningFeed;
+use crate::feed::context::SubscriptionContext;
+use crate::feed::malformed::MalformedParking;
+use crate::feed::session::ProducerSession;
+use crate::fetch::content_locks::ContentLocks;
+use crate::sink::file_sink::FileSink;
+use crate::sink::folder::FolderSink;
+use crate::sink::folder::root::{FolderRoot, FolderSetup};
+use crate::state::feed_record::FeedRecord;
+use crate::state::file_state::FileState;
+use crate::verify::files::FileVerifier;
 
 pub(crate) struct FileFeed {
     pub(crate) settings: Arc<FileFeedSettings>,

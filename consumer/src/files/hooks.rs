@@ -3,34 +3,28 @@
 //! A call's job is made in the transaction that records its file, so the program runs at least
 //! once. The file's receipt reports how the call went.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
-use tokio::time::sleep;
 use towpath_config::HookConfig;
-use towpath_disk::is_disk_away;
-use towpath_node::{UserProgram, crash};
-use towpath_store::{Batch, Failure, Job, JobLane, JobScheduler};
+use towpath_fs::is_disk_away;
+use towpath_platform::LocalPath;
+use towpath_runtime::time::sleep;
+use towpath_runtime::{Failure, UserProgram, crash};
+use towpath_store::{Batch, Job, JobLane, JobScheduler};
 use towpath_wire::{Cause, ReceiptOutcome, RelPath, cause};
 
-use super::{
-    jobs::{HOOK_LANE, retry_or_park},
-    orphans,
-    settings::FileFeedSettings,
-    view::SharedFileView,
-};
-use crate::{
-    feed::session::ProducerSession,
-    sink::folder::{kept_versions, root::FolderRoot},
-    state::{
-        file_state::{FileState, state_read_fault},
-        file_task::FileTask,
-    },
-};
+use super::jobs::{HOOK_LANE, retry_or_park};
+use super::orphans;
+use super::settings::FileFeedSettings;
+use super::view::SharedFileView;
+use crate::feed::session::ProducerSession;
+use crate::sink::folder::kept_versions;
+use crate::sink::folder::root::FolderRoot;
+use crate::state::file_state::{FileState, state_read_fault};
+use crate::state::file_task::FileTask;
 
 pub(crate) struct HookRunner {
     pub(crate) settings: Arc<FileFeedSettings>,

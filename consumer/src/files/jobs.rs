@@ -3,7 +3,9 @@
 use std::ffi::OsStr;
 
 use towpath_config::PriorityFactors;
-use towpath_store::{Batch, Failure, Job, JobRetryDecision, JobTable, NewJob};
+use towpath_platform::LocalPath;
+use towpath_runtime::{Failure, NextAttempt};
+use towpath_store::{Batch, Job, JobTable, NewJob};
 use towpath_wire::ReceiptOutcome;
 
 use super::settings::FileFeedSettings;
@@ -58,8 +60,8 @@ pub(crate) fn retry_or_park(
     fault: &Failure,
 ) -> ReceiptOutcome {
     let outcome = match jobs.fail(batch, job, fault, settings.into.retry_for) {
-        JobRetryDecision::RetryIn(_) => ReceiptOutcome::Retrying,
-        JobRetryDecision::Park => ReceiptOutcome::Parked,
+        NextAttempt::RetryIn(_) => ReceiptOutcome::Retrying,
+        NextAttempt::Park => ReceiptOutcome::Parked,
     };
     if outcome == ReceiptOutcome::Parked || job.reason.as_ref() != Some(fault.reason()) {
         tracing::warn!(

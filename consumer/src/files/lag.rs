@@ -8,7 +8,8 @@ use towpath_store::{JobBacklog, now};
 use towpath_wire::{Cause, Name, OverdueItem, cause};
 
 use super::view::OverdueChange;
-use crate::{feed::session::ProducerSession, state::file_state::FileState};
+use crate::feed::session::ProducerSession;
+use crate::state::file_state::FileState;
 
 #[derive(Default)]
 pub(crate) struct FileLag {

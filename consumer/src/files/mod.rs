@@ -40,19 +40,17 @@ use std::sync::Arc;
 use anyhow::Result;
 use tokio::sync::{Mutex, mpsc};
 use towpath_config::FolderDestinationConfig;
-use towpath_node::Scope;
+use towpath_runtime::Scope;
 use towpath_wire::{ShareId, cause};
 
-use self::{
-    feed::FileFeed,
-    hooks::HookRunner,
-    input::{FileFeedInput, FileInbox},
-    renames::LinkSeparator,
-};
-use crate::{
-    feed::{RunningFeed, context::SubscriptionContext},
-    verify::files::{FileVerifier, drift::DriftWatcher},
-};
+use self::feed::FileFeed;
+use self::hooks::HookRunner;
+use self::input::{FileFeedInput, FileInbox};
+use self::renames::LinkSeparator;
+use crate::feed::RunningFeed;
+use crate::feed::context::SubscriptionContext;
+use crate::verify::files::FileVerifier;
+use crate::verify::files::drift::DriftWatcher;
 
 /// Opens the feed of one share, and starts its tasks in the subscription's scope.
 pub(crate) async fn start(

@@ -4,15 +4,17 @@
 //! Each call has its name in its environment, where /proc shows it. So nothing needs to be written
 //! for a call, and the programs that it has started are found too.
 
-use std::{fs, time::Duration};
+use std::fs;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use rustix::process::{Pid, Signal, getpgid, getpgrp, kill_process_group};
-use tokio::time::{Instant, sleep};
-use towpath_node::blocking;
+use towpath_runtime::blocking;
+use towpath_runtime::time::{Instant, sleep};
 use towpath_wire::{Name, RelPath, cause};
 
-use crate::state::{feed_record::FeedRecord, file_state::FileState};
+use crate::state::feed_record::FeedRecord;
+use crate::state::file_state::FileState;
 
 /// The environment variable that has the [`call_name`].
 pub(crate) const CALL_VARIABLE: &str = "TOWPATH_CALL";

@@ -6,12 +6,12 @@ use anyhow::Result;
 use towpath_store::JobScheduler;
 use towpath_wire::{Epoch, Item};
 
-use super::{feed::FileFeed, round::FileRound};
-use crate::{
-    plan::ItemOrigin,
-    sink::file_sink::SinkOperation,
-    state::{checkpoint::FileCheckpoint, file_task::FileTask},
-};
+use super::feed::FileFeed;
+use super::round::FileRound;
+use crate::plan::ItemOrigin;
+use crate::sink::file_sink::SinkOperation;
+use crate::state::checkpoint::FileCheckpoint;
+use crate::state::file_task::FileTask;
 
 /// A feed has one at a time. Its methods take `&mut self`, so rounds cannot overlap.
 pub(crate) struct FilePipeline {

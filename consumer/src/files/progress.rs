@@ -1,20 +1,22 @@
 //! The periodic work of a run loop: sends progress to the producer, checks the destination's
 //! health, and removes work files.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
-use tokio::time::Instant;
-use towpath_node::lock;
+use towpath_runtime::lock;
+use towpath_runtime::time::Instant;
 use towpath_store::{JobBacklog, now};
 use towpath_wire::{CollectedChanges, SubscriberProgress};
 
-use super::{settings::FileFeedSettings, view::SharedFileView};
-use crate::{
-    feed::session::{PROGRESS_INTERVAL, ProducerSession},
-    sink::file_sink::{FeedActivity, FileSink},
-    state::{checkpoint::FileCheckpoint, file_state::FileState, file_task::SEQ_JSON_PATH},
-};
+use super::settings::FileFeedSettings;
+use super::view::SharedFileView;
+use crate::feed::session::{PROGRESS_INTERVAL, ProducerSession};
+use crate::sink::file_sink::{FeedActivity, FileSink};
+use crate::state::checkpoint::FileCheckpoint;
+use crate::state::file_state::FileState;
+use crate::state::file_task::SEQ_JSON_PATH;
 
 /// How many of the files that it has yet to save a collector names in a progress message.
 const MAX_MISSING_NAMED: u32 = 100;

@@ -5,31 +5,26 @@
 //! permission bits. Usually the twin is removed next. If it is not, the link is replaced by a copy,
 //! so that no two names stay one file. The `linked_files` table has the links that are undecided.
 
-use std::{
-    collections::{HashMap, HashSet},
-    io,
-    sync::Arc,
-    time::Duration,
-};
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use tokio::time::{Instant, timeout};
-use towpath_disk::FileStamp;
+use towpath_platform::FileStamp;
+use towpath_runtime::time::{Instant, timeout};
 use towpath_store::{Batch, StoreQuery, json_rows, now};
 use towpath_wire::{MAX_INLINE_BYTES, RelPath, cause};
 
-use super::{
-    input::FileInbox,
-    round::FileRound,
-    view::{FileFeedView, SharedFileView},
-};
-use crate::{
-    sink::{
-        file_sink::{LinkSource, SinkChange, SinkOperation},
-        folder::{hard_links, root::FolderRoot},
-    },
-    state::{file_records::SavedFile, file_state::FileState, file_task::FileTask},
-};
+use super::input::FileInbox;
+use super::round::FileRound;
+use super::view::{FileFeedView, SharedFileView};
+use crate::sink::file_sink::{LinkSource, SinkChange, SinkOperation};
+use crate::sink::folder::hard_links;
+use crate::sink::folder::root::FolderRoot;
+use crate::state::file_records::SavedFile;
+use crate::state::file_state::FileState;
+use crate::state::file_task::FileTask;
 
 /// When a feed has caught up and has seen no sign of a rename for this long, its links are copies.
 const QUIET_DELAY: Duration = Duration::from_secs(10);

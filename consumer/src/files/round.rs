@@ -2,16 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 
-use towpath_store::{Batch, Failure, Job};
+use towpath_runtime::Failure;
+use towpath_store::{Batch, Job};
 use towpath_wire::{Cause, Epoch, Receipt, ReceiptOutcome, RelPath};
 
-use crate::{
-    sink::file_sink::{AbandonedDownload, SinkChange, SinkOperation},
-    state::{
-        file_records::{FileRecord, SavedFile},
-        file_task::FileTask,
-    },
-};
+use crate::sink::file_sink::{AbandonedDownload, SinkChange, SinkOperation};
+use crate::state::file_records::{FileRecord, SavedFile};
+use crate::state::file_task::FileTask;
 
 /// Building a round changes nothing. `FileCommitter::commit` carries it out.
 #[derive(Default)]

@@ -3,32 +3,28 @@
 //! When a producer's URL cannot be reached, the whole feed falls back to the broker. From time to
 //! time one download tries the URL again.
 
-use std::{
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use reqwest::Url;
-use tokio::time::Instant;
 use towpath_config::DownloadVia;
-use towpath_node::lock;
-use towpath_store::Failure;
+use towpath_runtime::time::Instant;
+use towpath_runtime::{Failure, lock};
 use towpath_wire::{Cause, Epoch, Put, cause};
 
-use super::{settings::FileFeedSettings, view::ProducerInfo};
-use crate::{
-    feed::session::ProducerSession,
-    fetch::{
-        address_guard::{AddressPolicy, GuardedClients},
-        broker::BrokerFetcher,
-        delta::{self, DeltaBases},
-        fetcher::{ContentStream, FetchError, Fetcher, file_gone},
-        http::{HttpFetcher, HttpTarget},
-    },
-    sink::file_sink::ContentSource,
-    state::file_task::FileTask,
+use super::settings::FileFeedSettings;
+use super::view::ProducerInfo;
+use crate::feed::session::ProducerSession;
+use crate::fetch::address_guard::{AddressPolicy, GuardedClients};
+use crate::fetch::broker::BrokerFetcher;
+use crate::fetch::delta::{
+    DeltaBases, {self},
 };
+use crate::fetch::fetcher::{ContentStream, FetchError, Fetcher, file_gone};
+use crate::fetch::http::{HttpFetcher, HttpTarget};
+use crate::sink::file_sink::ContentSource;
+use crate::state::file_task::FileTask;
 
 /// After this long on the broker, one download tries the URL again.
 const FALLBACK_COOLDOWN: Duration = Duration::from_secs(30);
@@ -163,7 +159,7 @@ impl ContentRouter {
     fn address_policy(&self) -> AddressPolicy {
         let broker = match &self.settings.subscription.sr3 {
             Some(sr3) => &sr3.exchange.broker,
-            None => &self.session.node.clients.broker,
+            None => &self.session.node.broker,
         };
         AddressPolicy::new(broker, &self.settings.into.allow_hosts)
     }

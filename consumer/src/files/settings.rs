@@ -6,7 +6,8 @@ use chrono::{DateTime, Utc};
 use towpath_config::{FolderDestinationConfig, SubscriptionConfig, SubscriptionMode};
 use towpath_wire::ShareId;
 
-use crate::{feed::context::SubscriptionContext, state::feed_record::feed_name};
+use crate::feed::context::SubscriptionContext;
+use crate::state::feed_record::feed_name;
 
 pub(crate) struct FileFeedSettings {
     /// What logs call the feed.

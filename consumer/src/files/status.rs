@@ -5,21 +5,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::Result;
 use towpath_config::DownloadVia;
 use towpath_store::JobBacklog;
-use towpath_wire::{
-    Cause, Name, ShareKind, cause,
-    status::{SubscriptionState, SubscriptionStatus},
-};
+use towpath_wire::status::{SubscriptionState, SubscriptionStatus};
+use towpath_wire::{Cause, Name, ShareKind, cause};
 
-use super::{
-    lag,
-    router::ContentRouter,
-    settings::FileFeedSettings,
-    view::{FileFeedView, ProducerInfo, SharedFileView},
-};
-use crate::{
-    feed::{problems::job_problems, session::ProducerSession},
-    state::file_state::FileState,
-};
+use super::lag;
+use super::router::ContentRouter;
+use super::settings::FileFeedSettings;
+use super::view::{FileFeedView, ProducerInfo, SharedFileView};
+use crate::feed::problems::job_problems;
+use crate::feed::session::ProducerSession;
+use crate::state::file_state::FileState;
 
 pub(crate) struct FileStatusReader<'a> {
     pub(crate) settings: &'a FileFeedSettings,

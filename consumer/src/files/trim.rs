@@ -1,12 +1,13 @@
 //! Forgets, once a day, the records of paths that the producer has not had for a week.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use chrono::DateTime;
 use futures_util::StreamExt;
 use towpath_config::SubscriptionMode;
-use towpath_node::every;
+use towpath_runtime::every;
 use towpath_store::now;
 
 use super::settings::FileFeedSettings;

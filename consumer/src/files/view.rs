@@ -1,12 +1,15 @@
 //! What the tasks of a feed of files know in memory, and show to each other and to `status`.
 
-use std::sync::{Mutex, MutexGuard, atomic::AtomicU64};
+use std::sync::atomic::AtomicU64;
+use std::sync::{Mutex, MutexGuard};
 
-use tokio::{sync::Notify, time::Instant};
-use towpath_node::lock;
+use tokio::sync::Notify;
+use towpath_runtime::lock;
+use towpath_runtime::time::Instant;
 use towpath_wire::{Cause, Epoch, OverdueItem};
 
-use crate::{sink::file_sink::SinkHealth, state::checkpoint::FileCheckpoint};
+use crate::sink::file_sink::SinkHealth;
+use crate::state::checkpoint::FileCheckpoint;
 
 #[derive(Default)]
 pub(crate) struct SharedFileView {

@@ -1,33 +1,31 @@
 //! The tests that every [`FileSink`] must pass. They see the destination only through the trait.
 
-use std::{path::Path, sync::Arc};
+use std::path::Path;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use chrono::DateTime;
 use towpath_config::{Config, DestinationConfig};
-use towpath_node::Scope;
-use towpath_store::{Failure, Store};
+use towpath_runtime::{Failure, Scope};
+use towpath_store::Store;
 use towpath_wire::{Change, Epoch, Hash, Item, RelPath, ShareId, Version};
 
-use super::{
-    file_sink::{ContentSource, FileSink, FileToInspect, SinkChange, SinkOperation, SinkOutcome},
-    folder::{
-        FolderSink,
-        root::{FolderRoot, FolderSetup},
-    },
+use super::file_sink::{
+    ContentSource, FileSink, FileToInspect, SinkChange, SinkOperation, SinkOutcome,
 };
-use crate::{
-    fetch::{
-        delta::{self, DeltaBases},
-        fetcher::ContentStream,
-        memory::{MemoryFetcher, sample_content, unlimited_meter},
-    },
-    state::{
-        self, feed_record::FeedRecord, file_records::SavedFile, file_state::FileState,
-        file_task::FileTask,
-    },
+use super::folder::FolderSink;
+use super::folder::root::{FolderRoot, FolderSetup};
+use crate::fetch::delta::{
+    DeltaBases, {self},
 };
+use crate::fetch::fetcher::ContentStream;
+use crate::fetch::memory::{MemoryFetcher, sample_content, unlimited_meter};
+use crate::state::feed_record::FeedRecord;
+use crate::state::file_records::SavedFile;
+use crate::state::file_state::FileState;
+use crate::state::file_task::FileTask;
+use crate::state::{self};
 
 const SIZE: usize = 200_000;
 

@@ -1,21 +1,20 @@
 //! The [`FileSink`] trait, and the values that pass through it.
 
-use std::{fs::File, io};
+use std::fs::File;
+use std::io;
 
 use anyhow::Result;
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};
-use towpath_disk::FileStamp;
-use towpath_store::{Failure, Job};
+use towpath_platform::FileStamp;
+use towpath_runtime::Failure;
+use towpath_store::Job;
 use towpath_wire::{Cause, Hash, RelPath, Version};
 
-use crate::{
-    fetch::{delta::DeltaBases, fetcher::ContentStream},
-    state::{
-        file_records::{FileRecord, SavedFile},
-        file_task::FileTask,
-    },
-};
+use crate::fetch::delta::DeltaBases;
+use crate::fetch::fetcher::ContentStream;
+use crate::state::file_records::{FileRecord, SavedFile};
+use crate::state::file_task::FileTask;
 
 /// The destination of one feed of files.
 ///

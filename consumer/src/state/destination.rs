@@ -3,13 +3,11 @@
 //! A feed's records describe one folder or database. They stay true when that is moved. Without
 //! them, everything that was delivered would be delivered again.
 
-use std::{
-    ffi::OsString,
-    path::{Component, Path, PathBuf},
-};
+use std::ffi::OsString;
+use std::path::{Component, Path, PathBuf};
 
 use towpath_config::{DestinationConfig, SubscriptionConfig, SubscriptionMode};
-use towpath_disk::MountGuard;
+use towpath_fs::MountGuard;
 use towpath_wire::ShareId;
 
 /// Where a feed saves.

@@ -1,22 +1,22 @@
 //! The `feeds` table, which has one row for each feed of files or of rows.
 
-use std::{
-    ffi::OsString,
-    os::unix::ffi::{OsStrExt, OsStringExt},
-    path::Path,
-    sync::Arc,
-    time::Duration,
-};
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use chrono::DateTime;
 use futures_util::Stream;
-use serde::{Serialize, de::DeserializeOwned};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use sqlx::Row;
 use towpath_config::SubscriptionConfig;
-use towpath_node::{blocking, every};
+use towpath_runtime::{blocking, every};
 use towpath_store::{Batch, JobTable, Store, StoreQuery, now};
-use towpath_wire::{ShareId, command::Verification};
+use towpath_wire::ShareId;
+use towpath_wire::command::Verification;
 
 use super::destination::FeedDestination;
 

@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use sqlx::{Row, sqlite::SqliteRow};
-use towpath_disk::FileStamp;
+use sqlx::Row;
+use sqlx::sqlite::SqliteRow;
+use towpath_platform::FileStamp;
 use towpath_store::{Store, StoreQuery, json_rows, now};
 use towpath_wire::{Change, Epoch, Hash, Item, MAX_INLINE_BYTES, RelPath, Version};
 

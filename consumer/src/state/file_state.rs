@@ -1,14 +1,13 @@
 //! Everything that one feed of files has in the node's state.
 
 use anyhow::Result;
-use towpath_store::{Failure, JobTable, Store};
+use towpath_runtime::Failure;
+use towpath_store::{JobTable, Store};
 use towpath_wire::ShareId;
 
-use super::{
-    feed_record::{FeedRecord, feed_jobs},
-    file_records::FileRecords,
-    file_task::{FileTask, SEQ_JSON_PATH},
-};
+use super::feed_record::{FeedRecord, feed_jobs};
+use super::file_records::FileRecords;
+use super::file_task::{FileTask, SEQ_JSON_PATH};
 
 /// How many jobs of each kind [`FileState::seqs_in_progress`] reads.
 const MAX_IN_PROGRESS: u32 = 10_000;

@@ -1,9 +1,8 @@
 //! One announced change of a file, with all that is needed to carry it out.
 
 use serde::{Deserialize, Serialize};
-use towpath_wire::{
-    Cause, Change, Epoch, Hash, Item, Receipt, ReceiptOutcome, RelPath, Version, sr3::Sr3Checksum,
-};
+use towpath_wire::sr3::Sr3Checksum;
+use towpath_wire::{Cause, Change, Epoch, Hash, Item, Receipt, ReceiptOutcome, RelPath, Version};
 
 /// Where the JSON of a [`FileTask`] has its `seq`.
 pub(crate) const SEQ_JSON_PATH: &str = "$.item.seq";

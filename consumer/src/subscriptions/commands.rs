@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use towpath_node::commands::ReplySender;
-use towpath_wire::{Cause, ShareId, cause, command::CommandReply};
+use towpath_wire::command::CommandReply;
+use towpath_wire::{Cause, ShareId, cause};
 
 use super::subscriber::{RunningSubscribers, Subscriber};
 

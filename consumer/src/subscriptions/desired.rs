@@ -4,12 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use towpath_config::{OfferConfig, SubscriptionConfig};
-use towpath_node::DirectoryView;
-use towpath_wire::{
-    Cause, Name, ShareId, cause,
-    status::{SubscriptionState, SubscriptionStatus},
-    trust::{AccessRequest, EndReason, MembershipState, RequestState},
-};
+use towpath_messaging::DirectoryView;
+use towpath_wire::status::{SubscriptionState, SubscriptionStatus};
+use towpath_wire::trust::{AccessRequest, EndReason, MembershipState, RequestState};
+use towpath_wire::{Cause, Name, ShareId, cause};
 
 /// A running subscription is restarted whenever this value changes.
 #[derive(Clone, PartialEq)]

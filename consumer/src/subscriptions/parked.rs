@@ -5,14 +5,10 @@ use towpath_store::{Batch, ParkedJob, Store};
 use towpath_wire::{ReceiptOutcome, ShareId};
 
 use super::subscriber::RunningSubscribers;
-use crate::{
-    feed::receipts::ReceiptHeader,
-    state::{
-        feed_record::{StoredFeed, job_owners},
-        file_task,
-    },
-    tables,
-};
+use crate::feed::receipts::ReceiptHeader;
+use crate::state::feed_record::{StoredFeed, job_owners};
+use crate::state::file_task;
+use crate::tables;
 
 /// Adds a receipt with `outcome` for each of the jobs that belongs to a feed, running or not.
 pub(crate) async fn add_receipts(

@@ -3,19 +3,23 @@
 //! Their queues are deleted at once. Their records stay for 30 days, so that a subscription that
 //! comes back goes on where it was.
 
-use std::{ffi::OsString, os::unix::ffi::OsStringExt, path::PathBuf, sync::Arc};
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::Result;
-use towpath_disk::{MountGuard, Staging};
-use towpath_node::{Node, blocking};
+use towpath_fs::{MountGuard, Staging};
+use towpath_node::Node;
+use towpath_runtime::blocking;
 use towpath_store::now;
 use towpath_wire::{ShareId, cause};
 
-use super::{inherit::send_ended, queue, subscriber::RunningSubscribers};
-use crate::{
-    sink::folder::root::work_label,
-    state::feed_record::{StoredFeed, forget_feed},
-};
+use super::inherit::send_ended;
+use super::queue;
+use super::subscriber::RunningSubscribers;
+use crate::sink::folder::root::work_label;
+use crate::state::feed_record::{StoredFeed, forget_feed};
 
 const RETENTION_MS: i64 = 30 * 86_400_000;
 

@@ -1,30 +1,29 @@
 //! One running subscription: reads its queue, and passes each message to the feed of its share.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use futures_util::StreamExt;
-use tokio::time::{sleep, timeout};
 use towpath_config::{DestinationConfig, MAX_FOLLOWED_SHARES, StartFrom, SubscriptionConfig};
-use towpath_node::{Incoming, Node, Reconciler, Scope, commands::ReplySender, lock};
-use towpath_wire::{
-    Body, Name, Notice, Queue, RowNotice, ShareHead, ShareId, ShareKind, cause,
-    command::CommandReply,
-    status::{SubscriptionState, SubscriptionStatus},
-};
+use towpath_messaging::Incoming;
+use towpath_node::Node;
+use towpath_node::commands::ReplySender;
+use towpath_runtime::time::{sleep, timeout};
+use towpath_runtime::{Reconciler, Scope, lock};
+use towpath_wire::command::CommandReply;
+use towpath_wire::status::{SubscriptionState, SubscriptionStatus};
+use towpath_wire::{Body, Name, Notice, Queue, RowNotice, ShareHead, ShareId, ShareKind, cause};
 
-use super::{desired::DesiredSubscription, inherit::inherit_feeds, queue};
-use crate::{
-    feed::{RunningFeed, context::SubscriptionContext},
-    files,
-    sink::folder::neighbours::FolderWriters,
-    state::feed_record::feed_jobs,
-    tables,
-};
+use super::desired::DesiredSubscription;
+use super::inherit::inherit_feeds;
+use super::queue;
+use crate::feed::RunningFeed;
+use crate::feed::context::SubscriptionContext;
+use crate::sink::folder::neighbours::FolderWriters;
+use crate::state::feed_record::feed_jobs;
+use crate::{files, tables};
 
 /// How long a busy member of a group holds an offer, before it leaves that to the other members.
 const OFFER_TIMEOUT: Duration = Duration::from_millis(500);

@@ -10,24 +10,23 @@ use serde::{Deserialize, Serialize};
 use towpath_bus::Ack;
 use towpath_config::TableDestinationConfig;
 use towpath_node::commands::ReplySender;
-use towpath_wire::{
-    Body, RowNotice, ShareHead, ShareId, command::Verification, status::SubscriptionStatus,
-};
+use towpath_wire::command::Verification;
+use towpath_wire::status::SubscriptionStatus;
+use towpath_wire::{Body, RowNotice, ShareHead, ShareId};
 
-use super::{
-    pool::TargetConnector,
-    query::RowQueries,
-    receipts::RowReceipts,
-    refused::RefusedRows,
-    status::RowStatusReader,
-    view::SharedRowView,
-    writer::{RowWriterParts, RowWriterSlot},
-};
-use crate::{
-    feed::{RunningFeed, context::SubscriptionContext, session::ProducerSession},
-    state::feed_record::{FeedRecord, feed_jobs},
-    verify::tables::{RowVerifier, comparison::ComparisonContext},
-};
+use super::pool::TargetConnector;
+use super::query::RowQueries;
+use super::receipts::RowReceipts;
+use super::refused::RefusedRows;
+use super::status::RowStatusReader;
+use super::view::SharedRowView;
+use super::writer::{RowWriterParts, RowWriterSlot};
+use crate::feed::RunningFeed;
+use crate::feed::context::SubscriptionContext;
+use crate::feed::session::ProducerSession;
+use crate::state::feed_record::{FeedRecord, feed_jobs};
+use crate::verify::tables::RowVerifier;
+use crate::verify::tables::comparison::ComparisonContext;
 
 pub(crate) struct RowFeed {
     pub(crate) parts: Arc<RowWriterParts>,

@@ -3,11 +3,12 @@
 //! A notice that is dropped is not lost: the offset shows the gap, and the producer's journal fills
 //! it. So a feed that is loading, halted or slow never holds up the queue that it shares.
 
-use std::{collections::VecDeque, time::Duration};
+use std::collections::VecDeque;
+use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::time::Instant;
 use towpath_bus::Ack;
+use towpath_runtime::time::Instant;
 use towpath_wire::{RowNotice, StreamOffset};
 
 /// Batches are joined into one run until they have this many bytes.

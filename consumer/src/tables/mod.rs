@@ -25,11 +25,12 @@ use anyhow::Result;
 use towpath_config::TableDestinationConfig;
 use towpath_wire::{ShareId, cause};
 
-use self::{feed::RowFeed, progress::RowProgressReporter, writer::RowWriterSlot};
-use crate::{
-    feed::{RunningFeed, context::SubscriptionContext},
-    verify::tables::RowVerifier,
-};
+use self::feed::RowFeed;
+use self::progress::RowProgressReporter;
+use self::writer::RowWriterSlot;
+use crate::feed::RunningFeed;
+use crate::feed::context::SubscriptionContext;
+use crate::verify::tables::RowVerifier;
 
 /// Opens the feed of one share, and starts its tasks in the subscription's scope.
 pub(crate) async fn start(

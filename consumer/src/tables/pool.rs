@@ -1,15 +1,14 @@
 //! The connections to a target database. A subscription's feeds share them, so that a thousand
 //! sources need only a few.
 
-use std::{
-    sync::{Arc, Mutex},
-    time::{Duration, Instant},
-};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tokio::sync::{Mutex as AsyncMutex, Semaphore, SemaphorePermit};
 use towpath_config::TableDestinationConfig;
-use towpath_node::lock;
+use towpath_runtime::lock;
+use towpath_runtime::time::Instant;
 use towpath_sql::{Database, OpenMode, Watchdog};
 use towpath_wire::cause;
 

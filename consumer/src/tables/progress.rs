@@ -1,16 +1,15 @@
 //! The task that sends a row feed's progress to its producer: soon after a change, and regularly.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
-use tokio::time::{Instant, sleep, timeout};
+use towpath_runtime::time::{Instant, sleep, timeout};
 use towpath_store::JobBacklog;
 use towpath_wire::{JournalOffset, StreamOffset, SubscriberProgress};
 
-use super::{
-    refused::RefusedRows,
-    view::{RowFeedView, SharedRowView},
-};
+use super::refused::RefusedRows;
+use super::view::{RowFeedView, SharedRowView};
 use crate::feed::session::{PROGRESS_INTERVAL, ProducerSession};
 
 const MIN_INTERVAL: Duration = Duration::from_millis(250);

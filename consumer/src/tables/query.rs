@@ -1,19 +1,21 @@
 //! Sends row queries to the producer, and fetches the results that are too large for one message.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use bytes::Bytes;
 use futures_util::StreamExt;
-use tokio::time::sleep;
-use towpath_node::RequestError;
-use towpath_store::Failure;
+use towpath_messaging::RequestError;
+use towpath_runtime::time::sleep;
+use towpath_runtime::{Failure, jitter};
 use towpath_wire::{
-    BlobRef, Body, Cause, Hash, MAX_BLOB_BYTES, RowQuery, RowRequest, RowResult, cause, jitter,
+    BlobRef, Body, Cause, Hash, MAX_BLOB_BYTES, RowQuery, RowRequest, RowResult, cause,
 };
 
 use super::view::SharedRowView;
-use crate::{feed::session::ProducerSession, fetch::broker::BrokerFetcher};
+use crate::feed::session::ProducerSession;
+use crate::fetch::broker::BrokerFetcher;
 
 /// The first timeouts. They double with each query that gets no answer.
 const QUICK_QUERY_TIMEOUT: Duration = Duration::from_secs(15);

@@ -5,7 +5,8 @@
 //! committed, and enter the outbox after that. After a crash, the offset in the target shows
 //! whether the rows were committed.
 
-use std::{collections::HashSet, sync::Arc};
+use std::collections::HashSet;
+use std::sync::Arc;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -15,7 +16,8 @@ use towpath_wire::{
     Cause, Epoch, Hash, Receipt, ReceiptOutcome, RefusedRow, RowSource, StreamOffset, cause,
 };
 
-use crate::{feed::session::ProducerSession, state::feed_record::FeedRecord};
+use crate::feed::session::ProducerSession;
+use crate::state::feed_record::FeedRecord;
 
 #[derive(Clone)]
 pub(crate) struct RowReceipts {

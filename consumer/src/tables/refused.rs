@@ -5,8 +5,9 @@
 use std::collections::{HashMap, HashSet};
 
 use anyhow::{Result, ensure};
+use towpath_runtime::Failure;
 use towpath_sql::target::{DatabaseTarget, RowEdits, RowId, RowRefusal, TransactionSpill};
-use towpath_store::{Batch, Failure, JobLane, JobScheduler, JobTable, NewJob, Store};
+use towpath_store::{Batch, JobLane, JobScheduler, JobTable, NewJob, Store};
 use towpath_wire::{Receipt, ReceiptOutcome, RowSource, cause};
 
 use super::receipts::{PlannedWrite, RowReceipts};

@@ -1,17 +1,17 @@
 //! Tries refused rows again: reads them from the source, and writes them together.
 
-use std::{collections::HashMap, time::Duration};
+use std::collections::HashMap;
+use std::time::Duration;
 
 use anyhow::Result;
-use towpath_node::RequestError;
+use towpath_messaging::RequestError;
+use towpath_runtime::{Failure, NextAttempt};
 use towpath_sql::target::RowId;
-use towpath_store::{Batch, Failure, Job, JobRetryDecision};
+use towpath_store::{Batch, Job};
 use towpath_wire::{Cause, Receipt, ReceiptOutcome, cause};
 
-use super::{
-    refused::{RefusedRows, fault_of},
-    writer::RowWriter,
-};
+use super::refused::{RefusedRows, fault_of};
+use super::writer::RowWriter;
 
 /// Tries the jobs that are due, and commits what has become of each.
 pub(crate) async fn retry(
@@ -62,7 +62,7 @@ pub(crate) async fn retry(
             continue;
         };
         let verdict = jobs.fail(&mut batch, job, fault, Duration::MAX);
-        if verdict == JobRetryDecision::Park {
+        if verdict == NextAttempt::Park {
             let receipt = receipts.for_row(&job.payload, offset, ReceiptOutcome::Parked);
             new_receipts.push(receipts.with_reason(receipt, None, fault.reason()));
         }

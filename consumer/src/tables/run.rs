@@ -1,25 +1,22 @@
 //! The run loop of a feed of rows: keeps the writer going, and opens a new one after any failure.
 
-use std::{
-    convert::Infallible,
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
-};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use tokio::{
-    sync::{MappedMutexGuard, MutexGuard},
-    time::{Instant, sleep, sleep_until},
-};
-use towpath_node::RequestError;
-use towpath_sql::{DatabaseStalled, PermissionDenied, target::TableAltered};
-use towpath_wire::{Cause, RequestRefusal, cause, jitter};
+use tokio::sync::{MappedMutexGuard, MutexGuard};
+use towpath_messaging::RequestError;
+use towpath_runtime::jitter;
+use towpath_runtime::time::{Instant, sleep, sleep_until};
+use towpath_sql::target::TableAltered;
+use towpath_sql::{DatabaseStalled, PermissionDenied};
+use towpath_wire::{Cause, RequestRefusal, cause};
 
-use super::{
-    feed::{RowCheckpoint, RowFeed},
-    retry::retry,
-    writer::{RowWriter, RowWriterParts},
-};
+use super::feed::{RowCheckpoint, RowFeed};
+use super::retry::retry;
+use super::writer::{RowWriter, RowWriterParts};
 
 /// An idle feed makes sure this often that it has missed nothing.
 const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(20);

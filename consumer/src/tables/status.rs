@@ -1,23 +1,19 @@
 //! What `towpath status` shows for a feed of rows.
 
-use std::{sync::atomic::Ordering::Relaxed, time::Duration};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use anyhow::Result;
 use towpath_sql::target::RowId;
 use towpath_store::{JobBacklog, JobTable};
-use towpath_wire::{
-    Cause, OverdueItem, ShareKind, cause,
-    status::{SubscriptionState, SubscriptionStatus},
-};
+use towpath_wire::status::{SubscriptionState, SubscriptionStatus};
+use towpath_wire::{Cause, OverdueItem, ShareKind, cause};
 
-use super::{
-    pool::TargetConnector,
-    view::{RowFeedView, SharedRowView},
-};
-use crate::{
-    feed::{problems::job_problems, session::ProducerSession},
-    state::feed_record::FeedRecord,
-};
+use super::pool::TargetConnector;
+use super::view::{RowFeedView, SharedRowView};
+use crate::feed::problems::job_problems;
+use crate::feed::session::ProducerSession;
+use crate::state::feed_record::FeedRecord;
 
 pub(crate) struct RowStatusReader<'a> {
     pub(crate) session: &'a ProducerSession,

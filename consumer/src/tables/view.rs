@@ -1,15 +1,16 @@
 //! What the tasks of a feed of rows know in memory, and show to each other and to `status`.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    sync::{Mutex, MutexGuard, atomic::AtomicU64},
-    time::Duration,
-};
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::AtomicU64;
+use std::sync::{Mutex, MutexGuard};
+use std::time::Duration;
 
-use tokio::{sync::Notify, time::Instant};
-use towpath_node::lock;
+use tokio::sync::Notify;
+use towpath_runtime::lock;
+use towpath_runtime::time::Instant;
 use towpath_sql::target::DatabaseTarget;
-use towpath_wire::{Cause, OverdueItem, StreamOffset, cause, command::Verification};
+use towpath_wire::command::Verification;
+use towpath_wire::{Cause, OverdueItem, StreamOffset, cause};
 
 use super::inbox::RowInbox;
 
@@ -235,7 +236,8 @@ mod tests {
         for seq in 1..=10 {
             view.note_announced(seq);
             for batches in &mut view.unwritten {
-                batches.first_announced_at -= Duration::from_secs(10);
+                let earlier = batches.first_announced_at - Duration::from_secs(10);
+                batches.first_announced_at = earlier;
             }
         }
         for (written, lag) in [(0, 100), (7, 30), (10, 0)] {

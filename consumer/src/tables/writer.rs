@@ -5,41 +5,34 @@
 //! offset. So nothing older can overwrite something newer. A *round* is the batches from one
 //! snapshot of the source. It is written in one transaction, so no transaction shows in part.
 
-use std::{
-    collections::HashSet,
-    sync::{Arc, Mutex, Weak, atomic::Ordering::Relaxed},
-    time::Duration,
-};
+use std::collections::HashSet;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
-use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 use towpath_config::SubscriptionMode;
-use towpath_node::{crash, lock};
-use towpath_sql::{
-    JsonCell,
-    source::MAX_KEYS_PER_QUERY,
-    target::{
-        AppliedEdits, ConcurrentWrites, DatabaseTarget, EditsOrigin, REQUESTED_ROWS_SEQ, RowEdits,
-        RowId, TableAltered, TargetSettings, TransactionSpill,
-    },
+use towpath_runtime::time::Instant;
+use towpath_runtime::{crash, lock};
+use towpath_sql::JsonCell;
+use towpath_sql::source::MAX_KEYS_PER_QUERY;
+use towpath_sql::target::{
+    AppliedEdits, ConcurrentWrites, DatabaseTarget, EditsOrigin, REQUESTED_ROWS_SEQ, RowEdits,
+    RowId, TableAltered, TargetSettings, TransactionSpill,
 };
 use towpath_store::Batch;
 use towpath_wire::{OverdueItem, RowQuery, RowResult, RowSource, StreamOffset, cause};
 
-use super::{
-    inbox::BatchRun,
-    pool::TargetConnector,
-    query::RowQueries,
-    receipts::{PlannedWrite, RowReceipts},
-    refused::RefusedRows,
-    view::SharedRowView,
-};
-use crate::{
-    feed::session::ProducerSession,
-    state::feed_record::{FeedRecord, active_feeds},
-};
+use super::inbox::BatchRun;
+use super::pool::TargetConnector;
+use super::query::RowQueries;
+use super::receipts::{PlannedWrite, RowReceipts};
+use super::refused::RefusedRows;
+use super::view::SharedRowView;
+use crate::feed::session::ProducerSession;
+use crate::state::feed_record::{FeedRecord, active_feeds};
 
 /// The most bytes of keys in one query.
 const MAX_KEY_BYTES: usize = 512 << 10;

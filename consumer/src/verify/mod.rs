@@ -11,10 +11,8 @@ pub(crate) mod tables;
 use std::time::Duration;
 
 use towpath_node::commands::ReplySender;
-use towpath_wire::{
-    Cause, cause,
-    command::{CommandProgress, CommandReply},
-};
+use towpath_wire::command::{CommandProgress, CommandReply};
+use towpath_wire::{Cause, cause};
 
 /// A scheduled verification that could not be made is tried again after this long at the latest.
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(300);

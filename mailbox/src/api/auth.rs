@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use axum::{
-    extract::FromRequestParts,
-    http::{HeaderMap, StatusCode, request::Parts},
-};
-use towpath_node::api::{ApiError, ApiResult, has_token};
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, StatusCode};
+use towpath_http::api::{ApiError, ApiResult, has_token};
 
 use crate::mailbox::{Mailbox, Mailboxes};
 

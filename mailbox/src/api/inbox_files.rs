@@ -1,25 +1,21 @@
 //! The HTTP handlers that list, download and remove the files in IN.
 
-use axum::{
-    Json,
-    body::Body,
-    extract::Path,
-    http::{StatusCode, header},
-    response::{IntoResponse, Response},
-};
+use axum::Json;
+use axum::body::Body;
+use axum::extract::Path;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use tokio_util::io::ReaderStream;
-use towpath_node::{
-    api::{ApiError, ApiResult, QueryParameters, parse_parameter},
-    blocking,
-};
+use towpath_http::api::{ApiError, ApiResult, QueryParameters, parse_parameter};
+use towpath_runtime::blocking;
 use utoipa::{IntoParams, ToSchema};
 
 use super::auth::AuthorizedMailbox;
-use crate::{
-    context::MailboxContext,
-    inbox::{self, InboxFile},
+use crate::context::MailboxContext;
+use crate::inbox::{
+    InboxFile, {self},
 };
 
 const DOWNLOAD_BUFFER_SIZE: usize = 256 << 10;

@@ -2,34 +2,28 @@
 
 use std::sync::Arc;
 
-use axum::{
-    Json,
-    extract::Path,
-    http::{HeaderMap, StatusCode},
-    response::{IntoResponse, Response},
-};
+use axum::Json;
+use axum::extract::Path;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 use tokio::io::AsyncWriteExt;
-use towpath_node::{
-    api::{
-        ApiError, ApiResult, QueryParameters, Upload, parse_optional_parameter, parse_parameter,
-    },
-    blocking,
+use towpath_http::api::{
+    ApiError, ApiResult, QueryParameters, Upload, parse_optional_parameter, parse_parameter,
 };
-use towpath_wire::{
-    command::SendOptions,
-    mail::{FileName, LetterId, LetterTrail},
-};
+use towpath_runtime::blocking;
+use towpath_wire::command::SendOptions;
+use towpath_wire::mail::{FileName, LetterId, LetterTrail};
 use utoipa::{IntoParams, ToSchema};
 
 use super::auth::AuthorizedMailbox;
-use crate::{
-    context::MailboxContext,
-    outgoing::{intake::submit, sender::MailSender, trails},
-    spool::LetterContent,
-};
+use crate::context::MailboxContext;
+use crate::outgoing::intake::submit;
+use crate::outgoing::sender::MailSender;
+use crate::outgoing::trails;
+use crate::spool::LetterContent;
 
 /// Sends the body as a letter. After a 2xx response, the letter is on the node's disk.
 ///

@@ -9,7 +9,8 @@ mod inbox_files;
 mod letters;
 
 use towpath_node::Node;
-use utoipa_axum::{router::OpenApiRouter, routes};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 
 use crate::mailbox::Mailboxes;
 

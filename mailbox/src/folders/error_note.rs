@@ -1,9 +1,7 @@
 //! The format of the `.error.txt` note that lies beside each file in ERR and says why it is there.
 
-use towpath_wire::{
-    RelPath,
-    mail::{FileName, LetterId},
-};
+use towpath_wire::RelPath;
+use towpath_wire::mail::{FileName, LetterId};
 
 use super::staged_batch::StagedBatch;
 

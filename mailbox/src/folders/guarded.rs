@@ -2,13 +2,11 @@
 //!
 //! Without this check, a mailbox would write into the empty mount point of a missing disk.
 
-use std::{
-    io,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use towpath_disk::{MountGuard, Tree};
+use towpath_fs::{MountGuard, Tree};
 
 /// One of a mailbox's folders, with the guards that know which disk it belongs on.
 #[derive(Clone)]

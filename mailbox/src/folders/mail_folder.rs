@@ -11,15 +11,13 @@ use std::io;
 
 use anyhow::{Context, Result};
 use tokio::sync::{Mutex, MutexGuard};
-use towpath_disk::Staging;
-use towpath_node::{Scope, crash};
+use towpath_fs::Staging;
+use towpath_runtime::{Scope, crash};
 use towpath_store::{Store, json_rows};
 use towpath_wire::{Address, cause};
 
-use super::{
-    guarded::GuardedFolder,
-    staged_batch::{StagedBatch, StagedFile},
-};
+use super::guarded::GuardedFolder;
+use super::staged_batch::{StagedBatch, StagedFile};
 
 /// Recovery removes all uncommitted work files except those whose names start with this. The code
 /// that creates such a file must remove it.

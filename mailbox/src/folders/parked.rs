@@ -2,20 +2,16 @@
 //!
 //! Anybody may take a file out of ERR, so the folder is listed and the state is not asked.
 
-use std::{
-    fs,
-    io::Read,
-    path::{Path, PathBuf},
-    sync::{Arc, Mutex},
-};
+use std::fs;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
-use towpath_disk::Tree;
-use towpath_node::{blocking, lock};
-use towpath_wire::{
-    RelPath,
-    mail::{FileName, LetterId},
-    status::MailboxStatus,
-};
+use towpath_fs::Tree;
+use towpath_runtime::{blocking, lock};
+use towpath_wire::RelPath;
+use towpath_wire::mail::{FileName, LetterId};
+use towpath_wire::status::MailboxStatus;
 
 use super::error_note;
 

@@ -4,8 +4,10 @@ use std::io;
 
 use chrono::DateTime;
 use serde::{Deserialize, Serialize};
-use towpath_disk::{FileStat, Tree};
-use towpath_wire::{RelPath, mail::FileName};
+use towpath_fs::Tree;
+use towpath_platform::FileStat;
+use towpath_wire::RelPath;
+use towpath_wire::mail::FileName;
 
 /// Where a file goes. A placement is committed before the rename, when nobody knows yet which name
 /// will be free. So it stands for a short list of candidate names.

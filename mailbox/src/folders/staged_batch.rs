@@ -1,14 +1,16 @@
 //! Collects the files that enter IN, BAK or ERR together, with one commit.
 
-use std::{
-    fs::File,
-    io::{self, Write},
+use std::fs::File;
+use std::io::{
+    Write, {self},
 };
 
 use chrono::{DateTime, Utc};
-use towpath_disk::{FileStat, Staging};
+use towpath_fs::Staging;
+use towpath_platform::FileStat;
 use towpath_store::Batch;
-use towpath_wire::{RelPath, mail::FileName};
+use towpath_wire::RelPath;
+use towpath_wire::mail::FileName;
 
 use super::placement::FilePlacement;
 

@@ -10,11 +10,10 @@ use chrono::Utc;
 use reqwest::StatusCode;
 use towpath_cargo::{CargoFormat, MAX_CARGO_BYTES, convert_file};
 use towpath_config::{ConverterConfig, HookConfig, SecretText};
-use towpath_node::{Node, UserProgram, blocking};
-use towpath_wire::{
-    Address, Cause, cause,
-    mail::{FileName, LetterHeader},
-};
+use towpath_node::Node;
+use towpath_runtime::{UserProgram, blocking};
+use towpath_wire::mail::{FileName, LetterHeader};
+use towpath_wire::{Address, Cause, cause};
 
 use crate::context::MailboxContext;
 
@@ -204,6 +203,6 @@ fn no_response(error: reqwest::Error) -> Cause {
     cause!(
         "converter-silent",
         "the converter does not answer: {why}",
-        why = towpath_node::http_failure(error)
+        why = towpath_http::http_failure(error)
     )
 }

@@ -37,7 +37,8 @@ impl QueueFairness {
 
 #[cfg(test)]
 mod tests {
-    use super::{QueueChoice::*, QueueFairness};
+    use super::QueueChoice::*;
+    use super::QueueFairness;
 
     #[test]
     fn normal_letters_get_every_fifth_round_while_both_queues_are_busy() {

@@ -5,10 +5,8 @@
 
 use chrono::{DateTime, SecondsFormat, Utc};
 use towpath_config::MailboxConfig;
-use towpath_wire::{
-    Cause, cause,
-    mail::{LetterHeader, LetterId},
-};
+use towpath_wire::mail::{LetterHeader, LetterId};
+use towpath_wire::{Cause, cause};
 
 use crate::size_limit::too_large;
 
@@ -56,9 +54,11 @@ fn arrived_late(deadline: DateTime<Utc>) -> Cause {
 #[cfg(test)]
 mod tests {
     use towpath_store::datetime_from_millis;
-    use towpath_wire::{Hash, mail::FileName};
+    use towpath_wire::Hash;
+    use towpath_wire::mail::FileName;
 
-    use super::{PartAction::*, *};
+    use super::PartAction::*;
+    use super::*;
     use crate::test_support::{DAY, START, config};
 
     const DEADLINE: i64 = START + DAY;

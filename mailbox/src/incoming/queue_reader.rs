@@ -1,17 +1,17 @@
 //! Reads one of a mailbox's two queues, and decodes its messages into a list of entries.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::collections::VecDeque;
+use std::sync::Arc;
 
 use anyhow::Result;
 use futures_util::{FutureExt, StreamExt};
 use towpath_bus::Ack;
-use towpath_node::{Incoming, IncomingStream};
-use towpath_wire::{
-    Address, Binding, Body, Frame, InvalidValue, Message, Name,
-    mail::{FileName, LetterPart, MailRoute},
-};
+use towpath_messaging::{Incoming, IncomingStream};
+use towpath_wire::mail::{FileName, LetterPart, MailRoute};
+use towpath_wire::{Address, Binding, Body, Frame, InvalidValue, Message, Name};
 
-use crate::{context::MailboxContext, folders::error_note};
+use crate::context::MailboxContext;
+use crate::folders::error_note;
 
 /// A round handles no more parts than this, so no more are read ahead.
 pub(super) const MAX_PARTS_PER_ROUND: usize = 100;

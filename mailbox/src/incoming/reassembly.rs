@@ -3,29 +3,28 @@
 //! Each such letter grows in a work file of IN, in whatever order its parts arrive. The table
 //! `mail_parts` records which bytes are still missing, so a restart loses no progress.
 
-use std::{
-    collections::{HashMap, hash_map::Entry},
-    fs::File,
-    io::{self, Read},
-    os::unix::fs::FileExt,
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::fs::File;
+use std::io::{
+    Read, {self},
 };
 
 use anyhow::Result;
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 use towpath_cargo::MAX_CARGO_BYTES;
-use towpath_disk::{FileStat, Staging, hash_file};
+use towpath_fs::{Staging, hash_file};
+use towpath_platform::{FileStat, PositionedIo};
 use towpath_store::{Batch, now};
-use towpath_wire::{
-    Address, Cause, Hash, cause,
-    mail::{LetterHeader, LetterId, LetterPart, MissingRanges},
-};
+use towpath_wire::mail::{LetterHeader, LetterId, LetterPart, MissingRanges};
+use towpath_wire::{Address, Cause, Hash, cause};
 
-use crate::{
-    byte_ranges::ByteRanges,
-    context::MailboxContext,
-    folders::mail_folder::KEPT_PREFIX,
-    inbox::{self, ArrivalContent},
+use crate::byte_ranges::ByteRanges;
+use crate::context::MailboxContext;
+use crate::folders::mail_folder::KEPT_PREFIX;
+use crate::inbox::{
+    ArrivalContent, {self},
 };
 
 /// The cleanup leaves a work file without a record for this many milliseconds, since it may belong

@@ -1,19 +1,17 @@
 //! The task that reads a mailbox's urgent and normal queues, and puts their letters into IN.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
-};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use anyhow::Result;
 use futures_util::StreamExt;
 
-use super::{
-    fairness::{QueueChoice, QueueFairness},
-    queue_reader::MailQueueReader,
-    reassembly, round,
-};
-use crate::{context::MailboxContext, duplicate_address};
+use super::fairness::{QueueChoice, QueueFairness};
+use super::queue_reader::MailQueueReader;
+use super::{reassembly, round};
+use crate::context::MailboxContext;
+use crate::duplicate_address;
 
 /// The receiving side of one mailbox.
 pub(crate) struct MailReceiver {

@@ -3,37 +3,34 @@
 //! The last three steps must stay in that order. A receipt lets the sender forget its letter, and
 //! an acknowledgement lets the broker forget it.
 
-use std::{
-    collections::{HashMap, VecDeque},
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-    time::{Duration, Instant},
-};
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use anyhow::Result;
 use chrono::{SubsecRound, Utc};
 use towpath_bus::Ack;
-use towpath_node::{Outbox, crash};
+use towpath_messaging::Outbox;
+use towpath_runtime::crash;
+use towpath_runtime::time::Instant;
 use towpath_store::Batch;
-use towpath_wire::{
-    Address, Body, Cause, cause,
-    mail::{
-        FileName, LetterHeader, LetterId, LetterOutcome, LetterPart, LetterReceipt, LetterReceipts,
-    },
-    outbox::split_into_messages,
+use towpath_wire::mail::{
+    FileName, LetterHeader, LetterId, LetterOutcome, LetterPart, LetterReceipt, LetterReceipts,
 };
+use towpath_wire::outbox::split_into_messages;
+use towpath_wire::{Address, Body, Cause, cause};
 
-use super::{
-    convert::convert,
-    plan::{PartAction, plan},
-    queue_reader::{LetterOrigin, MAX_PARTS_PER_ROUND, MailEntry, ReceivedProbe},
-    reassembly::{self, Reassembler, ReassemblyOutcome},
+use super::convert::convert;
+use super::plan::{PartAction, plan};
+use super::queue_reader::{LetterOrigin, MAX_PARTS_PER_ROUND, MailEntry, ReceivedProbe};
+use super::reassembly::{
+    Reassembler, ReassemblyOutcome, {self},
 };
-use crate::{
-    context::MailboxContext,
-    inbox::{self, ArrivalContent, InboxArrival, RECEIPT_SUFFIX},
+use crate::context::MailboxContext;
+use crate::inbox::{
+    ArrivalContent, InboxArrival, RECEIPT_SUFFIX, {self},
 };
 
 /// A round takes no further part after this long, so that a slow converter cannot keep an urgent

@@ -1,9 +1,9 @@
 //! Spaces out repeated attempts on one route, such as delivery probes or publishes to a full queue.
 
-use std::{
-    ops::RangeInclusive,
-    time::{Duration, Instant},
-};
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use towpath_runtime::time::Instant;
 
 /// A run of attempts without success. The delay before the next one is a quarter of the time that
 /// the run has lasted, within the caller's limits.
@@ -22,7 +22,7 @@ impl RouteBackoff {
         Self {
             first_attempt: earlier.map_or(now, |earlier| earlier.first_attempt),
             last_attempt: now,
-            jitter: towpath_wire::jitter(Duration::from_secs(1)).as_secs_f64(),
+            jitter: towpath_runtime::jitter(Duration::from_secs(1)).as_secs_f64(),
         }
     }
 

@@ -1,24 +1,19 @@
 //! The state that the sending tasks of one mailbox share, and the signals between those tasks.
 
-use std::{
-    collections::BTreeMap,
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicI64, AtomicU64},
-    },
-};
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicI64, AtomicU64};
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use tokio::sync::{Notify, RwLock, RwLockWriteGuard, watch};
-use towpath_node::lock;
+use towpath_runtime::lock;
 use towpath_wire::{Address, Cause};
 
-use super::{
-    archive::late_writes::LateWrites,
-    intake::route_table::RouteTableLoader,
-    resend::probe_schedule::ProbeSchedule,
-    state::{delivery_table::DeliveryTable, letter_table::LetterTable},
-};
+use super::archive::late_writes::LateWrites;
+use super::intake::route_table::RouteTableLoader;
+use super::resend::probe_schedule::ProbeSchedule;
+use super::state::delivery_table::DeliveryTable;
+use super::state::letter_table::LetterTable;
 use crate::context::MailboxContext;
 
 /// The status names no more than this many blocked routes.

@@ -5,21 +5,17 @@
 use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
-use towpath_node::Outbox;
+use towpath_messaging::Outbox;
 use towpath_store::{Batch, datetime_from_millis};
-use towpath_wire::{
-    Address, Body,
-    mail::{LetterId, LetterStage, LetterTrail, ReceiptOrigin, TrailBatch, TrailStep},
-    outbox::split_into_messages,
+use towpath_wire::mail::{
+    LetterId, LetterStage, LetterTrail, ReceiptOrigin, TrailBatch, TrailStep,
 };
+use towpath_wire::outbox::split_into_messages;
+use towpath_wire::{Address, Body};
 
-use super::{
-    sender::MailSender,
-    state::{
-        delivery::MailDelivery,
-        letter::{OutgoingLetter, OutgoingLetterRow, letters_by_seq},
-    },
-};
+use super::sender::MailSender;
+use super::state::delivery::MailDelivery;
+use super::state::letter::{OutgoingLetter, OutgoingLetterRow, letters_by_seq};
 
 /// Adds messages for the ledger to the batch: the present stage of these deliveries, and the faults
 /// of these letters. `letters` must include the letter of every delivery.

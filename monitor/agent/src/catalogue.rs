@@ -2,10 +2,8 @@
 
 use anyhow::{Result, bail};
 use towpath_node::Node;
-use towpath_wire::{
-    Body, cause,
-    trust::{CatalogueEntry, CatalogueSearch},
-};
+use towpath_wire::trust::{CatalogueEntry, CatalogueSearch};
+use towpath_wire::{Body, cause};
 
 use crate::request::{quote_refusal, request_monitor};
 

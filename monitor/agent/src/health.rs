@@ -6,11 +6,9 @@ use anyhow::Result;
 use serde::Serialize;
 use towpath_config::SubscriptionConfig;
 use towpath_node::Node;
-use towpath_wire::{
-    Cause, ShareKind, cause,
-    health::{HealthReport, HostSample, ShareHealth, SubscriptionHealth},
-    status::{ShareDetails, ShareStatus, SubscriptionStatus},
-};
+use towpath_wire::health::{HealthReport, HostSample, ShareHealth, SubscriptionHealth};
+use towpath_wire::status::{ShareDetails, ShareStatus, SubscriptionStatus};
+use towpath_wire::{Cause, ShareKind, cause};
 
 use crate::probe;
 

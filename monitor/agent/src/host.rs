@@ -1,9 +1,7 @@
 //! Samples the machine's CPU, memory, disks and network, and the processes that the config watches.
 
-use std::{
-    collections::HashSet,
-    time::{Duration, Instant},
-};
+use std::collections::HashSet;
+use std::time::Duration;
 
 use anyhow::Result;
 use chrono::{SubsecRound, Utc};
@@ -11,6 +9,7 @@ use sysinfo::{
     Disks, Networks, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind,
 };
 use towpath_config::WatchedProcess;
+use towpath_runtime::time::Instant;
 use towpath_wire::health::{DiskSample, HostSample, ProcessSample};
 
 use crate::process::ProcessIdentity;

@@ -31,26 +31,26 @@ mod report;
 mod request;
 mod warnings;
 
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use towpath_config::{ChannelName, Config, HealthConfig, SubscriptionConfig};
-use towpath_node::{Node, Reconciler, Role, commands::ReplySender};
-use towpath_pager::Pager;
-use towpath_wire::{
-    Body, Message, cause,
-    command::{Command, CommandReply},
-    status::Status,
-    trust::NodeRegistration,
-};
-
 pub use catalogue::search_catalogue;
 use probe::BrokerProber;
 use register::Registrar;
 pub use registration::check_registration;
 use registration::registration_of;
 use report::{HealthReporter, LastReport};
+use towpath_config::{ChannelName, Config, HealthConfig, SubscriptionConfig};
+use towpath_node::commands::ReplySender;
+use towpath_node::{Node, Role};
+use towpath_pager::Pager;
+use towpath_runtime::Reconciler;
+use towpath_wire::command::{Command, CommandReply};
+use towpath_wire::status::Status;
+use towpath_wire::trust::NodeRegistration;
+use towpath_wire::{Body, Message, cause};
 use warnings::forward_warnings;
 
 /// The role that reports on its node to the monitor.
@@ -92,7 +92,8 @@ impl Agent {
             String::new(),
             (config.health.clone(), config.subscriptions.clone()),
         )];
-        let start = |(settings, subscriptions): (HealthConfig, _), scope: towpath_node::Scope| {
+        let start = |(settings, subscriptions): (HealthConfig, _),
+                     scope: towpath_runtime::Scope| {
             let prober = BrokerProber {
                 node: self.node.clone(),
                 pager: self.pager.clone(),
@@ -126,7 +127,7 @@ impl Agent {
             String::new(),
             (registration_of(config), config.health.notify.clone()),
         )];
-        let start = |(registration, notify), scope: towpath_node::Scope| {
+        let start = |(registration, notify), scope: towpath_runtime::Scope| {
             let registrar = Registrar::new(&self.node, &self.pager, registration, notify);
             scope.supervise(
                 cause!("task-registering", "registering with the monitor"),

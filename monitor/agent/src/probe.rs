@@ -2,20 +2,20 @@
 //!
 //! The monitor cannot be reached during an outage, so the node sends these pages itself.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use chrono::Utc;
-use sqlx::{Row, sqlite::SqliteRow};
-use tokio::time::{Instant, sleep_until, timeout};
+use sqlx::Row;
+use sqlx::sqlite::SqliteRow;
 use towpath_config::{AlertLevel, HealthConfig, Metric};
 use towpath_node::Node;
 use towpath_pager::{AlertEvent, AlertUpdate, Page, PageRoute, Pager};
+use towpath_runtime::time::{Instant, sleep_until, timeout};
 use towpath_store::{Batch, Store, datetime_from_millis, now};
-use towpath_wire::{
-    Body, Cause, cause,
-    health::{Heartbeat, ReportedOutage},
-};
+use towpath_wire::health::{Heartbeat, ReportedOutage};
+use towpath_wire::{Body, Cause, cause};
 
 use crate::report::LastReport;
 
@@ -77,7 +77,7 @@ impl BrokerProber {
         let _ = timeout(CONNECT_TIMEOUT, post.bus().connected()).await;
         let pulse = Heartbeat {
             interval_ms: every_ms,
-            reported_at: *towpath_node::lock(&self.last_report.sent_at),
+            reported_at: *towpath_runtime::lock(&self.last_report.sent_at),
         };
         let why = match timeout(PROBE_TIMEOUT, post.announce([Body::Heartbeat(pulse)])).await {
             Ok(Ok(())) => return Ok(()),

@@ -1,10 +1,8 @@
 //! Decides whether a running process belongs to a program that the config watches.
 
-use std::{
-    ffi::{OsStr, OsString},
-    os::unix::ffi::OsStrExt,
-    path::Path,
-};
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use towpath_config::WatchedProcess;
 

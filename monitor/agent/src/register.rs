@@ -1,23 +1,20 @@
 //! Keeps the node registered with the monitor, and applies the directory and the grants that the
 //! monitor answers with.
 
-use std::{
-    collections::BTreeSet,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::Result;
 use chrono::Utc;
-use tokio::time::sleep;
 use towpath_config::{AlertLevel, ChannelName, Metric};
-use towpath_node::{Node, lock};
+use towpath_node::Node;
 use towpath_pager::{AlertEvent, AlertUpdate, Page, PageRoute, Pager};
+use towpath_runtime::time::sleep;
+use towpath_runtime::{jitter, lock};
 use towpath_store::Batch;
-use towpath_wire::{
-    Address, Body, Cause, Queue, ShareId, ShareKind, cause, jitter,
-    trust::{NodeRegistration, RegistrationResponse},
-};
+use towpath_wire::trust::{NodeRegistration, RegistrationResponse};
+use towpath_wire::{Address, Body, Cause, Queue, ShareId, ShareKind, cause};
 
 use crate::request::{quote_refusal, request_monitor};
 
@@ -123,7 +120,7 @@ impl Registrar {
             };
             tokio::select! {
                 () = sleep(jitter(wait)) => {}
-                () = trust.registration_due.notified() => {}
+                () = trust.directory.registration_due.notified() => {}
                 _ = columns.changed() => {}
             }
         }
@@ -204,7 +201,7 @@ impl Registrar {
     /// frequent prompts could cancel every request before its response.
     async fn prompted_again(&self) {
         sleep(Duration::from_secs(1)).await;
-        self.node.trust.registration_due.notified().await;
+        self.node.trust.directory.registration_due.notified().await;
     }
 
     /// Adopts the directory and the node's grants, if the node has joined this monitor. Pages about
@@ -220,13 +217,13 @@ impl Registrar {
             return Ok(());
         };
         if let Some(directory) = directory {
-            trust.adopt(directory).await?;
+            trust.directory.adopt(directory).await?;
         }
         let view = trust.view();
         let newly_withdrawn = Vec::from_iter(standing.withdrawn.difference(&view.grants.withdrawn));
         let mut pages = Batch::default();
         self.page_withdrawals(&mut pages, &newly_withdrawn);
-        trust.set_grants(standing, pages).await
+        trust.directory.set_grants(standing, pages).await
     }
 
     fn page_withdrawals(&self, batch: &mut Batch, withdrawn: &[&ShareId]) {

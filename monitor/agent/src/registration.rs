@@ -3,10 +3,8 @@
 
 use anyhow::{Result, ensure};
 use towpath_config::{Config, PublicationConfig};
-use towpath_wire::{
-    MAX_MESSAGE_BYTES, Name, ShareKind, cause,
-    trust::{MailboxRouting, NodeRegistration, ShareListing, WantedShare},
-};
+use towpath_wire::trust::{MailboxRouting, NodeRegistration, ShareListing, WantedShare};
+use towpath_wire::{MAX_MESSAGE_BYTES, Name, ShareKind, cause};
 
 /// The room that a message needs for its envelope, signature and seal.
 const ENVELOPE_BYTES: usize = 4096;

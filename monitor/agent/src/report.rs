@@ -1,26 +1,24 @@
 //! Samples the machine on a schedule, and sends the node's health to the monitor: after each
 //! sample, and between samples whenever it has changed.
 
-use std::{
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::Result;
 use chrono::{DateTime, SubsecRound, Utc};
 use futures_util::StreamExt;
-use tokio::{
-    sync::watch,
-    time::{Instant, timeout},
-};
+use tokio::sync::watch;
 use towpath_config::SubscriptionConfig;
-use towpath_node::{Node, blocking, every, lock};
-use towpath_wire::{Body, ClockReading, health::HostSample};
+use towpath_node::Node;
+use towpath_runtime::time::{Instant, timeout};
+use towpath_runtime::{blocking, every, lock};
+use towpath_wire::health::HostSample;
+use towpath_wire::{Body, ClockReading};
 
-use crate::{health, host::HostSampler};
+use crate::health;
+use crate::host::HostSampler;
 
 /// How long the first report waits for the first sample, which a hanging disk can hold up.
 const FIRST_SAMPLE_TIMEOUT: Duration = Duration::from_secs(10);

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use towpath_node::{Node, RequestError};
+use towpath_messaging::RequestError;
+use towpath_node::Node;
 use towpath_wire::{Body, Cause, RequestRefusal, cause};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);

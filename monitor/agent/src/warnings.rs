@@ -1,10 +1,13 @@
 //! Forwards the warnings and errors in the node's log to the monitor.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use towpath_node::Node;
-use towpath_wire::{Body, jitter, log::LogBatch};
+use towpath_runtime::jitter;
+use towpath_wire::Body;
+use towpath_wire::log::LogBatch;
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
@@ -22,7 +25,7 @@ pub(crate) async fn forward_warnings(node: Arc<Node>) -> Result<()> {
         };
         for to in recipients {
             while node.messenger.send(to.clone(), log.clone()).await.is_err() {
-                tokio::time::sleep(jitter(RETRY_DELAY)).await;
+                towpath_runtime::time::sleep(jitter(RETRY_DELAY)).await;
                 node.messenger.bus().connected().await;
             }
         }

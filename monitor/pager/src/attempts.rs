@@ -3,17 +3,21 @@
 //! The console shows this record. The send queue also reads it, to keep to quotas and to avoid
 //! sending the same news twice.
 
-use std::{collections::HashSet, ops::Range, time::Duration};
+use std::collections::HashSet;
+use std::ops::Range;
+use std::time::Duration;
 
 use anyhow::Result;
 use chrono::{DateTime, Utc};
 use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
-use sqlx::{Row, sqlite::SqliteRow};
+use sqlx::Row;
+use sqlx::sqlite::SqliteRow;
 use towpath_config::{ChannelName, Language, PageQuota, WEB_CHANNEL};
-use towpath_node::every;
+use towpath_runtime::every;
 use towpath_store::{Batch, Store, StoreQuery, json_rows, now};
-use towpath_wire::{Cause, cause::beside};
+use towpath_wire::Cause;
+use towpath_wire::cause::beside;
 
 use crate::page::{Page, PageRoute};
 

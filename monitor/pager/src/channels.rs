@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 
 use towpath_config::{ChannelConfig, ChannelName, Config, Language, WEB_CHANNEL};
-use towpath_node::lock;
+use towpath_runtime::lock;
 use towpath_wire::{Cause, cause};
 use towpath_words::Locale;
 

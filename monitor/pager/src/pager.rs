@@ -5,23 +5,23 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use async_trait::async_trait;
 use towpath_config::{ChannelConfig, ChannelName, Config, Language};
-use towpath_node::{HttpClients, Node, Role, commands::ReplySender};
+use towpath_http::HttpClients;
+use towpath_node::commands::ReplySender;
+use towpath_node::{Node, Role};
 use towpath_store::{Batch, JobTable, Store};
-use towpath_wire::{
-    Cause, Name, cause,
-    command::{ChannelTestResult, Command, CommandReply},
-    status::Status,
-};
+use towpath_wire::command::{ChannelTestResult, Command, CommandReply};
+use towpath_wire::status::Status;
+use towpath_wire::{Cause, Name, cause};
 use towpath_words::Locale;
 
-use crate::{
-    attempts::{self, AttemptLog, AttemptOutcome, UnreachedRecipient},
-    channels::{PagerChannels, unknown_channel},
-    page::{Page, PageRoute},
-    providers::Providers,
-    queue::PageQueue,
-    test_page::{send_test_page, test_routes},
+use crate::attempts::{
+    AttemptLog, AttemptOutcome, UnreachedRecipient, {self},
 };
+use crate::channels::{PagerChannels, unknown_channel};
+use crate::page::{Page, PageRoute};
+use crate::providers::Providers;
+use crate::queue::PageQueue;
+use crate::test_page::{send_test_page, test_routes};
 
 /// The owner of the jobs that are pages, as `parked list` shows it.
 pub const JOB_OWNER: &str = "pages";

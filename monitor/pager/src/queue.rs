@@ -4,24 +4,26 @@
 //! An attempt first sends, and its outcome is committed afterwards. So a crash in between sends the
 //! page again, and never loses it.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use chrono::TimeDelta;
 use towpath_config::{ChannelConfig, Language, ProviderConfig, WEB_CHANNEL};
-use towpath_node::crash;
-use towpath_store::{
-    Batch, Failure, Job, JobLane, JobRetryDecision, JobScheduler, JobTable, NewJob, Store, now,
-};
+use towpath_runtime::{Failure, NextAttempt, crash};
+use towpath_store::{Batch, Job, JobLane, JobScheduler, JobTable, NewJob, Store, now};
 use towpath_wire::{Cause, cause};
 
-use crate::{
-    attempts::{self, AttemptLog, AttemptOutcome},
-    channels::{PagerChannels, unknown_channel},
-    page::{AlertUpdate, Page},
-    providers::{self, Providers, RetryHint, SendFailure, SendResult},
-    text::{CHARACTERS, PageText},
+use crate::attempts::{
+    AttemptLog, AttemptOutcome, {self},
 };
+use crate::channels::{PagerChannels, unknown_channel};
+use crate::page::{AlertUpdate, Page};
+use crate::providers::{
+    Providers, RetryHint, SendFailure, SendResult, {self},
+};
+use crate::text::{CHARACTERS, PageText};
 
 /// How long a page that cannot fall back is retried before it is parked.
 const RETRY_TIMEOUT: Duration = Duration::from_secs(86_400);
@@ -312,8 +314,8 @@ impl PageQueue {
             _ => Failure::Transient(why.clone()),
         };
         match self.jobs.fail(batch, job, &fault, RETRY_TIMEOUT) {
-            JobRetryDecision::RetryIn(_) => AttemptOutcome::Retrying,
-            JobRetryDecision::Park => {
+            NextAttempt::RetryIn(_) => AttemptOutcome::Retrying,
+            NextAttempt::Park => {
                 // The merged page is parked as one job. It forgets the channels that it has tried,
                 // so that a retry by an operator can fall back again.
                 self.jobs.finish(batch, job_ids);

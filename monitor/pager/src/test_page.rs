@@ -4,16 +4,15 @@
 use anyhow::Result;
 use chrono::Utc;
 use towpath_config::{AlertLevel, ChannelConfig, ChannelName, Config};
-use towpath_node::HttpClients;
-use towpath_wire::{Cause, Name, cause, command::ChannelTestResult};
+use towpath_http::HttpClients;
+use towpath_wire::command::ChannelTestResult;
+use towpath_wire::{Cause, Name, cause};
 use towpath_words::Locale;
 
-use crate::{
-    channels::{default_locale, unknown_channel},
-    page::{AlertEvent, AlertUpdate, Page, PageRoute},
-    providers::Providers,
-    text::PageText,
-};
+use crate::channels::{default_locale, unknown_channel};
+use crate::page::{AlertEvent, AlertUpdate, Page, PageRoute};
+use crate::providers::Providers;
+use crate::text::PageText;
 
 /// The routes for a test: to the recipients in `to`, or else to the channel's own. `channel` is
 /// `None` if there is no channel with this `name`.

@@ -1,6 +1,7 @@
 //! Puts a page into words, within the size that its channel allows.
 
-use std::{cmp::Reverse, collections::HashSet};
+use std::cmp::Reverse;
+use std::collections::HashSet;
 
 use towpath_config::{PagePart, PageTemplate};
 use towpath_words::Locale;

@@ -3,10 +3,8 @@
 //! Everything that the console reads or changes in the ledger, the alerts and the settings takes an
 //! [`AccessScope`]. The directory derives the scope from its registry, once for each request.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use chrono::{DateTime, NaiveDate, Utc};
 use towpath_wire::{Address, Name, ShareId};

@@ -4,19 +4,15 @@
 use axum::http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use towpath_node::api::{ApiError, ApiResult};
-use towpath_wire::{
-    Name,
-    command::{Command, CommandReply},
-    log::LogSearch,
-};
+use towpath_http::api::{ApiError, ApiResult};
+use towpath_wire::Name;
+use towpath_wire::command::{Command, CommandReply};
+use towpath_wire::log::LogSearch;
 
-use crate::{
-    access_scope::AccessScope,
-    accounts::{Account, Actor},
-    directory::{DirectoryCommand, FieldParser},
-    services::MonitorServices,
-};
+use crate::access_scope::AccessScope;
+use crate::accounts::{Account, Actor};
+use crate::directory::{DirectoryCommand, FieldParser};
+use crate::services::MonitorServices;
 
 /// Runs a command and returns its replies. A command for another role has none.
 pub(crate) async fn run(

@@ -6,7 +6,7 @@
 use axum::http::StatusCode;
 use serde::Serialize;
 use serde_json::json;
-use towpath_node::api::ApiError;
+use towpath_http::api::ApiError;
 use towpath_wire::Hash;
 use towpath_words::Locale;
 

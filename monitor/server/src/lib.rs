@@ -44,10 +44,9 @@ mod services;
 mod stored_text;
 
 pub use accounts::first_password;
+use alerts::settings;
 pub use alerts::{SettingsProblem, check_alert_settings};
 pub use directory::{DirectoryChange, DirectoryChangeRequest, DirectoryCommand, DirectoryListing};
 pub use export::{ExportFormat, LogExport};
 pub use ledger::check_ledger;
 pub use monitor::Monitor;
-
-use alerts::settings;

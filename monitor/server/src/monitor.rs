@@ -1,21 +1,25 @@
 //! The monitor as a role of a node. This file only starts the parts and connects them.
 
-use std::{ops::Deref, sync::Arc, time::Duration};
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use tokio::time::timeout;
 use towpath_config::Config;
-use towpath_node::{Node, Role, commands::ReplySender};
+use towpath_node::commands::ReplySender;
+use towpath_node::{Node, Role};
 use towpath_pager::Pager;
-use towpath_wire::{Body, Message, cause, command::Command, status::Status};
+use towpath_runtime::time::timeout;
+use towpath_wire::command::Command;
+use towpath_wire::status::Status;
+use towpath_wire::{Body, Message, cause};
 
-use crate::{
-    admin_commands,
-    alerts::{self, AlertService, ExpectedDataChecker, SettingsEditor},
-    console, directory, queues,
-    services::MonitorServices,
+use crate::alerts::{
+    AlertService, ExpectedDataChecker, SettingsEditor, {self},
 };
+use crate::services::MonitorServices;
+use crate::{admin_commands, console, directory, queues};
 
 /// How long [`Monitor::start`] waits for the monitor's queues to be read.
 const QUEUES_READY_TIMEOUT: Duration = Duration::from_secs(2);

@@ -5,12 +5,15 @@ use std::future::ready;
 
 use anyhow::Result;
 use chrono::Utc;
-use futures_util::{StreamExt, future::join_all};
+use futures_util::StreamExt;
+use futures_util::future::join_all;
 use towpath_bus::Ack;
-use towpath_node::{Incoming, crash};
+use towpath_messaging::Incoming;
+use towpath_runtime::crash;
 use towpath_wire::{Binding, Body, ClockReading, Exchange, Message, Queue, RequestRefusal};
 
-use crate::{Monitor, directory, services::MonitorServices};
+use crate::services::MonitorServices;
+use crate::{Monitor, directory};
 
 const QUEUE_COUNT: u8 = 3;
 

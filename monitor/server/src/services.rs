@@ -5,25 +5,25 @@ use std::sync::{Arc, OnceLock};
 use anyhow::Result;
 use tokio::sync::watch;
 use towpath_config::Config;
-use towpath_node::{HttpListener, Node, api::ApiResult};
+use towpath_http::HttpListener;
+use towpath_http::api::ApiResult;
+use towpath_node::Node;
 use towpath_pager::Pager;
-use towpath_wire::{Name, command::ParkedItem, log::LogSearch};
+use towpath_wire::Name;
+use towpath_wire::command::ParkedItem;
+use towpath_wire::log::LogSearch;
 use towpath_words::Locale;
 
-use crate::{
-    access_scope::AccessScope,
-    accounts::AccountService,
-    alerts::{
-        AlertService, AlertsView, SettingsEditor,
-        settings::{
-            EffectiveSettings, SavedSetting, SettingEdit, SettingEntry, SettingTarget, SettingsView,
-        },
-    },
-    directory::RegistryService,
-    ledger::{Ledger, LogCursor, VerificationTask},
-    migrations::MIGRATIONS,
-    orders::{LogLinesPage, OrderService},
+use crate::access_scope::AccessScope;
+use crate::accounts::AccountService;
+use crate::alerts::settings::{
+    EffectiveSettings, SavedSetting, SettingEdit, SettingEntry, SettingTarget, SettingsView,
 };
+use crate::alerts::{AlertService, AlertsView, SettingsEditor};
+use crate::directory::RegistryService;
+use crate::ledger::{Ledger, LogCursor, VerificationTask};
+use crate::migrations::MIGRATIONS;
+use crate::orders::{LogLinesPage, OrderService};
 
 /// Everything that a running monitor shares between its tasks and its console.
 ///

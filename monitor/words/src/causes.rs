@@ -1,6 +1,7 @@
 //! Translates causes into Chinese. `zh/causes.toml` has a template for each cause's code.
 
-use std::{collections::HashMap, sync::LazyLock};
+use std::collections::HashMap;
+use std::sync::LazyLock;
 
 use towpath_wire::cause::{CauseCode, CauseParam, JOINED_CODE};
 

@@ -1,6 +1,7 @@
 //! Translates, formats and parses text for one reader.
 
-use std::{fmt::Display, time::Duration};
+use std::fmt::Display;
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use chrono::{DateTime, NaiveDate, NaiveDateTime, TimeDelta, Utc};
@@ -8,12 +9,11 @@ use chrono_tz::Tz;
 use towpath_config::{AlertLevel, Language, MetricUnit};
 use towpath_wire::Cause;
 
-use crate::{
-    causes, durations,
-    numbers::number,
-    phrases,
-    times::{self, ParsedTime},
+use crate::numbers::number;
+use crate::times::{
+    ParsedTime, {self},
 };
+use crate::{causes, durations, phrases};
 
 /// The language and the time zone of one reader.
 #[derive(Debug, Clone, Copy)]

@@ -1,6 +1,7 @@
 //! The Chinese translation of each phrase, from the files in `zh/`.
 
-use std::{collections::HashMap, sync::LazyLock};
+use std::collections::HashMap;
+use std::sync::LazyLock;
 
 static CHINESE: LazyLock<HashMap<String, String>> = LazyLock::new(|| {
     let files = concat!(

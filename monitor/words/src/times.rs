@@ -2,7 +2,9 @@
 
 use chrono::{DateTime, NaiveDate, NaiveDateTime, TimeDelta, Utc};
 
-use crate::durations::{self, half_width};
+use crate::durations::{
+    half_width, {self},
+};
 
 /// The words for days, each with how many days ago that is.
 const DAY_WORDS: [(&str, i64); 7] = [

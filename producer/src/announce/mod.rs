@@ -12,12 +12,13 @@ mod sr3;
 
 use std::sync::Arc;
 
-use towpath_node::Scope;
-use towpath_wire::Cause;
-
 use announcer::Announcer;
-use native::{NativeAnnouncer, files::FileNotices, rows::RowNotices};
+use native::NativeAnnouncer;
+use native::files::FileNotices;
+use native::rows::RowNotices;
 use sr3::Sr3Announcer;
+use towpath_runtime::Scope;
+use towpath_wire::Cause;
 
 /// All announcers of one share.
 pub(crate) struct Announcers(Vec<Arc<dyn Announcer>>);

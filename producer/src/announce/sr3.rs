@@ -1,28 +1,26 @@
 //! The announcer for Sarracenia (sr3). It publishes a folder's changes on an exchange that
 //! Sarracenia's subscribers read. They download the files from the share's file server.
 
-use std::{
-    sync::{Arc, Mutex},
-    time::{Duration, Instant},
-};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
-use tokio::time::sleep;
 use towpath_bus::{ExternalBroker, PublishOutcome};
 use towpath_config::Sr3ExchangeConfig;
-use towpath_node::{RefusalBackoff, lock};
-use towpath_wire::{
-    Cause, Item, cause, jitter,
-    sr3::{self, Sr3Checksum, Sr3OfferedFile},
+use towpath_messaging::RefusalBackoff;
+use towpath_runtime::time::{Instant, sleep};
+use towpath_runtime::{jitter, lock};
+use towpath_wire::sr3::{
+    Sr3Checksum, Sr3OfferedFile, {self},
 };
+use towpath_wire::{Cause, Item, cause};
 
 use super::announcer::Announcer;
-use crate::files::{
-    journal::entry::ListedChange,
-    root::ShareRoot,
-    serve::{content::ContentUnavailable, items::ItemBuilder},
-};
+use crate::files::journal::entry::ListedChange;
+use crate::files::root::ShareRoot;
+use crate::files::serve::content::ContentUnavailable;
+use crate::files::serve::items::ItemBuilder;
 
 /// How many changes are published, and confirmed, together.
 const CHANGES_PER_PUBLISH: u32 = 200;

@@ -3,11 +3,10 @@
 //! Subscribers and `status` are informed of them, so that nobody reports "in sync" while a file is
 //! stuck.
 
-use std::{
-    collections::BTreeMap,
-    time::{Duration, Instant},
-};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
+use towpath_runtime::time::Instant;
 use towpath_wire::{Cause, OverdueItem, RelPath, Selector, cause};
 
 /// A change counts as delayed when it has waited this long, in addition to `settle`.

@@ -4,19 +4,20 @@
 //! not deleted. Such a folder is *hidden*: nothing in it is removed or shared until the disk
 //! returns or a person runs `towpath accept`.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    io,
-    os::unix::ffi::OsStrExt,
-    sync::Arc,
-    time::Instant,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use towpath_disk::{FolderAccess, Freshness, Tree, mount_points_below};
+use towpath_fs::{FolderAccess, Tree, mount_points_below};
+use towpath_platform::LocalPath;
+use towpath_platform::mounts::Freshness;
+use towpath_runtime::time::Instant;
 use towpath_wire::{Cause, RelPath, cause};
 
-use super::{journal::entry::JournalEntry, root::ShareRoot};
+use super::journal::entry::JournalEntry;
+use super::root::ShareRoot;
 
 /// Tracks the disks inside one share's folder, for the detector.
 pub(super) struct DiskTracker {

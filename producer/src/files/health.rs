@@ -1,17 +1,13 @@
 //! How well a folder share is working. The detector writes this, and the other parts read it.
 
-use std::{
-    collections::BTreeMap,
-    path::PathBuf,
-    sync::{Arc, Mutex},
-    time::Instant,
-};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
 
-use towpath_node::lock;
-use towpath_wire::{
-    Cause, OverdueItem, cause,
-    status::{NotSharedReason, ShareState},
-};
+use towpath_runtime::lock;
+use towpath_runtime::time::Instant;
+use towpath_wire::status::{NotSharedReason, ShareState};
+use towpath_wire::{Cause, OverdueItem, cause};
 
 use super::delays::DelayedChanges;
 

@@ -33,36 +33,40 @@ pub(crate) mod serve;
 mod status;
 pub(crate) mod upload;
 
-use std::{
-    sync::{Arc, atomic::AtomicU64},
-    time::Duration,
-};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
 
 use anyhow::Result;
 use chrono::DateTime;
-use futures_util::StreamExt;
-use tokio::sync::mpsc;
-use towpath_config::{ApiTokens, ShareConfig};
-use towpath_node::{Endpoint, Node, Reconciler, Scope, every};
-use towpath_wire::{Body, Name, PacketRequest, Receipts, cause, status::ShareStatus};
-
-use crate::{
-    announce::{Announcers, native::files::FileNotices},
-    state::retention_cutoff,
-    subscribers,
-};
 use detect::context::DetectorContext;
-use groups::{WorkGroups, offers::OfferPublisher};
+use futures_util::StreamExt;
+use groups::WorkGroups;
+use groups::offers::OfferPublisher;
 use health::FolderHealthCell;
-use hold::{release::HoldReleaser, spool::HoldSpool};
+use hold::release::HoldReleaser;
+use hold::spool::HoldSpool;
 use recent_versions::RecentVersions;
 use root::ShareRoot;
-use serve::{
-    content::ContentStore, items::ItemBuilder, listing::FileLister, urls::DownloadUrls,
-    verify::FolderVerifier,
-};
+use serve::content::ContentStore;
+use serve::items::ItemBuilder;
+use serve::listing::FileLister;
+use serve::urls::DownloadUrls;
+use serve::verify::FolderVerifier;
 use status::StatusSources;
+use tokio::sync::mpsc;
+use towpath_config::{ApiTokens, ShareConfig};
+use towpath_http::Endpoint;
+use towpath_node::Node;
+use towpath_runtime::{Reconciler, Scope, every};
+use towpath_wire::status::ShareStatus;
+use towpath_wire::{Body, Name, PacketRequest, Receipts, cause};
 use upload::Uploads;
+
+use crate::announce::Announcers;
+use crate::announce::native::files::FileNotices;
+use crate::state::retention_cutoff;
+use crate::subscribers;
 
 /// How many hints from uploads and verifications may be queued for the detector.
 const MAX_QUEUED_HINTS: usize = 64;

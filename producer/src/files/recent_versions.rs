@@ -5,16 +5,15 @@
 //! Any other version needs a copy. Copies are made only for a *contended* path, which is one of
 //! which a subscriber has recently failed to get a version. Nothing here outlives the process.
 
-use std::{
-    collections::HashMap,
-    fs::File,
-    path::{Path, PathBuf},
-    sync::{Arc, Mutex},
-    time::{Duration, Instant},
-};
+use std::collections::HashMap;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use towpath_disk::FilePrefix;
-use towpath_node::lock;
+use towpath_fs::FilePrefix;
+use towpath_runtime::lock;
+use towpath_runtime::time::Instant;
 use towpath_wire::{Hash, ReceiptOutcome, Receipts, RelPath};
 
 /// A version is kept this long after it was last read. That spans a subscriber's longest retry.
@@ -81,11 +80,11 @@ impl RecentVersions {
             .values()
             .map(|entry| entry.value.size)
             .sum();
-        let free = towpath_disk::free_bytes(&copy).ok()?;
+        let free = towpath_platform::filesystem::free_bytes(&copy).ok()?;
         if used + size > free.saturating_add(used) / 2 {
             return None;
         }
-        towpath_disk::copy_contents(file, &copy, size).ok()?;
+        towpath_fs::copy_contents(file, &copy, size).ok()?;
         Some(copy)
     }
 

@@ -3,15 +3,18 @@
 //! An unmounted disk leaves an empty folder behind. Announcing that would empty every mirror. So
 //! the journal stores the folder's identity, and each access compares it.
 
-use std::{path::PathBuf, sync::Arc};
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::Result;
 use towpath_config::{ShareConfig, real_path};
-use towpath_disk::{FolderAccess, MountGuard, Tree};
-use towpath_node::{Node, blocking, lock};
+use towpath_fs::{FolderAccess, MountGuard, Tree};
+use towpath_node::Node;
+use towpath_runtime::{blocking, lock};
 use towpath_wire::{Cause, RelPath, ShareId, cause};
 
-use super::{journal::FileJournal, rules::PathRules};
+use super::journal::FileJournal;
+use super::rules::PathRules;
 
 /// How many journal entries are checked against the disk in one blocking call.
 const FILES_PER_STEP: u32 = 1000;

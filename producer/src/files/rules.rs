@@ -1,8 +1,10 @@
 //! Decides which files and folders inside a share's folder are shared.
 
 use towpath_config::ShareConfig;
-use towpath_disk::{FileKind, Tree, is_temporary};
-use towpath_wire::{RelPath, Selector, status::NotSharedReason};
+use towpath_fs::{Tree, is_temporary};
+use towpath_platform::FileKind;
+use towpath_wire::status::NotSharedReason;
+use towpath_wire::{RelPath, Selector};
 
 /// A share's `include`, `exclude`, `recursive` and `skip_temporary` settings.
 pub(super) struct PathRules {

@@ -3,16 +3,15 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
-use towpath_wire::{
-    Cause, cause,
-    status::{FolderShareDetails, GroupStatus, ShareDetails, ShareStatus},
-};
+use towpath_wire::status::{FolderShareDetails, GroupStatus, ShareDetails, ShareStatus};
+use towpath_wire::{Cause, cause};
 
-use super::{
-    detect::context::DetectorContext, groups::WorkGroups, health::FolderHealth,
-    serve::content::ContentStore,
-};
-use crate::{announce::Announcers, subscribers};
+use super::detect::context::DetectorContext;
+use super::groups::WorkGroups;
+use super::health::FolderHealth;
+use super::serve::content::ContentStore;
+use crate::announce::Announcers;
+use crate::subscribers;
 
 /// The parts of a share that contribute to its status.
 pub(super) struct StatusSources<'a> {

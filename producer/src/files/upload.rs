@@ -3,29 +3,27 @@
 //! An upload only changes the folder. The detector journals that change like any other, and the
 //! response waits for it.
 
-use std::{
-    fs::Permissions,
-    io::{self, ErrorKind},
-    os::unix::fs::PermissionsExt,
-    sync::Arc,
-    time::Duration,
+use std::fs::Permissions;
+use std::io::{
+    ErrorKind, {self},
 };
+use std::os::unix::fs::PermissionsExt;
+use std::sync::Arc;
+use std::time::Duration;
 
 use axum::http::StatusCode;
 use bytesize::ByteSize;
-use tokio::{
-    io::AsyncWriteExt,
-    sync::{Mutex, MutexGuard, mpsc},
-    time::timeout,
-};
-use towpath_disk::{FileKind, FileStamp, FileStat, Hint, Staging, Tree};
-use towpath_node::{
-    api::{ApiError, ApiResult, Upload},
-    blocking, lock,
-};
+use tokio::io::AsyncWriteExt;
+use tokio::sync::{Mutex, MutexGuard, mpsc};
+use towpath_fs::{Hint, Staging, Tree};
+use towpath_http::api::{ApiError, ApiResult, Upload};
+use towpath_platform::{FileKind, FileStamp, FileStat};
+use towpath_runtime::time::timeout;
+use towpath_runtime::{blocking, lock};
 use towpath_wire::{Hash, RelPath};
 
-use super::{journal::entry::JournalEntry, root::ShareRoot};
+use super::journal::entry::JournalEntry;
+use super::root::ShareRoot;
 
 /// The name of the work folder in which uploads are received.
 const WORK_FOLDER: &str = "uploads";

@@ -3,21 +3,21 @@
 //! A round journals all changes in one snapshot, and then runs at most one row query in the same
 //! snapshot. So a query's result shows the tables exactly as they are at an offset of the journal.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use tokio::{
-    sync::{Mutex, Notify, mpsc, oneshot},
-    time::sleep,
-};
-use towpath_node::{Node, crash};
-use towpath_sql::{
-    DatabaseStalled,
-    source::{CaptureSession, EncodedRows},
-};
-use towpath_wire::{Cause, RowQuery, ShareId, StreamOffset, jitter};
+use tokio::sync::{Mutex, Notify, mpsc, oneshot};
+use towpath_node::Node;
+use towpath_runtime::time::sleep;
+use towpath_runtime::{crash, jitter};
+use towpath_sql::DatabaseStalled;
+use towpath_sql::source::{CaptureSession, EncodedRows};
+use towpath_wire::{Cause, RowQuery, ShareId, StreamOffset};
 
-use super::{health::TableHealthCell, journal::RowJournal, key_check::KeyChecker};
+use super::health::TableHealthCell;
+use super::journal::RowJournal;
+use super::key_check::KeyChecker;
 
 const HALTED_RETRY_DELAY: Duration = Duration::from_secs(2);
 

@@ -2,9 +2,10 @@
 
 use std::sync::{Mutex, MutexGuard};
 
-use towpath_node::lock;
+use towpath_runtime::lock;
 use towpath_sql::Watchdog;
-use towpath_wire::{Cause, status::ShareState};
+use towpath_wire::Cause;
+use towpath_wire::status::ShareState;
 
 /// The health of a table share at one moment.
 #[derive(Clone, Default)]

@@ -4,17 +4,18 @@
 //! A *round* is the batches that were read in one snapshot of the database. The journal's end moves
 //! by whole rounds, so it never lies within a transaction of the source.
 
-use std::sync::{
-    Mutex,
-    atomic::{AtomicU64, Ordering::Relaxed},
-};
+use std::sync::Mutex;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
-use sqlx::{Row, sqlite::SqliteRow};
+use sqlx::Row;
+use sqlx::sqlite::SqliteRow;
 use tokio::sync::watch;
-use towpath_node::{Outbox, crash, lock};
+use towpath_messaging::Outbox;
+use towpath_runtime::{crash, lock};
 use towpath_sql::source::{BatchJournal, PackedSections};
 use towpath_store::{Batch, Store, StoreQuery, json_rows, now};
 use towpath_wire::{BatchSummary, Body, Epoch, Name, RowNotice, ShareId, StreamOffset, Summary};

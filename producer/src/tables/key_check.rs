@@ -2,13 +2,12 @@
 //!
 //! Such rows appear in no page and no comparison, so nothing else would report them.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
-use tokio::{
-    sync::Notify,
-    time::{Instant, sleep, timeout},
-};
+use tokio::sync::Notify;
+use towpath_runtime::time::{Instant, sleep, timeout};
 use towpath_sql::source;
 
 use super::health::TableHealthCell;

@@ -22,25 +22,24 @@ pub(crate) mod serve;
 use std::sync::Arc;
 
 use anyhow::Result;
-use tokio::sync::{Notify, mpsc};
-use towpath_config::ApiTokens;
-use towpath_node::{Node, Scope};
-use towpath_sql::source::listen_for_changes;
-use towpath_wire::{
-    ShareId, cause,
-    status::{ShareDetails, ShareStatus, TableShareDetails},
-};
-
-use crate::{
-    announce::{Announcers, native::rows::RowNotices},
-    subscribers,
-};
 use capture_loop::CaptureLoop;
 use health::TableHealthCell;
 use journal::RowJournal;
 use key_check::KeyChecker;
 use retention::JournalTrimmer;
-use serve::{RowServer, blobs::ResultBlobs};
+use serve::RowServer;
+use serve::blobs::ResultBlobs;
+use tokio::sync::{Notify, mpsc};
+use towpath_config::ApiTokens;
+use towpath_node::Node;
+use towpath_runtime::Scope;
+use towpath_sql::source::listen_for_changes;
+use towpath_wire::status::{ShareDetails, ShareStatus, TableShareDetails};
+use towpath_wire::{ShareId, cause};
+
+use crate::announce::Announcers;
+use crate::announce::native::rows::RowNotices;
+use crate::subscribers;
 
 /// How many row queries may be queued for the capture loop before senders wait.
 const MAX_QUEUED_QUERIES: usize = 8;

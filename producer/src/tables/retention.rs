@@ -1,13 +1,16 @@
 //! Drops what a table share no longer needs: old batches, silent subscribers and unread results.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
-use tokio::time::{Instant, sleep};
+use towpath_runtime::time::{Instant, sleep};
 use towpath_store::{Store, now};
 
-use super::{journal::RowJournal, serve::blobs::ResultBlobs};
-use crate::{state::retention_cutoff, subscribers};
+use super::journal::RowJournal;
+use super::serve::blobs::ResultBlobs;
+use crate::state::retention_cutoff;
+use crate::subscribers;
 
 /// The rest after a trim lasts at least this long, and 20 times as long as the trim took.
 const MIN_COOLDOWN: Duration = Duration::from_secs(2);

@@ -3,7 +3,8 @@
 use towpath_bus::RabbitBus;
 use towpath_config::Config;
 
-use super::{permissions, result::CheckResult};
+use super::permissions;
+use super::result::CheckResult;
 
 /// Tries each address of the broker and, if any can be reached, the node's permissions.
 pub(super) async fn check(config: &Config) -> Vec<CheckResult> {

@@ -2,10 +2,10 @@
 
 use towpath_config::{Config, ConverterConfig, MailboxConfig};
 
-use super::{
-    paths::{require_destination, require_destination_disk, require_runnable, require_writable},
-    result::CheckResult,
+use super::paths::{
+    require_destination, require_destination_disk, require_runnable, require_writable,
 };
+use super::result::CheckResult;
 
 pub(super) fn check(config: &Config) -> Vec<CheckResult> {
     config

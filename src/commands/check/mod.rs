@@ -17,14 +17,15 @@ mod subscriptions;
 use std::path::Path;
 
 use anyhow::Result;
-use serde_json::json;
-use towpath_config::Config;
-use towpath_disk::check_state_disk;
-use towpath_node::HttpListener;
-
-use crate::{client, output::Output};
 use paths::require_writable;
 use result::CheckResult;
+use serde_json::json;
+use towpath_config::Config;
+use towpath_fs::check_state_disk;
+use towpath_http::HttpListener;
+
+use crate::client;
+use crate::output::Output;
 
 pub(crate) async fn check(file: &Path, out: Output) -> Result<bool> {
     let config = match Config::load(file) {

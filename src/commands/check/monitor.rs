@@ -1,7 +1,7 @@
 //! Checks the parts of a config that depend on a monitor, and a monitor's own paging.
 
 use towpath_config::Config;
-use towpath_node::Identity;
+use towpath_messaging::Identity;
 use towpath_wire::trust::ShareAccess;
 
 use super::result::CheckResult;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use towpath_config::Config;
-use towpath_disk::{MountGuard, Tree};
+use towpath_fs::{MountGuard, Tree};
 
 /// Fails unless the folder's disk is there, and the folder is writable.
 pub(super) fn require_destination(config: &Config, folder: &Path) -> Result<()> {

@@ -4,7 +4,8 @@ use towpath_bus::BrokerOperation;
 use towpath_config::{Config, Sr3ExchangeConfig, TlsConfig};
 use towpath_node::check_external_broker;
 
-use super::{permissions, result::CheckResult};
+use super::permissions;
+use super::result::CheckResult;
 
 pub(super) async fn check(config: &Config) -> Vec<CheckResult> {
     let mut checks = check_feeds(config).await;

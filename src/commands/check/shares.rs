@@ -4,11 +4,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use towpath_config::{Config, ShareConfig, TableShareConfig};
-use towpath_disk::{MountGuard, Tree};
-use towpath_sql::source::{self, CaptureSession};
+use towpath_fs::{MountGuard, Tree};
+use towpath_sql::source::{
+    CaptureSession, {self},
+};
 use towpath_wire::{RelPath, ShareId};
 
-use super::{paths::require_writable, result::CheckResult};
+use super::paths::require_writable;
+use super::result::CheckResult;
 
 pub(super) async fn check(config: &Config) -> Vec<CheckResult> {
     let mut checks = Vec::new();
@@ -50,7 +53,7 @@ fn require_mounted(config: &Config, share: &ShareConfig) -> Result<()> {
         })
     };
     let unmounted = MountGuard::new(&config.state_dir, &share.path)
-        .missing_mount_points(towpath_disk::FolderAccess::Read)?;
+        .missing_mount_points(towpath_fs::FolderAccess::Read)?;
     match unmounted.iter().find(|point| !is_left_out(point)) {
         Some(point) => anyhow::bail!(
             "no disk is mounted at {}; mount it, or start the node and run `towpath accept {}`",

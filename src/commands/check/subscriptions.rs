@@ -5,13 +5,13 @@ use towpath_config::{
     BrokerConfig, Config, DestinationConfig, MAX_FOLLOWED_SHARES, SubscriptionConfig,
     SubscriptionMode,
 };
-use towpath_sql::target::{self, CheckedSubscription};
+use towpath_sql::target::{
+    CheckedSubscription, {self},
+};
 use towpath_wire::{ShareId, ShareKind};
 
-use super::{
-    paths::{require_destination, require_runnable, require_writable},
-    result::CheckResult,
-};
+use super::paths::{require_destination, require_runnable, require_writable};
+use super::result::CheckResult;
 
 pub(super) async fn check(config: &Config) -> Vec<CheckResult> {
     let mut checks = Vec::new();

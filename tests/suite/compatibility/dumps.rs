@@ -1,10 +1,10 @@
 //! A node's folder as a fixture, and back.
 
-use std::{
-    fs::{self, File},
-    path::Path,
-    time::{Duration, UNIX_EPOCH},
+use std::fs::{
+    File, {self},
 };
+use std::path::Path;
+use std::time::{Duration, UNIX_EPOCH};
 
 use chrono::{DateTime, NaiveDateTime, TimeDelta, Utc};
 use regex_lite::{Captures, Regex};

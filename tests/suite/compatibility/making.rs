@@ -2,7 +2,8 @@
 
 use chrono::Utc;
 
-use super::{dumps::put, *};
+use super::dumps::put;
+use super::*;
 
 const NODE: &str = "listen = '127.0.0.1:0'\nzone = 'UTC'\n";
 

@@ -1,17 +1,13 @@
 //! Messages as fixtures: choosing them from what a broker carried, and reading them again.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::Path,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use towpath_wire::{
-    Body, Exchange, Frame, Name, decode, encode,
-    trust::{NodeKeys, ShareKey},
-};
+use towpath_wire::trust::{NodeKeys, ShareKey};
+use towpath_wire::{Body, Exchange, Frame, Name, decode, encode};
 
 use super::{ROLES, TAG, dumps, read_json, versions};
 use crate::harness::{Folder, Heard, KIB, World, schema_faults};

@@ -4,7 +4,8 @@ mod mappings;
 mod rows;
 mod types;
 
-use crate::harness::{Engine::*, *};
+use crate::harness::Engine::*;
+use crate::harness::*;
 
 fn copy(world: &World, from: &Database, to: &Database, arguments: &[&str]) -> Finished {
     towpath(

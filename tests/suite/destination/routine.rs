@@ -1,6 +1,8 @@
 //! What operators do, and what disks and programs do, that must neither repeat nor lose a delivery.
 
-use std::{fs, os::unix::fs::MetadataExt, process::Command};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::process::Command;
 
 use crate::harness::*;
 

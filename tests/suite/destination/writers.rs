@@ -1,6 +1,7 @@
 //! Destinations that a person, a program or another subscription writes in too.
 
-use std::{fs, os::unix::fs::MetadataExt};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
 
 use crate::harness::*;
 

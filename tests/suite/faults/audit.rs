@@ -8,12 +8,10 @@ use std::collections::{HashMap, HashSet};
 use blake3::Hash;
 use serde_json::Value;
 
-use super::{
-    check::{Complaints, files},
-    lateness::Flow,
-    record::{Letter, Record},
-    scene::{MONITOR, SOURCE, SUBSCRIBER, Scene},
-};
+use super::check::{Complaints, files};
+use super::lateness::Flow;
+use super::record::{Letter, Record};
+use super::scene::{MONITOR, SOURCE, SUBSCRIBER, Scene};
 use crate::harness::*;
 
 /// One item of the ledger.

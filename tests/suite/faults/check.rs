@@ -1,18 +1,14 @@
 //! Judges a run by what the users wrote and saw, and by what is on the disks and in the databases.
 
-use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    fs,
-    path::Path,
-};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fs;
+use std::path::Path;
 
 use blake3::Hash;
 
-use super::{
-    record::{Letter, Record},
-    scene::{MONITOR, SOURCE, SUBSCRIBER, Scene, lasting_files},
-    writers::TABLES,
-};
+use super::record::{Letter, Record};
+use super::scene::{MONITOR, SOURCE, SUBSCRIBER, Scene, lasting_files};
+use super::writers::TABLES;
 use crate::harness::*;
 
 pub(super) type Complaints = Vec<String>;

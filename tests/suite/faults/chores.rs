@@ -1,13 +1,12 @@
 //! The faults that are no breakdown, but what users and operators do on an ordinary day.
 
-use std::{fs, time::Instant};
+use std::fs;
+use std::time::Instant;
 
-use super::{
-    inject::{DOWNLOADS, Harm, Injector},
-    lateness::{FLOWS, Flow},
-    scene::{SOURCE, SUBSCRIBER},
-    site::Disk,
-};
+use super::inject::{DOWNLOADS, Harm, Injector};
+use super::lateness::{FLOWS, Flow};
+use super::scene::{SOURCE, SUBSCRIBER};
+use super::site::Disk;
 use crate::harness::*;
 
 impl Injector<'_> {

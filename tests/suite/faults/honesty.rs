@@ -2,17 +2,13 @@
 //!
 //! Only what is said about that very flow counts. A letter in ERR, a full disk or another subscription's trouble does not.
 
-use std::{
-    collections::BTreeMap,
-    time::{Duration, Instant},
-};
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::{
-    lateness::{FLOWS, Flow},
-    scene::{MONITOR, SOURCE, SUBSCRIBER, Scene},
-};
+use super::lateness::{FLOWS, Flow};
+use super::scene::{MONITOR, SOURCE, SUBSCRIBER, Scene};
 use crate::harness::*;
 
 const BOUND: Duration = Duration::from_secs(60);

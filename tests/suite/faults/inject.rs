@@ -1,22 +1,18 @@
 //! The faults. One may begin while others last.
 
-use std::{
-    collections::BTreeMap,
-    time::{Duration, Instant},
-};
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-use super::{
-    deck::{
-        Fault::{self, *},
-        points,
-    },
-    lateness::FLOWS,
-    readers::{Onlooker, empty_in, empty_taken, sweep_collected},
-    scene::{MONITOR, NO_ROOM, SOURCE, STRANGER, SUBSCRIBER, Scene},
-    site::{Disk, Health},
+use super::deck::Fault::{
+    *, {self},
 };
+use super::deck::points;
+use super::lateness::FLOWS;
+use super::readers::{Onlooker, empty_in, empty_taken, sweep_collected};
+use super::scene::{MONITOR, NO_ROOM, SOURCE, STRANGER, SUBSCRIBER, Scene};
+use super::site::{Disk, Health};
 use crate::harness::*;
 
 /// What a fault leaves until it is mended.

@@ -1,9 +1,7 @@
 //! For how long the two sides of each flow have differed, by the disks and the databases. No node has a say in it.
 
-use std::{
-    fs,
-    time::{Duration, Instant},
-};
+use std::fs;
+use std::time::{Duration, Instant};
 
 use super::scene::{SOURCE, SUBSCRIBER, Scene};
 

@@ -1,24 +1,21 @@
 //! Keeps the users' programs running, whatever becomes of the nodes.
 
-use std::{
-    sync::{
-        Arc, Mutex, MutexGuard,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    thread::{self, JoinHandle},
-    time::{Duration, Instant},
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread::{
+    JoinHandle, {self},
 };
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-use super::{
-    programs::Programs,
-    readers::{Onlooker, empty_in, empty_taken, remove_reports},
-    record::Record,
-    scene::{SOURCE, SUBSCRIBER},
-    tables::BALANCE,
-    writers::{Desk, send_a_letter, transaction},
-};
+use super::programs::Programs;
+use super::readers::{Onlooker, empty_in, empty_taken, remove_reports};
+use super::record::Record;
+use super::scene::{SOURCE, SUBSCRIBER};
+use super::tables::BALANCE;
+use super::writers::{Desk, send_a_letter, transaction};
 use crate::harness::*;
 
 const BEAT: Duration = Duration::from_millis(200);

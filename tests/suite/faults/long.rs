@@ -1,6 +1,9 @@
 //! What takes too long for every change, or is about time and memory. `tests/faults` runs these.
 
-use std::{fs, ops::Range, panic::catch_unwind, sync::Mutex, thread};
+use std::ops::Range;
+use std::panic::catch_unwind;
+use std::sync::Mutex;
+use std::{fs, thread};
 
 use super::*;
 

@@ -21,21 +21,17 @@ mod site;
 mod tables;
 mod writers;
 
-use std::{
-    collections::BTreeMap,
-    time::{Duration, Instant},
-};
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
-use tokio::{
-    runtime::Builder,
-    sync::{Semaphore, SemaphorePermit},
-};
-
-use crate::harness::*;
 use deck::{Fault, QUARTER, deck};
 use inject::Injector;
 use lateness::Flow;
 use scene::{Plan, SOURCE, SUBSCRIBER, Scene};
+use tokio::runtime::Builder;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use crate::harness::*;
 
 /// Returns how many of each fault it has injected, and what has come through.
 fn run(

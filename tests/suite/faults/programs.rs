@@ -1,20 +1,20 @@
 //! The users' programs that write in place, or follow a schedule. Each is one way in which real programs write.
 
-use std::{
-    fs::{self, File},
-    io::{self, Write},
-    path::{Path, PathBuf},
-    thread,
-    time::{Duration, Instant},
+use std::fs::{
+    File, {self},
 };
+use std::io::{
+    Write, {self},
+};
+use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-use super::{
-    record::Record,
-    scene::SOURCE,
-    writers::{Desk, content},
-};
+use super::record::Record;
+use super::scene::SOURCE;
+use super::writers::{Desk, content};
 use crate::harness::*;
 
 /// A mirror may show an unfinished file once it has been open for 30 s. This is a little less.

@@ -1,14 +1,14 @@
 //! The users' programs that read the mirrors, empty IN, and clear reports away.
 
-use std::{collections::HashMap, fs, path::PathBuf};
+use std::collections::HashMap;
+use std::fs;
+use std::path::PathBuf;
 
 use serde_json::Value;
 
-use super::{
-    record::{Record, Tray},
-    scene::SUBSCRIBER,
-    writers::Desk,
-};
+use super::record::{Record, Tray};
+use super::scene::SUBSCRIBER;
+use super::writers::Desk;
 use crate::harness::*;
 
 /// Reads every file that has appeared or changed since the last look.

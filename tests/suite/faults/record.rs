@@ -1,13 +1,12 @@
 //! What the users' programs have written, and what they have seen. No node has a say in it.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
-    time::Instant,
-};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::time::Instant;
 
 use blake3::Hash;
 
-use super::{scene::SUBSCRIBER, tables::Differences};
+use super::scene::SUBSCRIBER;
+use super::tables::Differences;
 
 #[derive(Default)]
 pub(super) struct Record {

@@ -4,20 +4,22 @@
 //! subscriber collects its reports with `on_saved`. It also mirrors them, as a witness of what has been announced.
 //! Each of the two has a mailbox.
 
-use std::{collections::BTreeMap, fs, path::PathBuf, sync::MutexGuard, time::Instant};
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::PathBuf;
+use std::sync::MutexGuard;
+use std::time::Instant;
 
 use fastrand::Rng;
 
-use super::{
-    honesty::{Honesty, RULES},
-    lateness::Flow,
-    load::Load,
-    readers::TAKE,
-    record::Record,
-    site::{Disk, Health, Site},
-    tables::{HARD_TABLES, common_schema, source_schema},
-    writers::{Desk, TABLES, schema},
-};
+use super::honesty::{Honesty, RULES};
+use super::lateness::Flow;
+use super::load::Load;
+use super::readers::TAKE;
+use super::record::Record;
+use super::site::{Disk, Health, Site};
+use super::tables::{HARD_TABLES, common_schema, source_schema};
+use super::writers::{Desk, TABLES, schema};
 use crate::harness::*;
 
 pub(super) const SOURCE: usize = 0;

@@ -1,17 +1,15 @@
 //! One node on a machine of its own: a small disk, a clock, and a link to the broker.
 
-use std::{
-    fs::{self, File},
-    ops::Deref,
-    os::unix::fs::symlink,
-    path::{Path, PathBuf},
-    process::Command,
+use std::fs::{
+    File, {self},
 };
+use std::ops::Deref;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
-use rustix::{
-    fs::{FallocateFlags, fallocate, statvfs},
-    process::Signal,
-};
+use rustix::fs::{FallocateFlags, fallocate, statvfs};
+use rustix::process::Signal;
 
 use crate::harness::*;
 

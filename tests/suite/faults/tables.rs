@@ -1,6 +1,7 @@
 //! The shared tables whose changes are hard to see or to apply, and how their two sides are compared.
 
-use std::{collections::HashMap, time::Instant};
+use std::collections::HashMap;
+use std::time::Instant;
 
 use fastrand::Rng;
 

@@ -1,14 +1,13 @@
 //! The users' programs that rename finished files and letters into place, and write rows.
 
-use std::{
-    fs, io,
-    ops::Range,
-    path::{Path, PathBuf},
-};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use fastrand::Rng;
 
-use super::{record::Record, tables::hard_change};
+use super::record::Record;
+use super::tables::hard_change;
 use crate::harness::*;
 
 pub(super) const TABLES: [&str; 2] = ["gauge", "bulletin"];

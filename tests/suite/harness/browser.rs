@@ -1,14 +1,13 @@
 //! Headless Chromium, driven through chromedriver. Things are found by CSS selector.
 
-use std::{
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use super::{Process, console::request, eventually};
+use super::console::request;
+use super::{Process, eventually};
 
 /// WebDriver's code for that key.
 const TAB: &str = "\u{e004}";

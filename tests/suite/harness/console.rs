@@ -1,6 +1,8 @@
 //! An HTTP client, for a monitor's console and API.
 
-use reqwest::{Method, header::HeaderMap, redirect::Policy};
+use reqwest::Method;
+use reqwest::header::HeaderMap;
+use reqwest::redirect::Policy;
 use serde_json::Value;
 
 use super::{Node, eventually};

@@ -1,6 +1,7 @@
 //! A table with a column of every type, and values at the edges of each.
 
-use super::{Database, ENGINES, Engine, Engine::*};
+use super::Engine::*;
+use super::{Database, ENGINES, Engine};
 
 const POINT: &str = "0101000000000000000000F03F0000000000000040";
 

@@ -1,12 +1,12 @@
 //! Folders, as a user's program would write and read them.
 
-use std::{
-    collections::BTreeMap,
-    fs::{self, File},
-    io,
-    os::unix::fs::{MetadataExt, PermissionsExt},
-    path::{Path, PathBuf},
+use std::collections::BTreeMap;
+use std::fs::{
+    File, {self},
 };
+use std::io;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
 
 use super::eventually;
 

@@ -1,9 +1,7 @@
 //! A node with one mailbox, as the program beside it sees that.
 
-use std::{
-    fs,
-    ops::{Deref, DerefMut},
-};
+use std::fs;
+use std::ops::{Deref, DerefMut};
 
 use serde_json::Value;
 

@@ -15,11 +15,9 @@ mod rabbit;
 mod spy;
 mod tap;
 
-use std::{
-    fmt::Debug,
-    path::{Path, PathBuf},
-    time::{Duration, Instant},
-};
+use std::fmt::Debug;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 pub(crate) use browser::Browser;
 pub(crate) use console::{Console, Response};

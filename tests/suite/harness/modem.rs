@@ -1,6 +1,7 @@
 //! The real gammu-smsd, with its dummy phone.
 
-use std::{fs, path::PathBuf};
+use std::fs;
+use std::path::PathBuf;
 
 use super::{Process, World, eventually};
 

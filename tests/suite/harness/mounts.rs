@@ -1,9 +1,7 @@
 //! A mount namespace in which a test can mount and unmount disks under a node.
 
-use std::{
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use super::{Process, eventually};
 

@@ -1,11 +1,11 @@
 //! A `towpath run` process, and the commands that an operator gives it.
 
-use std::{
-    fs::{self, File},
-    path::{Path, PathBuf},
-    process::{Child, Command, ExitStatus, Stdio},
-    sync::LazyLock,
+use std::fs::{
+    File, {self},
 };
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::LazyLock;
 
 use rustix::process::{Pid, Signal, geteuid, kill_process};
 use serde_json::Value;

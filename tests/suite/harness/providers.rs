@@ -1,10 +1,8 @@
 //! Strict stand-ins for the providers of pages, on one local port. They refuse what the real ones are
 //! documented to refuse, and share no code with Towpath.
 
-use std::{
-    collections::{BTreeMap, HashSet, VecDeque},
-    sync::{Arc, Mutex},
-};
+use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::sync::{Arc, Mutex};
 
 use aws_lc_rs::{digest, hmac};
 use axum::http::{HeaderMap, Method, StatusCode, Uri};

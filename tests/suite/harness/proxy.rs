@@ -1,13 +1,13 @@
 //! Stands between a node and a server, and misbehaves on request.
 
-use std::{
-    collections::{HashMap, HashSet},
-    io::{self, Read, Write},
-    net::{Shutdown, SocketAddr, TcpListener, TcpStream},
-    sync::{Arc, Condvar, Mutex},
-    thread,
-    time::Duration,
+use std::collections::{HashMap, HashSet};
+use std::io::{
+    Read, Write, {self},
 };
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::{Arc, Condvar, Mutex};
+use std::thread;
+use std::time::Duration;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) enum Behaviour {

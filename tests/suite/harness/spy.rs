@@ -3,11 +3,11 @@
 use std::sync::{Arc, Mutex};
 
 use futures_util::StreamExt;
-use lapin::{
-    BasicProperties, Channel, Connection, ExchangeKind,
-    options::{BasicConsumeOptions, BasicGetOptions, ExchangeDeclareOptions, QueueDeclareOptions},
-    types::{AMQPValue, FieldTable},
+use lapin::options::{
+    BasicConsumeOptions, BasicGetOptions, ExchangeDeclareOptions, QueueDeclareOptions,
 };
+use lapin::types::{AMQPValue, FieldTable};
+use lapin::{BasicProperties, Channel, Connection, ExchangeKind};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 

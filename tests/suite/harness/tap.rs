@@ -6,7 +6,8 @@ use futures_util::StreamExt;
 use lapin::{BasicProperties, Channel, Connection};
 use tokio::runtime::Runtime;
 
-use super::{eventually, spy::listen};
+use super::eventually;
+use super::spy::listen;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Heard {

@@ -1,9 +1,7 @@
 //! `receive_as`, and converters that plug in.
 
-use axum::{
-    http::{HeaderMap, StatusCode},
-    routing::post,
-};
+use axum::http::{HeaderMap, StatusCode};
+use axum::routing::post;
 
 use super::*;
 

@@ -1,6 +1,10 @@
 //! From OUT to IN and BAK, and the receipt back.
 
-use std::{collections::BTreeSet, ffi::OsStr, fs, io::Write, os::unix::ffi::OsStrExt};
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::fs;
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
 
 use super::*;
 

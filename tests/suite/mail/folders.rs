@@ -1,6 +1,7 @@
 //! A mailbox's folders are moved, or their disk goes away.
 
-use std::{fs, process::Command};
+use std::fs;
+use std::process::Command;
 
 use super::*;
 

@@ -1,6 +1,7 @@
 //! Crashes, and a broker that loses, damages or refuses what it is given.
 
-use std::{collections::BTreeMap, fs};
+use std::collections::BTreeMap;
+use std::fs;
 
 use super::*;
 

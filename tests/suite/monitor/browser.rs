@@ -1,6 +1,7 @@
 //! The console in Chromium.
 
-use super::{console::*, *};
+use super::console::*;
+use super::*;
 
 #[test]
 #[ignore = "needs RabbitMQ and Chromium: run tests/run"]

@@ -25,7 +25,8 @@ mod whole_schemas;
 
 use serde_json::Value;
 
-use crate::harness::{Engine::*, *};
+use crate::harness::Engine::*;
+use crate::harness::*;
 
 /// A source and a target, each with its node.
 struct Link {

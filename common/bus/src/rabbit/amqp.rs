@@ -6,12 +6,10 @@
 
 use std::collections::BTreeMap;
 
-use lapin::{
-    BasicProperties, Channel, Connection, ErrorKind, ExchangeKind, PublisherConfirm,
-    options::{BasicPublishOptions, ExchangeDeclareOptions, QueueDeclareOptions},
-    protocol::{AMQPErrorKind, AMQPSoftError},
-    types::{AMQPValue, FieldTable, ShortString},
-};
+use lapin::options::{BasicPublishOptions, ExchangeDeclareOptions, QueueDeclareOptions};
+use lapin::protocol::{AMQPErrorKind, AMQPSoftError};
+use lapin::types::{AMQPValue, FieldTable, ShortString};
+use lapin::{BasicProperties, Channel, Connection, ErrorKind, ExchangeKind, PublisherConfirm};
 use towpath_wire::{Binding, Exchange, Frame, Queue, cause};
 
 use crate::BusError;

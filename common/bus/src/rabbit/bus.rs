@@ -1,26 +1,27 @@
 //! Implements [`Bus`] on RabbitMQ.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::future;
 use lapin::{Channel, Confirmation};
-use tokio::{
-    sync::watch,
-    time::{Instant, timeout},
-};
+use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
-use towpath_wire::{Binding, Exchange, Frame, Queue, cause, status::BrokerStatus};
+use towpath_runtime::time::{Instant, timeout};
+use towpath_wire::status::BrokerStatus;
+use towpath_wire::{Binding, Exchange, Frame, Queue, cause};
 use url::Url;
 
-use super::{
-    amqp::{self, AmqpQueueType, short_string},
-    connection::{BrokerConnection, display_address},
-    consume::consume,
-    options::RabbitOptions,
-    quorum_rebuild, quorum_repair,
-    reconnect::{ConnectionState, keep_connected},
+use super::amqp::{
+    AmqpQueueType, short_string, {self},
 };
+use super::connection::{BrokerConnection, display_address};
+use super::consume::consume;
+use super::options::RabbitOptions;
+use super::reconnect::{ConnectionState, keep_connected};
+use super::{quorum_rebuild, quorum_repair};
 use crate::{Bus, BusError, DeliveryStream, PublishOutcome};
 
 /// How long [`RabbitBus::probe`] waits for its message to be confirmed.

@@ -4,13 +4,12 @@
 //! its timeout counts from the last time that anything got through, and grows with the number of
 //! bytes in flight.
 
-use std::{
-    pin::pin,
-    sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
-    time::Duration,
-};
+use std::pin::pin;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
 
-use tokio::time::{Instant, timeout};
+use towpath_runtime::time::{Instant, timeout};
 use towpath_wire::{Cause, cause};
 
 use crate::BusError;
@@ -113,7 +112,7 @@ impl CallDeadlines {
 
 #[cfg(test)]
 mod tests {
-    use tokio::time::sleep;
+    use towpath_runtime::time::sleep;
 
     use super::*;
 

@@ -1,23 +1,21 @@
 //! Loads the TLS certificate that a node shows to its broker, and explains what can be wrong with
 //! it.
 
-use std::{
-    fs::File,
-    io::{
-        ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset},
-        Read,
-    },
-    path::{Path, PathBuf},
-};
+use std::fs::File;
+use std::io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset};
+use std::io::Read;
+use std::path::{Path, PathBuf};
 
-use lapin::{ErrorKind, protocol::AMQPSoftError, tcp::OwnedIdentity};
-use rustls::{
-    AlertDescription,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-    sign::CertifiedKey,
-};
+use lapin::ErrorKind;
+use lapin::protocol::AMQPSoftError;
+use lapin::tcp::OwnedIdentity;
+use rustls::AlertDescription;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::CertifiedKey;
 use towpath_wire::{Cause, cause};
-use x509_parser::{time::ASN1Time, x509::X509Version};
+use x509_parser::time::ASN1Time;
+use x509_parser::x509::X509Version;
 
 use super::amqp;
 use crate::BusError;

@@ -1,29 +1,23 @@
 //! A node's connection to one broker: its AMQP connections, its channels, and the limits on calls.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use lapin::{
-    Channel, Connection, ConnectionBuilder, ConnectionProperties, Event,
-    options::ConfirmSelectOptions,
-    tcp::OwnedTLSConfig,
-    uri::{AMQPUri, SASLMechanism},
-};
-use tokio::{
-    sync::{Mutex, Semaphore},
-    time::{Instant, timeout},
-};
+use lapin::options::ConfirmSelectOptions;
+use lapin::tcp::OwnedTLSConfig;
+use lapin::uri::{AMQPUri, SASLMechanism};
+use lapin::{Channel, Connection, ConnectionBuilder, ConnectionProperties, Event};
+use tokio::sync::{Mutex, Semaphore};
 use tokio_util::sync::{CancellationToken, DropGuard};
+use towpath_runtime::time::{Instant, timeout};
 use towpath_wire::{Exchange, cause};
 use url::Url;
 
-use super::{
-    amqp,
-    call_deadlines::CallDeadlines,
-    certificate,
-    options::RabbitOptions,
-    reader_pool::{ReaderChannel, ReaderPool, channel_budget},
-};
+use super::call_deadlines::CallDeadlines;
+use super::options::RabbitOptions;
+use super::reader_pool::{ReaderChannel, ReaderPool, channel_budget};
+use super::{amqp, certificate};
 use crate::BusError;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);

@@ -1,14 +1,14 @@
 //! Reads a RabbitMQ queue as a stream of deliveries, and sends their acknowledgements.
 
 use futures_util::{StreamExt, future};
-use lapin::{
-    Acker,
-    options::{BasicAckOptions, BasicConsumeOptions, BasicNackOptions, BasicQosOptions},
-    types::ShortString,
-};
+use lapin::Acker;
+use lapin::options::{BasicAckOptions, BasicConsumeOptions, BasicNackOptions, BasicQosOptions};
+use lapin::types::ShortString;
 use tokio::sync::mpsc;
 
-use super::{amqp, connection::BrokerConnection, reader_pool::ReaderChannel};
+use super::amqp;
+use super::connection::BrokerConnection;
+use super::reader_pool::ReaderChannel;
 use crate::{Ack, BusError, Delivery, DeliveryStream};
 
 /// Starts to read a queue that exists. At most `prefetch` deliveries are unacknowledged at once.

@@ -1,9 +1,7 @@
 //! Explains the errors of the AMQP client in plain words, each with a remedy where one is known.
 
-use lapin::{
-    ErrorKind,
-    protocol::{AMQPError, AMQPErrorKind, AMQPHardError, AMQPSoftError},
-};
+use lapin::ErrorKind;
+use lapin::protocol::{AMQPError, AMQPErrorKind, AMQPHardError, AMQPSoftError};
 use towpath_wire::{Cause, cause};
 
 use crate::BusError;

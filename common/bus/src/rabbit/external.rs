@@ -4,21 +4,19 @@
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use lapin::{
-    BasicProperties, Channel, Confirmation,
-    options::QueueDeclareOptions,
-    protocol::AMQPSoftError,
-    types::{AMQPValue, FieldTable, ShortString},
-};
+use lapin::options::QueueDeclareOptions;
+use lapin::protocol::AMQPSoftError;
+use lapin::types::{AMQPValue, FieldTable, ShortString};
+use lapin::{BasicProperties, Channel, Confirmation};
 
-use super::{
-    amqp::{self, AmqpPresence, short_string},
-    bus::RabbitBus,
-    connection::BrokerConnection,
-    consume::consume,
-    options::RabbitOptions,
-    reconnect::connect_to_any,
+use super::amqp::{
+    AmqpPresence, short_string, {self},
 };
+use super::bus::RabbitBus;
+use super::connection::BrokerConnection;
+use super::consume::consume;
+use super::options::RabbitOptions;
+use super::reconnect::connect_to_any;
 use crate::{Bus, BusError, DeliveryStream, PublishOutcome};
 
 const PREFETCH: u16 = 64;
@@ -49,7 +47,7 @@ impl ExternalBroker {
 
     /// Waits up to a second for a connection, and then fails with the reason why there is none.
     pub async fn connected(&self) -> Result<(), BusError> {
-        let _ = tokio::time::timeout(Duration::from_secs(1), self.0.connected()).await;
+        let _ = towpath_runtime::time::timeout(Duration::from_secs(1), self.0.connected()).await;
         self.0.connection().map(drop)
     }
 

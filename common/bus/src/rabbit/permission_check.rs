@@ -7,21 +7,19 @@
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use lapin::{
-    BasicProperties, Channel, ErrorKind, ExchangeKind,
-    options::{ConfirmSelectOptions, ExchangeDeclareOptions, QueueDeclareOptions},
-    protocol::{AMQPErrorKind, AMQPSoftError},
-    types::{AMQPValue, FieldTable},
-};
+use lapin::options::{ConfirmSelectOptions, ExchangeDeclareOptions, QueueDeclareOptions};
+use lapin::protocol::{AMQPErrorKind, AMQPSoftError};
+use lapin::types::{AMQPValue, FieldTable};
+use lapin::{BasicProperties, Channel, ErrorKind, ExchangeKind};
 use towpath_wire::Queue;
 
-use super::{
-    amqp::{self, AmqpQueueType, short_string},
-    connection::BrokerConnection,
-    options::RabbitOptions,
-    quorum_rebuild,
-    reconnect::connect_to_any,
+use super::amqp::{
+    AmqpQueueType, short_string, {self},
 };
+use super::connection::BrokerConnection;
+use super::options::RabbitOptions;
+use super::quorum_rebuild;
+use super::reconnect::connect_to_any;
 use crate::BusError;
 
 const OPERATION_TIMEOUT: Duration = Duration::from_secs(30);
@@ -71,7 +69,8 @@ struct PermissionCheck {
 impl PermissionCheck {
     async fn check_all(&self, operations: &[BrokerOperation]) -> Result<(), BusError> {
         for operation in operations {
-            let outcome = tokio::time::timeout(OPERATION_TIMEOUT, self.check(operation)).await;
+            let outcome =
+                towpath_runtime::time::timeout(OPERATION_TIMEOUT, self.check(operation)).await;
             outcome.map_err(|_| {
                 BusError("the broker did not answer within 30 s; see its alarms".into())
             })??;

@@ -16,27 +16,26 @@
 //! first also shows that a rebuild has begun, and the node finishes that rebuild before it next
 //! reads the queue.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use lapin::{
-    Channel, Confirmation, ExchangeKind, PublisherConfirm,
-    message::Delivery,
-    options::{
-        BasicAckOptions, BasicGetOptions, BasicPublishOptions, ConfirmSelectOptions,
-        ExchangeDeclareOptions, QueueDeleteOptions,
-    },
-    protocol::AMQPSoftError,
-    types::{FieldTable, ShortString},
+use lapin::message::Delivery;
+use lapin::options::{
+    BasicAckOptions, BasicGetOptions, BasicPublishOptions, ConfirmSelectOptions,
+    ExchangeDeclareOptions, QueueDeleteOptions,
 };
-use tokio::time::{Instant, sleep};
+use lapin::protocol::AMQPSoftError;
+use lapin::types::{FieldTable, ShortString};
+use lapin::{Channel, Confirmation, ExchangeKind, PublisherConfirm};
+use towpath_runtime::time::{Instant, sleep};
 use towpath_wire::{Hash, Queue, cause};
 
-use super::{
-    amqp::{self, AmqpQueueType, short_string},
-    connection::BrokerConnection,
-    quorum_repair,
+use super::amqp::{
+    AmqpQueueType, short_string, {self},
 };
+use super::connection::BrokerConnection;
+use super::quorum_repair;
 use crate::BusError;
 
 /// How many messages are moved with one wait for the broker.

@@ -10,24 +10,23 @@
 //! ever deleted for not answering. The marker is an exchange with the queue's name, since that
 //! needs no further permission.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
-use lapin::{
-    Channel, ErrorKind, ExchangeKind,
-    options::{
-        BasicGetOptions, ExchangeBindOptions, ExchangeDeclareOptions, ExchangeDeleteOptions,
-    },
-    protocol::{AMQPErrorKind, AMQPHardError, AMQPSoftError},
-    types::{FieldTable, ShortString},
+use lapin::options::{
+    BasicGetOptions, ExchangeBindOptions, ExchangeDeclareOptions, ExchangeDeleteOptions,
 };
-use tokio::time::{Instant, sleep, timeout};
+use lapin::protocol::{AMQPErrorKind, AMQPHardError, AMQPSoftError};
+use lapin::types::{FieldTable, ShortString};
+use lapin::{Channel, ErrorKind, ExchangeKind};
+use towpath_runtime::time::{Instant, sleep, timeout};
 use towpath_wire::Queue;
 use uuid::Uuid;
 
-use super::{
-    amqp::{self, AmqpQueueType},
-    connection::BrokerConnection,
+use super::amqp::{
+    AmqpQueueType, {self},
 };
+use super::connection::BrokerConnection;
 use crate::BusError;
 
 /// How long a queue keeps its marker. RabbitMQ 3.10 takes up to 3 s to write a new queue's name to

@@ -1,17 +1,15 @@
 //! Keeps a node connected to one of its brokers, and fails over to the next when it is lost.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
-use tokio::{
-    sync::watch,
-    time::{Instant, sleep},
-};
-use towpath_wire::{Backoff, Cause, cause};
+use tokio::sync::watch;
+use towpath_runtime::Backoff;
+use towpath_runtime::time::{Instant, sleep};
+use towpath_wire::{Cause, cause};
 
-use super::{
-    connection::{BrokerConnection, HEARTBEAT_SECONDS, display_address},
-    options::RabbitOptions,
-};
+use super::connection::{BrokerConnection, HEARTBEAT_SECONDS, display_address};
+use super::options::RabbitOptions;
 use crate::BusError;
 
 const MIN_RECONNECT_DELAY: Duration = Duration::from_millis(100);

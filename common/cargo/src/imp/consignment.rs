@@ -4,10 +4,8 @@
 use towpath_wire::{Cause, cause};
 
 use super::field::{code, number, text};
-use crate::{
-    diagnostics::Diagnostics,
-    model::{Consignment, Dimensions, Measure, Quantity, Uld},
-};
+use crate::diagnostics::Diagnostics;
+use crate::model::{Consignment, Dimensions, Measure, Quantity, Uld};
 
 /// The pattern of an optional volume, or of a density group in its place.
 const VOLUME: &str = "(?:(MC|CC|CF|CI)([0-9.]+)|DG([0-9]+))?";

@@ -5,17 +5,18 @@
 
 use towpath_wire::cause;
 
-use super::{
-    consignment::{
-        format_consignment, format_dimensions, format_total_pieces, format_uld, format_volume,
-        parse_consignment, parse_dimensions, parse_uld,
-    },
-    field::{FLIGHT, code, identifier, remarks, split_fields, text},
-    handling,
-    segment::{Segment, block_repeated_tags},
-    writer::ImpWriter,
+use super::consignment::{
+    format_consignment, format_dimensions, format_total_pieces, format_uld, format_volume,
+    parse_consignment, parse_dimensions, parse_uld,
 };
-use crate::{date::PartialDate, diagnostics::Diagnostics, model::*, problem::CargoProblem};
+use super::field::{FLIGHT, code, identifier, remarks, split_fields, text};
+use super::handling;
+use super::segment::{Segment, block_repeated_tags};
+use super::writer::ImpWriter;
+use crate::date::PartialDate;
+use crate::diagnostics::Diagnostics;
+use crate::model::*;
+use crate::problem::CargoProblem;
 
 /// The tags of an FFM. Any other three letters at the start of a line are an airport.
 const TAGS: [&str; 8] = ["ULD", "DIM", "OSI", "COR", "OCI", "SCI", "SSR", "SPH"];

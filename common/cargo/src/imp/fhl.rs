@@ -2,17 +2,16 @@
 
 use towpath_wire::cause;
 
-use super::{
-    consignment::{
-        awb_line_form, format_consignment, format_measure, format_route, parse_consignment_line,
-    },
-    field::{code, join_wrapped, number, text, wrap},
-    handling, party,
-    segment::{Segment, block_repeated_party_tags, block_repeated_tags},
-    valuation,
-    writer::ImpWriter,
+use super::consignment::{
+    awb_line_form, format_consignment, format_measure, format_route, parse_consignment_line,
 };
-use crate::{diagnostics::Diagnostics, model::*, problem::CargoProblem};
+use super::field::{code, join_wrapped, number, text, wrap};
+use super::segment::{Segment, block_repeated_party_tags, block_repeated_tags};
+use super::writer::ImpWriter;
+use super::{handling, party, valuation};
+use crate::diagnostics::Diagnostics;
+use crate::model::*;
+use crate::problem::CargoProblem;
 
 /// Segments that apply to all houses of the message, and may occur only once.
 const SHARED_TAGS: [&str; 3] = ["SHP", "CNE", "CVD"];

@@ -1,23 +1,22 @@
 //! Reads and writes an FSU (status update) or FSA (status answer): what has happened to a
 //! consignment.
 
-use super::{
-    consignment::{
-        awb_line_form, format_consignment, format_quantity, format_total_pieces, format_uld,
-        format_volume, parse_consignment_line, parse_quantity, parse_uld, read_volume,
-    },
-    field::{FLIGHT, code, remarks, split_fields, text},
-    handling,
-    segment::Segment,
-    writer::ImpWriter,
-};
-use crate::{
-    date::{self, PartialDate},
-    diagnostics::Diagnostics,
-    model::*,
-    problem::CargoProblem,
-};
 use StatusField::*;
+
+use super::consignment::{
+    awb_line_form, format_consignment, format_quantity, format_total_pieces, format_uld,
+    format_volume, parse_consignment_line, parse_quantity, parse_uld, read_volume,
+};
+use super::field::{FLIGHT, code, remarks, split_fields, text};
+use super::handling;
+use super::segment::Segment;
+use super::writer::ImpWriter;
+use crate::date::{
+    PartialDate, {self},
+};
+use crate::diagnostics::Diagnostics;
+use crate::model::*;
+use crate::problem::CargoProblem;
 
 /// A field of a status line. [`layout`] lists them for each status, for both reading and writing.
 #[derive(Clone, Copy, PartialEq)]

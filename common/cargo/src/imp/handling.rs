@@ -1,14 +1,10 @@
 //! Reads and writes the Cargo-IMP segments for handling instructions and customs data.
 
-use super::{
-    field::{code, text},
-    segment::Segment,
-    writer::ImpWriter,
-};
-use crate::{
-    diagnostics::Diagnostics,
-    model::{CustomsNote, Handling},
-};
+use super::field::{code, text};
+use super::segment::Segment;
+use super::writer::ImpWriter;
+use crate::diagnostics::Diagnostics;
+use crate::model::{CustomsNote, Handling};
 
 /// Adds a segment to `handling`. Returns `false`, and does nothing, if the segment is of another
 /// kind.

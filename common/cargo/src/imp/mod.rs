@@ -17,14 +17,17 @@ mod segment;
 mod valuation;
 mod writer;
 
-use towpath_wire::cause;
-
-use crate::{
-    content::MessageContent, diagnostics::Diagnostics, envelope::NumberedLine, format::CargoFormat,
-    limits::MAX_FIELDS, model::CargoDocument, problem::CargoProblem,
-};
 use segment::Segment;
+use towpath_wire::cause;
 use writer::ImpWriter;
+
+use crate::content::MessageContent;
+use crate::diagnostics::Diagnostics;
+use crate::envelope::NumberedLine;
+use crate::format::CargoFormat;
+use crate::limits::MAX_FIELDS;
+use crate::model::CargoDocument;
+use crate::problem::CargoProblem;
 
 /// The most bytes in one message, without its line ends. The limit is lower than that for XML,
 /// because a few bytes of Cargo-IMP can make a large part of the model.

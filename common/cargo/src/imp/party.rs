@@ -4,12 +4,11 @@
 //! Older versions give name, street, place and country on consecutive lines. Newer versions put the
 //! tags `NAM`, `ADR` and `LOC` before them.
 
-use super::{
-    field::{code, identifier, join_wrapped, split_fields, text, wrap},
-    segment::Segment,
-    writer::ImpWriter,
-};
-use crate::{diagnostics::Diagnostics, model::Party};
+use super::field::{code, identifier, join_wrapped, split_fields, text, wrap};
+use super::segment::Segment;
+use super::writer::ImpWriter;
+use crate::diagnostics::Diagnostics;
+use crate::model::Party;
 
 /// Reads the party's own segment, with any untagged lines. Text on the tag's line is the name if
 /// `starts_with_name`, and otherwise the account.

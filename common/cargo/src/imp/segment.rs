@@ -3,7 +3,8 @@
 
 use towpath_wire::{Cause, cause};
 
-use crate::{diagnostics::Diagnostics, problem::CargoProblem};
+use crate::diagnostics::Diagnostics;
+use crate::problem::CargoProblem;
 
 /// A line that does not start with a slash, together with the lines after it that do.
 pub(super) struct Segment<'a> {

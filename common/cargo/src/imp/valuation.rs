@@ -1,9 +1,7 @@
 //! Reads and writes Cargo-IMP's charge declaration (`CVD`): currency, payment and declared values.
 
-use super::{
-    field::{code, number},
-    writer::ImpWriter,
-};
+use super::field::{code, number};
+use super::writer::ImpWriter;
 use crate::model::Valuation;
 
 /// What stands for "no value declared" for carriage, for customs and for insurance.

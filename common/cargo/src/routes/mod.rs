@@ -9,11 +9,12 @@ mod rule;
 
 use std::collections::BTreeSet;
 
+use rule::{RouteRule, column_values, join_addresses};
 use serde::Serialize;
 use towpath_wire::{Address, Cause, cause};
 
-use crate::{message::CargoMessage, problem::CargoProblem};
-use rule::{RouteRule, column_values, join_addresses};
+use crate::message::CargoMessage;
+use crate::problem::CargoProblem;
 
 /// A checked route table.
 #[derive(Debug, Clone, Default, PartialEq)]

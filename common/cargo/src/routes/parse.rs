@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use towpath_wire::{Cause, cause};
 
 use super::rule::{COLUMNS, RouteRule};
-use crate::{limits::MAX_CARGO_BYTES, problem::CargoProblem};
+use crate::limits::MAX_CARGO_BYTES;
+use crate::problem::CargoProblem;
 
 const MAX_RULES: usize = 100_000;
 /// As many columns as a spreadsheet has, since it may save them all, even if they are empty.

@@ -2,11 +2,10 @@
 
 use towpath_wire::cause;
 
-use super::{
-    head::{Framing, MessageHead},
-    lines::{AddressLineKind, LineCursor, LineStart, OriginLineKind, ScannedLine},
-};
-use crate::{envelope::RESEND_MARKS, problem::CargoProblem};
+use super::head::{Framing, MessageHead};
+use super::lines::{AddressLineKind, LineCursor, LineStart, OriginLineKind, ScannedLine};
+use crate::envelope::RESEND_MARKS;
+use crate::problem::CargoProblem;
 
 /// Moves `lines` past the rest of the message that `head` began. Returns whether the message ends
 /// properly: its XML is whole, and a frame that SOH opened is closed.

@@ -3,11 +3,11 @@
 use towpath_wire::cause;
 
 use super::lines::{AddressLineKind, LineCursor, ScannedLine};
-use crate::{
-    envelope::{self, RESEND_MARKS},
-    problem::CargoProblem,
-    xml,
+use crate::envelope::{
+    RESEND_MARKS, {self},
 };
+use crate::problem::CargoProblem;
+use crate::xml;
 
 /// What the first lines of a message say about where it can end.
 pub(super) struct MessageHead {

@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 use towpath_wire::{Cause, cause};
 
-use crate::{problem::CargoProblem, xml};
+use crate::problem::CargoProblem;
+use crate::xml;
 
 /// The control character "start of heading", which opens a frame.
 const SOH: u8 = 1;

@@ -12,11 +12,13 @@ mod lines;
 
 use std::borrow::Cow;
 
-use towpath_wire::cause;
-
-use crate::{encoding, limits::MAX_CARGO_BYTES, problem::CargoProblem};
 use head::MessageHead;
 use lines::{LineCursor, UTF_8_BOM};
+use towpath_wire::cause;
+
+use crate::encoding;
+use crate::limits::MAX_CARGO_BYTES;
+use crate::problem::CargoProblem;
 
 const MAX_MESSAGES: usize = 10_000;
 

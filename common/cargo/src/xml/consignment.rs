@@ -3,10 +3,8 @@
 
 use towpath_wire::cause;
 
-use super::{
-    element::Element,
-    value::{measure_element, read_measure},
-};
+use super::element::Element;
+use super::value::{measure_element, read_measure};
 use crate::model::{Consignment, Dimensions, Quantity, Uld};
 
 /// Reads the route below `parent`, and spells an air waybill's `number` with its dash.

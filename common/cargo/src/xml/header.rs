@@ -4,7 +4,8 @@ use chrono::{DateTime, Utc};
 use towpath_wire::cause;
 
 use super::element::Element;
-use crate::{envelope::TelexEnvelope, model::CargoDocument};
+use crate::envelope::TelexEnvelope;
+use crate::model::CargoDocument;
 
 /// The schemas require a sender and a recipient, but Cargo-IMP without an envelope names neither.
 const UNKNOWN_PARTY: &str = "UNKNOWN";

@@ -19,15 +19,17 @@ mod xfwb;
 mod xfzb;
 
 use chrono::{DateTime, Utc};
-use towpath_wire::cause;
-
-use crate::{
-    content::MessageContent, diagnostics::Diagnostics, envelope::TelexEnvelope,
-    format::CargoFormat, model::CargoDocument, problem::CargoProblem,
-};
 use element::{Element, MissingElement};
 use header::XmlHeader;
 pub(crate) use parse::length;
+use towpath_wire::cause;
+
+use crate::content::MessageContent;
+use crate::diagnostics::Diagnostics;
+use crate::envelope::TelexEnvelope;
+use crate::format::CargoFormat;
+use crate::model::CargoDocument;
+use crate::problem::CargoProblem;
 
 type ReadXmlDocument = fn(&Element) -> Result<CargoDocument, MissingElement>;
 

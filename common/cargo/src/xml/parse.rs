@@ -2,11 +2,9 @@
 
 use std::error::Error;
 
-use quick_xml::{
-    Reader,
-    escape::unescape,
-    events::{BytesStart, Event},
-};
+use quick_xml::Reader;
+use quick_xml::escape::unescape;
+use quick_xml::events::{BytesStart, Event};
 use towpath_wire::{Cause, cause};
 
 use super::element::Element;

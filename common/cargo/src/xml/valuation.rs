@@ -2,10 +2,8 @@
 
 use towpath_wire::cause;
 
-use super::{
-    element::Element,
-    value::{amount_element, is_true},
-};
+use super::element::Element;
+use super::value::{amount_element, is_true};
 use crate::model::Valuation;
 
 /// For each declared value, the element that says "none", and the one with the amount.

@@ -4,7 +4,8 @@ use chrono::NaiveDate;
 use towpath_wire::cause;
 
 use super::element::Element;
-use crate::{date::PartialDate, model::Measure};
+use crate::date::PartialDate;
+use crate::model::Measure;
 
 /// Each unit as Cargo-IMP spells it, and as Cargo-XML does.
 const UNITS: [[&str; 2]; 6] = [

@@ -3,16 +3,15 @@
 use chrono::NaiveDate;
 use towpath_wire::cause;
 
-use super::{
-    consignment::{
-        dimensions_element, read_consignment, read_dimensions, read_quantity, read_uld,
-        route_elements, uld_element, weight_and_volume_elements,
-    },
-    element::{Element, MissingElement},
-    handling::{customs_elements, instruction_elements, read_handling},
-    value::{airport_element, date_element, ignore_flight_mode, read_date},
+use super::consignment::{
+    dimensions_element, read_consignment, read_dimensions, read_quantity, read_uld, route_elements,
+    uld_element, weight_and_volume_elements,
 };
-use crate::{date::PartialDate, model::*};
+use super::element::{Element, MissingElement};
+use super::handling::{customs_elements, instruction_elements, read_handling};
+use super::value::{airport_element, date_element, ignore_flight_mode, read_date};
+use crate::date::PartialDate;
+use crate::model::*;
 
 const EQUIPMENT: &str = "UtilizedUnitLoadTransportEquipment";
 

@@ -3,16 +3,15 @@
 use chrono::{NaiveDate, NaiveDateTime, TimeDelta};
 use towpath_wire::cause;
 
-use super::{
-    consignment::{
-        read_consignment, read_quantity, read_uld, route_elements, uld_element,
-        weight_and_volume_elements,
-    },
-    element::{Element, MissingElement},
-    handling::{customs_elements, instruction_elements, read_handling},
-    value::{airport_element, measure_element, read_date},
+use super::consignment::{
+    read_consignment, read_quantity, read_uld, route_elements, uld_element,
+    weight_and_volume_elements,
 };
-use crate::{date::PartialDate, model::*};
+use super::element::{Element, MissingElement};
+use super::handling::{customs_elements, instruction_elements, read_handling};
+use super::value::{airport_element, measure_element, read_date};
+use crate::date::PartialDate;
+use crate::model::*;
 
 const MOVEMENT: &str = "SpecifiedLogisticsTransportMovement";
 const EQUIPMENT: &str = "UtilizedUnitLoadTransportEquipment";

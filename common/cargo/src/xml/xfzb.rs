@@ -3,14 +3,14 @@
 
 use towpath_wire::cause;
 
-use super::{
-    consignment::{read_consignment, read_master_consignment, read_quantity, route_elements},
-    element::{Element, MissingElement},
-    handling::{customs_elements, instruction_elements, read_handling},
-    party::{party_element, read_party},
-    valuation::{CURRENCY, read_valuation, valuation_elements},
-    value::{measure_element, require_currency},
+use super::consignment::{
+    read_consignment, read_master_consignment, read_quantity, route_elements,
 };
+use super::element::{Element, MissingElement};
+use super::handling::{customs_elements, instruction_elements, read_handling};
+use super::party::{party_element, read_party};
+use super::valuation::{CURRENCY, read_valuation, valuation_elements};
+use super::value::{measure_element, require_currency};
 use crate::model::*;
 
 const ITEM: &str = "IncludedHouseConsignmentItem";

@@ -3,14 +3,13 @@
 //! Paths are compared with their symlinks resolved. The `state_dir` that these functions take must
 //! be resolved already.
 
-use std::{
-    collections::BTreeSet,
-    path::{Path, PathBuf},
-};
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use towpath_wire::{Cause, Name, ShareId, cause};
 
-use crate::{MailboxConfig, ShareConfig, SubscriptionConfig, reader::TomlSection, real_path};
+use crate::reader::TomlSection;
+use crate::{MailboxConfig, ShareConfig, SubscriptionConfig, real_path};
 
 /// Rejects a share that holds the state folder, or lies inside it.
 pub(super) fn check_shares(state_dir: &Path, shares: &[(ShareConfig, TomlSection)]) {

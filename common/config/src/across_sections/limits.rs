@@ -3,9 +3,11 @@
 
 use std::collections::BTreeMap;
 
-use towpath_wire::{Address, Cause, Name, cause, trust::ShareAccess};
+use towpath_wire::trust::ShareAccess;
+use towpath_wire::{Address, Cause, Name, cause};
 
-use crate::{PublicationConfig, reader::TomlSection};
+use crate::PublicationConfig;
+use crate::reader::TomlSection;
 
 /// The limit for each of these on one node: shares, subscriptions, offers, and mailboxes'
 /// addresses.

@@ -8,10 +8,12 @@ use std::path::Path;
 
 use towpath_wire::Name;
 
+use crate::mailbox::check_distinct_mailboxes;
+use crate::reader::TomlSection;
+use crate::share::DeclaredShares;
+use crate::subscription::check_distinct_subscriptions;
 use crate::{
-    BrokerConfig, MailboxConfig, OfferConfig, PriorityConfig, SubscriptionConfig,
-    mailbox::check_distinct_mailboxes, reader::TomlSection, real_path, share::DeclaredShares,
-    subscription::check_distinct_subscriptions,
+    BrokerConfig, MailboxConfig, OfferConfig, PriorityConfig, SubscriptionConfig, real_path,
 };
 
 /// The sections through which data moves. Each item keeps its TOML section, so that a mistake that

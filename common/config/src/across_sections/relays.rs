@@ -1,12 +1,11 @@
 //! Finds relays: shares that publish again what a subscription of the same node saves.
 
-use std::{path::Path, sync::Arc};
+use std::path::Path;
+use std::sync::Arc;
 
 use super::folders::overlap;
-use crate::{
-    DestinationConfig, ShareConfig, SubscriptionConfig, TableShareConfig, reader::TomlSection,
-    real_path,
-};
+use crate::reader::TomlSection;
+use crate::{DestinationConfig, ShareConfig, SubscriptionConfig, TableShareConfig, real_path};
 
 /// Links each share and subscription whose folders overlap.
 pub(crate) fn find_folder_relays(

@@ -9,19 +9,16 @@ mod quota;
 
 use std::time::Duration;
 
-use towpath_wire::cause;
-
-use crate::{
-    Language,
-    reader::{BoundedNumber, TomlSection, reject_duplicates},
-    value::duration::Interval,
-};
-use provider::ProviderKind;
-
 pub use address::AddressKind;
 pub use name::{ChannelName, WEB_CHANNEL};
+use provider::ProviderKind;
 pub use provider::{PagePart, PageTemplate, ProviderConfig};
 pub use quota::PageQuota;
+use towpath_wire::cause;
+
+use crate::Language;
+use crate::reader::{BoundedNumber, TomlSection, reject_duplicates};
+use crate::value::duration::Interval;
 
 /// The settings of one channel.
 #[derive(Debug, Clone, PartialEq)]

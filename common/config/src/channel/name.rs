@@ -1,6 +1,7 @@
 //! The name of a channel.
 
-use std::{fmt, str::FromStr};
+use std::fmt;
+use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 use toml::de::DeValue;

@@ -1,20 +1,19 @@
 //! The services through which a channel can send, and the keys of each.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use toml::de::DeValue;
 use towpath_wire::cause;
 use url::Url;
 
 use super::AddressKind;
-use crate::{
-    SecretText,
-    reader::{
-        BoundedNumber, ConfigSource, FromToml, TomlSection, ValueError, ValueShape, choices,
-        parse_choice,
-    },
-    value::secret::SecretUrl,
+use crate::SecretText;
+use crate::reader::{
+    BoundedNumber, ConfigSource, FromToml, TomlSection, ValueError, ValueShape, choices,
+    parse_choice,
 };
+use crate::value::secret::SecretUrl;
 
 /// A service and its credentials. `api` is the URL at which the provider's paths start.
 #[derive(Debug, Clone, PartialEq)]

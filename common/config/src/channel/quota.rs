@@ -5,10 +5,8 @@ use std::time::Duration;
 use toml::de::DeValue;
 use towpath_wire::cause;
 
-use crate::{
-    reader::{ConfigSource, FromToml, ValueError, parse_text},
-    value::duration::parse_duration,
-};
+use crate::reader::{ConfigSource, FromToml, ValueError, parse_text};
+use crate::value::duration::parse_duration;
 
 /// At most `pages` pages in any period of `per`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -3,10 +3,8 @@
 use std::path::Path;
 
 use super::{ContactConfig, EscalationConfig, ExpectationConfig, RuleConfig};
-use crate::{
-    ChannelConfig, ConfigMistake,
-    reader::{TomlSection, read_toml_text, reject_duplicates, without_sections},
-};
+use crate::reader::{TomlSection, read_toml_text, reject_duplicates, without_sections};
+use crate::{ChannelConfig, ConfigMistake};
 
 /// The settings that can be made in the console as well as in the file.
 #[derive(Debug, Clone, Default, PartialEq)]

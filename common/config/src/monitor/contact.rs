@@ -1,11 +1,16 @@
 //! `[[monitor.contact]]` and `[[monitor.escalation]]`: who is paged, and when.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use towpath_wire::{Name, SharePattern, cause};
 
-use super::{AlertLevel, display_name::read_display_name, level::read_channels_by_level};
-use crate::{AddressKind, ChannelName, Language, reader::TomlSection, value::duration::Interval};
+use super::AlertLevel;
+use super::display_name::read_display_name;
+use super::level::read_channels_by_level;
+use crate::reader::TomlSection;
+use crate::value::duration::Interval;
+use crate::{AddressKind, ChannelName, Language};
 
 /// A person or a desk that is paged.
 #[derive(Debug, Clone, PartialEq)]

@@ -7,11 +7,11 @@ use chrono_tz::Tz;
 use toml::de::DeValue;
 use towpath_wire::{Cause, Filter, Name, Selector, ShareId, cause};
 
-use super::{AlertLevel, display_name::read_display_name};
-use crate::{
-    reader::{BoundedNumber, ConfigSource, FromToml, TomlSection, ValueError, parse_text},
-    value::{duration::Interval, pattern_mistakes::check_pattern},
-};
+use super::AlertLevel;
+use super::display_name::read_display_name;
+use crate::reader::{BoundedNumber, ConfigSource, FromToml, TomlSection, ValueError, parse_text};
+use crate::value::duration::Interval;
+use crate::value::pattern_mistakes::check_pattern;
 
 /// Data that is expected from one share.
 #[derive(Debug, Clone, PartialEq)]

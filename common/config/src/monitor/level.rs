@@ -5,10 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use toml::de::DeValue;
 
-use crate::{
-    ChannelName,
-    reader::{ConfigSource, FromToml, TomlSection, ValueError, ValueShape, parse_choice},
-};
+use crate::ChannelName;
+use crate::reader::{ConfigSource, FromToml, TomlSection, ValueError, ValueShape, parse_choice};
 
 /// How serious an alert is. Arrays that are indexed by level follow this order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -12,26 +12,22 @@ mod metric;
 mod rule;
 mod threshold;
 
-use std::{path::Path, time::Duration};
-
-use towpath_wire::cause;
-
-use crate::{
-    ChannelConfig, ChannelName, DatabaseUrl, ListenerConfig, SecretText, WEB_CHANNEL,
-    reader::TomlSection,
-    value::{
-        duration::{Interval, IntervalOrNever},
-        secret::SecretUrl,
-    },
-};
-use level::read_channels_by_level;
+use std::path::Path;
+use std::time::Duration;
 
 pub use alerting::AlertingConfig;
 pub use contact::{ContactConfig, EscalationConfig};
 pub use expectation::{DatedPattern, ExpectationConfig, ExpectedSchedule};
 pub use level::AlertLevel;
+use level::read_channels_by_level;
 pub use metric::{Metric, MetricUnit};
 pub use rule::RuleConfig;
+use towpath_wire::cause;
+
+use crate::reader::TomlSection;
+use crate::value::duration::{Interval, IntervalOrNever};
+use crate::value::secret::SecretUrl;
+use crate::{ChannelConfig, ChannelName, DatabaseUrl, ListenerConfig, SecretText, WEB_CHANNEL};
 
 const DEFAULT_CONSOLE_PORT: u16 = 7470;
 

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use towpath_wire::{Name, cause};
 
-use super::{AlertLevel, Metric, MetricUnit, threshold::RawThreshold};
+use super::threshold::RawThreshold;
+use super::{AlertLevel, Metric, MetricUnit};
 use crate::reader::TomlSection;
 
 /// Raises an alert when a metric passes a threshold.

@@ -5,10 +5,8 @@ use toml::de::DeValue;
 use towpath_wire::{Cause, cause};
 
 use super::MetricUnit;
-use crate::{
-    reader::{ConfigSource, FromToml, ValueError, ValueShape},
-    value::duration::parse_duration,
-};
+use crate::reader::{ConfigSource, FromToml, ValueError, ValueShape};
+use crate::value::duration::parse_duration;
 
 /// A threshold as it was written. What a text means depends on the rule's metric.
 pub(super) enum RawThreshold {

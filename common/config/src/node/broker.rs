@@ -1,6 +1,7 @@
 //! `broker` and its related keys: the bus that a node is on.
 
-use std::{fmt, path::PathBuf};
+use std::fmt;
+use std::path::PathBuf;
 
 use toml::de::DeValue;
 use towpath_wire::{Cause, Name, cause};

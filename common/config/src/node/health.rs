@@ -1,15 +1,15 @@
 //! `[health]`: what a node watches on its machine, and when it pages by itself.
 
-use std::{collections::HashSet, time::Duration};
+use std::collections::HashSet;
+use std::time::Duration;
 
 use toml::de::DeValue;
 use towpath_wire::{Cause, cause};
 
-use crate::{
-    ChannelConfig, ChannelName,
-    reader::{ConfigSource, FromToml, TomlSection, ValueError, ValueShape},
-    value::{duration::Interval, pattern_mistakes::LIST_SEPARATORS},
-};
+use crate::reader::{ConfigSource, FromToml, TomlSection, ValueError, ValueShape};
+use crate::value::duration::Interval;
+use crate::value::pattern_mistakes::LIST_SEPARATORS;
+use crate::{ChannelConfig, ChannelName};
 
 /// The settings for a node's health reports.
 #[derive(Debug, Clone, PartialEq)]

@@ -1,9 +1,7 @@
 //! Where a node's file server or console listens, and how others reach it.
 
-use std::{
-    net::{Ipv4Addr, SocketAddr},
-    path::PathBuf,
-};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 
 use toml::de::DeValue;
 use towpath_wire::cause;

@@ -1,16 +1,12 @@
 //! `[log]`: the node's log files.
 
-use std::{
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use towpath_wire::log::Severity;
 
-use crate::{
-    reader::{TomlSection, choices},
-    value::amount::BoundedSize,
-};
+use crate::reader::{TomlSection, choices};
+use crate::value::amount::BoundedSize;
 
 /// The settings for the log files.
 #[derive(Debug, Clone, PartialEq)]

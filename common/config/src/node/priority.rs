@@ -4,7 +4,8 @@
 //! of its score can be expressed as a head start in time, and the order of a backlog never has to
 //! be computed again.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use chrono::TimeDelta;
 use toml::de::DeValue;

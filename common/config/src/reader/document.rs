@@ -1,9 +1,7 @@
 //! Parses a TOML document, and runs a reader over it.
 
-use std::{
-    io,
-    path::{Path, PathBuf},
-};
+use std::io;
+use std::path::{Path, PathBuf};
 
 use toml::de::DeTable;
 

@@ -3,11 +3,12 @@
 use std::fmt::Display;
 
 use toml::de::DeValue;
-use towpath_wire::{
-    Address, Cause, Name, Priority, ShareId, SharePattern, cause, log::Severity, trust::Category,
-};
+use towpath_wire::log::Severity;
+use towpath_wire::trust::Category;
+use towpath_wire::{Address, Cause, Name, Priority, ShareId, SharePattern, cause};
 
-use super::{ConfigSource, ValueError, ValueShape, environment::expand_variables};
+use super::environment::expand_variables;
+use super::{ConfigSource, ValueError, ValueShape};
 
 /// A type that a key's value can be read as.
 pub(crate) trait FromToml: Sized {

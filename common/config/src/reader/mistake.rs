@@ -1,6 +1,7 @@
 //! One mistake in a config file.
 
-use std::{fmt::Display, io};
+use std::fmt::Display;
+use std::io;
 
 use towpath_wire::{Cause, cause};
 

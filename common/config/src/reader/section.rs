@@ -3,16 +3,15 @@
 //! A wrong key is recorded as a mistake, and then counts as absent. So a reader should get all its
 //! keys before it returns `None`. A key that it never gets is reported as unknown.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    fmt::Display,
-    path::PathBuf,
-};
+use std::collections::{BTreeMap, HashSet};
+use std::fmt::Display;
+use std::path::PathBuf;
 
 use toml::de::{DeTable, DeValue};
 use towpath_wire::{Cause, cause};
 
-use super::{ConfigSource, FromToml, ValueShape, survey::SurveyedKeys};
+use super::survey::SurveyedKeys;
+use super::{ConfigSource, FromToml, ValueShape};
 
 /// How similar, from 0 to 1, a known key must be to be suggested for an unknown one.
 const MIN_SUGGESTION_SIMILARITY: f64 = 0.85;

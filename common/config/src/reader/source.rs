@@ -1,9 +1,7 @@
 //! The state of reading one file.
 
-use std::{
-    cell::{OnceCell, RefCell},
-    path::{Path, PathBuf},
-};
+use std::cell::{OnceCell, RefCell};
+use std::path::{Path, PathBuf};
 
 use towpath_wire::{Cause, cause};
 

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use towpath_wire::{Filter, Priority, RelPath, Selector};
 
-use crate::{reader::TomlSection, value::file_pattern::read_patterns};
+use crate::reader::TomlSection;
+use crate::value::file_pattern::read_patterns;
 
 /// The priority of a share's files: one for all of them, or patterns for each priority.
 #[derive(Debug, Clone, Default, PartialEq)]

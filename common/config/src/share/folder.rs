@@ -1,18 +1,17 @@
 //! `[[share]]` with a `path`: a folder that this node publishes.
 
-use std::{path::PathBuf, time::Duration};
+use std::path::PathBuf;
+use std::time::Duration;
 
 use towpath_wire::{Name, Selector, cause};
 
 use super::FilePriority;
-use crate::{
-    ApiTokens, Sr3ExchangeConfig,
-    reader::{TomlSection, choices},
-    value::{
-        amount::BoundedSize, duration::IntervalOrNever, file_pattern::read_selector,
-        secret::read_token,
-    },
-};
+use crate::reader::{TomlSection, choices};
+use crate::value::amount::BoundedSize;
+use crate::value::duration::IntervalOrNever;
+use crate::value::file_pattern::read_selector;
+use crate::value::secret::read_token;
+use crate::{ApiTokens, Sr3ExchangeConfig};
 
 /// The settings of a share of a folder.
 #[derive(Debug, Clone, PartialEq)]

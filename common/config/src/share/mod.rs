@@ -10,15 +10,14 @@ mod tables;
 
 use std::collections::BTreeMap;
 
-use towpath_wire::{Name, cause};
-
-use crate::reader::TomlSection;
-
 pub use capture::{CaptureConfig, ChangeTableConfig, CursorConfig};
 pub use file_priority::FilePriority;
 pub use folder::{HoldConfig, ShareConfig, WatchMode};
 pub use publication::PublicationConfig;
 pub use tables::{SharedTableConfig, TableShareConfig};
+use towpath_wire::{Name, cause};
+
+use crate::reader::TomlSection;
 
 /// Every `[[share]]` of a config.
 #[derive(Default)]

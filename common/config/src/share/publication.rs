@@ -1,14 +1,10 @@
 //! The keys that say who may have a share, and how the catalogue shows it.
 
-use towpath_wire::{
-    cause,
-    trust::{ShareAccess, ShareDescription},
-};
+use towpath_wire::cause;
+use towpath_wire::trust::{ShareAccess, ShareDescription};
 
-use crate::{
-    reader::{TomlSection, choices},
-    value::literal::read_literal,
-};
+use crate::reader::{TomlSection, choices};
+use crate::value::literal::read_literal;
 
 /// Who may have a share, and how it is described.
 #[derive(Debug, Clone, Default, PartialEq)]

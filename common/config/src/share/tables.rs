@@ -1,15 +1,16 @@
 //! `[[share]]` with a `database`: tables that this node publishes.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use towpath_wire::{Name, cause};
 
-use super::{CaptureConfig, capture::CaptureKeys};
-use crate::{
-    ApiTokens, ColumnCondition, DatabaseUrl,
-    reader::TomlSection,
-    value::{amount::BoundedSize, secret::read_token},
-};
+use super::CaptureConfig;
+use super::capture::CaptureKeys;
+use crate::reader::TomlSection;
+use crate::value::amount::BoundedSize;
+use crate::value::secret::read_token;
+use crate::{ApiTokens, ColumnCondition, DatabaseUrl};
 
 /// One statement reads all change tables of a share, and SQLite combines at most 500 queries.
 const MAX_TABLES: usize = 400;

@@ -1,27 +1,21 @@
 //! The keys of a subscription that saves files.
 
-use std::{
-    ffi::OsStr,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use toml::de::DeValue;
 use towpath_wire::{Name, Selector, ShareId, SharePattern, cause};
 
 use super::SubscriptionMode;
-use crate::{
-    AllowedHost, HookConfig,
-    reader::{
-        BoundedNumber, ConfigSource, FromToml, TomlSection, ValueError, choices, parse_choice,
-        parse_text,
-    },
-    value::{
-        duration::{IntervalOrNever, parse_duration},
-        file_pattern::read_selector,
-        path::{PathTemplate, fill_share_placeholders},
-    },
+use crate::reader::{
+    BoundedNumber, ConfigSource, FromToml, TomlSection, ValueError, choices, parse_choice,
+    parse_text,
 };
+use crate::value::duration::{IntervalOrNever, parse_duration};
+use crate::value::file_pattern::read_selector;
+use crate::value::path::{PathTemplate, fill_share_placeholders};
+use crate::{AllowedHost, HookConfig};
 
 /// The settings of a subscription whose destination is a folder.
 #[derive(Debug, Clone, PartialEq)]

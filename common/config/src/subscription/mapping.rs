@@ -6,10 +6,8 @@ use serde::{Deserialize, Serialize};
 use towpath_wire::cause;
 
 use super::RollupConfig;
-use crate::{
-    reader::{BoundedNumber, TomlSection, choices},
-    value::literal::{read_literal, read_literals},
-};
+use crate::reader::{BoundedNumber, TomlSection, choices};
+use crate::value::literal::{read_literal, read_literals};
 
 /// How one source table is saved. A mapping is sent to the producer for a verification, so its
 /// field names are part of the wire format.

@@ -1,16 +1,19 @@
 //! `[[subscribe]]`: the keys that every subscription has, whatever its destination.
 
-use std::{collections::HashSet, ffi::OsString, sync::Arc, time::Duration};
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::sync::Arc;
+use std::time::Duration;
 
 use towpath_wire::{Name, Queue, ShareId, ShareKind, SharePattern, cause};
 
 use super::{FolderDestinationConfig, GroupConfig, SubscriptionMode, TableDestinationConfig};
-use crate::{
-    PriorityConfig, Sr3FeedConfig,
-    reader::TomlSection,
-    sr3::NoticeFormat,
-    value::{amount::ByteRate, duration::IntervalOrNever, topic::TopicPattern},
-};
+use crate::reader::TomlSection;
+use crate::sr3::NoticeFormat;
+use crate::value::amount::ByteRate;
+use crate::value::duration::IntervalOrNever;
+use crate::value::topic::TopicPattern;
+use crate::{PriorityConfig, Sr3FeedConfig};
 
 /// The settings of one subscription.
 #[derive(Debug, Clone, PartialEq)]

@@ -5,13 +5,11 @@ use std::collections::BTreeMap;
 use towpath_wire::{Cause, Name, ShareId, SharePattern, cause};
 
 use super::{ColumnMapping, TableMapping};
-use crate::{
-    DatabaseUrl,
-    reader::TomlSection,
-    value::{
-        literal::read_literal, path::fill_share_placeholders, pattern_mistakes::LIST_SEPARATORS,
-    },
-};
+use crate::DatabaseUrl;
+use crate::reader::TomlSection;
+use crate::value::literal::read_literal;
+use crate::value::path::fill_share_placeholders;
+use crate::value::pattern_mistakes::LIST_SEPARATORS;
 
 /// The settings of a subscription whose destination is a database.
 #[derive(Debug, Clone, PartialEq)]

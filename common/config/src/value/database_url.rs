@@ -1,19 +1,16 @@
 //! A database's URL, in the forms that users write and without leaking its password.
 
-use std::{fmt, path::Path};
+use std::fmt;
+use std::path::Path;
 
 use toml::de::DeValue;
 use towpath_wire::{Cause, cause};
 use url::Url;
 
-use super::{
-    database_options::{UrlContext, translate_options},
-    path::check_path,
-};
-use crate::{
-    reader::{ConfigSource, FromToml, ValueError, parse_text},
-    real_path,
-};
+use super::database_options::{UrlContext, translate_options};
+use super::path::check_path;
+use crate::reader::{ConfigSource, FromToml, ValueError, parse_text};
+use crate::real_path;
 
 /// The checked URL of a database. `Display` and `Debug` leave out the password.
 #[derive(Clone, PartialEq)]

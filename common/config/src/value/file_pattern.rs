@@ -5,11 +5,10 @@ use std::path::Path;
 use toml::de::DeValue;
 use towpath_wire::{Filter, Selector, cause};
 
-use super::{path::has_date_field, pattern_mistakes::check_pattern};
-use crate::{
-    reader::{ConfigSource, FromToml, TomlSection, ValueError, parse_text},
-    real_path,
-};
+use super::path::has_date_field;
+use super::pattern_mistakes::check_pattern;
+use crate::reader::{ConfigSource, FromToml, TomlSection, ValueError, parse_text};
+use crate::real_path;
 
 /// A checked glob that has no date field.
 pub(crate) struct FilePattern(pub(crate) String);

@@ -1,6 +1,7 @@
 //! The language and time zone in which things are shown to people.
 
-use std::{fmt, str::FromStr};
+use std::fmt;
+use std::str::FromStr;
 
 use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};

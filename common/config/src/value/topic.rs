@@ -3,10 +3,8 @@
 use toml::de::DeValue;
 use towpath_wire::{Cause, cause};
 
-use super::{
-    path::is_invisible,
-    pattern_mistakes::{LIST_SEPARATORS, is_extension},
-};
+use super::path::is_invisible;
+use super::pattern_mistakes::{LIST_SEPARATORS, is_extension};
 use crate::reader::{ConfigSource, FromToml, ValueError, parse_text};
 
 /// One of a subscription's `topics`.

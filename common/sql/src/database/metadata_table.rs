@@ -3,12 +3,10 @@
 use anyhow::Result;
 
 use super::Database;
-use crate::{
-    dialect::{Dialect, Statement, join_sql},
-    error::PermissionDenied,
-    table::{Column, TableName},
-    value::{ColumnType, Row, Value},
-};
+use crate::dialect::{Dialect, Statement, join_sql};
+use crate::error::PermissionDenied;
+use crate::table::{Column, TableName};
+use crate::value::{ColumnType, Row, Value};
 
 /// The definition of such a table. All its columns are text.
 pub(crate) struct MetadataTable {

@@ -12,20 +12,22 @@ pub(crate) mod storage;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt};
 use towpath_wire::{Cause, cause};
 
-pub(crate) use crate::dialect::{COUNT_AS_TEXT, table_query, with_text};
-
 use self::paging::{KeysetPageQuery, PageBudget};
-use crate::{
-    dialect::{Dialect, Parameter, RequiredRight, Statement, TableShape, typed},
-    driver::{self, OpenMode, Watchdog, liveness::LivenessProbe, watchdog::WatchedSession},
-    error::{PermissionDenied, RowError, from_sqlx},
-    foreign_key::ForeignKey,
-    table::{Column, Table, TableName},
-    value::{Row, Value, row_size},
+pub(crate) use crate::dialect::{COUNT_AS_TEXT, table_query, with_text};
+use crate::dialect::{Dialect, Parameter, RequiredRight, Statement, TableShape, typed};
+use crate::driver::liveness::LivenessProbe;
+use crate::driver::watchdog::WatchedSession;
+use crate::driver::{
+    OpenMode, Watchdog, {self},
 };
+use crate::error::{PermissionDenied, RowError, from_sqlx};
+use crate::foreign_key::ForeignKey;
+use crate::table::{Column, Table, TableName};
+use crate::value::{Row, Value, row_size};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -49,7 +51,8 @@ impl Database {
                 session: WatchedSession::new(session, liveness),
             })
         };
-        let Ok(connected) = tokio::time::timeout(CONNECT_TIMEOUT, connecting).await else {
+        let Ok(connected) = towpath_runtime::time::timeout(CONNECT_TIMEOUT, connecting).await
+        else {
             bail!(cause!(
                 "database-connect-timeout",
                 "it did not answer within 30 s"

@@ -7,10 +7,9 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use towpath_wire::cause;
 
-use crate::{
-    dialect::{Dialect, Statement, TableShape, join_sql},
-    value::{Row, Value, cell::JsonCell},
-};
+use crate::dialect::{Dialect, Statement, TableShape, join_sql};
+use crate::value::cell::JsonCell;
+use crate::value::{Row, Value};
 
 /// The limits of one page. A page has at least one row, however large that is.
 #[derive(Clone, Copy)]

@@ -5,12 +5,11 @@ use anyhow::Result;
 use towpath_wire::{Cause, cause};
 
 use super::Database;
-use crate::{
-    dialect::table_query,
-    error::PermissionDenied,
-    table::TableName,
-    value::{Row, digest::fingerprint},
-};
+use crate::dialect::table_query;
+use crate::error::PermissionDenied;
+use crate::table::TableName;
+use crate::value::Row;
+use crate::value::digest::fingerprint;
 
 /// The facts about storage that are read once for all tables.
 pub(crate) struct StorageFacts {

@@ -4,15 +4,11 @@ use anyhow::Result;
 use chrono::{DateTime, Utc};
 use towpath_wire::Cause;
 
-use super::{
-    catalogue::{CatalogueQueries, SessionQueries, StorageIds},
-    shape::TableShape,
-    statement::{Statement, join_sql},
-};
-use crate::{
-    table::{Column, TableName},
-    value::{ColumnType, Row, Value},
-};
+use super::catalogue::{CatalogueQueries, SessionQueries, StorageIds};
+use super::shape::TableShape;
+use super::statement::{Statement, join_sql};
+use crate::table::{Column, TableName};
+use crate::value::{ColumnType, Row, Value};
 
 /// How long a server lets a statement wait for a lock.
 ///

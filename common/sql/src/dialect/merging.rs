@@ -1,7 +1,9 @@
 //! Statements for the dialects that join a table with rows given as values, and change it by MERGE.
 //! Those are Oracle and SQL Server.
 
-use super::{interface::Dialect, shape::TableShape, statement::Statement};
+use super::interface::Dialect;
+use super::shape::TableShape;
+use super::statement::Statement;
 use crate::value::Row;
 
 /// SQL Server allows 2,100 parameters in a statement.

@@ -25,20 +25,17 @@ pub(crate) mod sqlite;
 mod statement;
 mod wkb;
 
-pub(crate) use self::{
-    catalogue::{DiagnosticQuery, SessionQueries, StorageIds},
-    interface::{DatabaseKind, Dialect, ForeignKeySwitch, LOCK_TIMEOUT_SECONDS, RequiredRight},
-    shape::TableShape,
-    statement::{COUNT_AS_TEXT, Parameter, Statement, join_sql, table_query, with_text},
+pub(crate) use self::catalogue::{DiagnosticQuery, SessionQueries, StorageIds};
+pub(crate) use self::interface::{
+    DatabaseKind, Dialect, ForeignKeySwitch, LOCK_TIMEOUT_SECONDS, RequiredRight,
 };
-
-use crate::{
-    table::Column,
-    value::{
-        Value,
-        fit::{interpret, to_storage_class},
-    },
+pub(crate) use self::shape::TableShape;
+pub(crate) use self::statement::{
+    COUNT_AS_TEXT, Parameter, Statement, join_sql, table_query, with_text,
 };
+use crate::table::Column;
+use crate::value::Value;
+use crate::value::fit::{interpret, to_storage_class};
 
 /// Finds a dialect by its [`Dialect::name`].
 pub(crate) fn by_name(name: &str) -> Option<&'static dyn Dialect> {

@@ -3,21 +3,18 @@
 use chrono::{DateTime, Utc};
 use towpath_wire::{Cause, cause};
 
-use super::{
-    catalogue::{CatalogueQueries, SessionQueries, StorageIds},
-    innodb,
-    interface::{
-        DatabaseKind, Dialect, ForeignKeySwitch, LOCK_TIMEOUT_SECONDS, after_key_by_columns,
-    },
-    placeholders::{self, PlaceholderDialect},
-    shape::TableShape,
-    statement::Statement,
-    wkb,
+use super::catalogue::{CatalogueQueries, SessionQueries, StorageIds};
+use super::interface::{
+    DatabaseKind, Dialect, ForeignKeySwitch, LOCK_TIMEOUT_SECONDS, after_key_by_columns,
 };
-use crate::{
-    table::Column,
-    value::{ColumnLength, ColumnType, Row, Value, literal, split_declared_type},
+use super::placeholders::{
+    PlaceholderDialect, {self},
 };
+use super::shape::TableShape;
+use super::statement::Statement;
+use super::{innodb, wkb};
+use crate::table::Column;
+use crate::value::{ColumnLength, ColumnType, Row, Value, literal, split_declared_type};
 
 /// TIMESTAMP ends in 2038, so instants go into a DATETIME column with this comment.
 const UTC_COMMENT: &str = "UTC";

@@ -5,18 +5,18 @@
 
 use towpath_wire::{Cause, cause};
 
-use super::{
-    catalogue::{CatalogueQueries, DiagnosticQuery},
-    interface::{DatabaseKind, Dialect, SavepointStatements, after_key_by_columns},
-    merging::{self, MergeDialect},
-    placeholders::{self, PlaceholderDialect},
-    shape::TableShape,
-    statement::{Statement, join_sql},
+use super::catalogue::{CatalogueQueries, DiagnosticQuery};
+use super::interface::{DatabaseKind, Dialect, SavepointStatements, after_key_by_columns};
+use super::merging::{
+    MergeDialect, {self},
 };
-use crate::{
-    table::Column,
-    value::{ColumnLength, ColumnType, Row, Value, split_declared_type},
+use super::placeholders::{
+    PlaceholderDialect, {self},
 };
+use super::shape::TableShape;
+use super::statement::{Statement, join_sql};
+use crate::table::Column;
+use crate::value::{ColumnLength, ColumnType, Row, Value, split_declared_type};
 
 const NUMBER_FORMAT: &str = "'TM9', 'NLS_NUMERIC_CHARACTERS=''.,'''";
 const DATE_TIME_FORMAT: &str = "YYYY-MM-DD HH24:MI:SS";
@@ -92,7 +92,8 @@ fn parse_type(declared: &str) -> ColumnType {
     }
 }
 
-pub(crate) use {about_a_table, stored_name};
+pub(crate) use about_a_table;
+pub(crate) use stored_name;
 
 /// The SQL that reads the expression `name`, which has this column's type, whatever the session's
 /// settings are.

@@ -1,15 +1,11 @@
 //! Statements for the dialects that bind one value to each `?`. Those are MySQL and SQLite, and in
 //! part Oracle.
 
-use super::{
-    interface::Dialect,
-    shape::TableShape,
-    statement::{Parameter, Statement, join_sql},
-};
-use crate::{
-    table::Column,
-    value::{Row, Value},
-};
+use super::interface::Dialect;
+use super::shape::TableShape;
+use super::statement::{Parameter, Statement, join_sql};
+use crate::table::Column;
+use crate::value::{Row, Value};
 
 /// SQLite allows 32,766 parameters in a statement. With far more than this limit, MySQL stops using
 /// the index to look keys up.

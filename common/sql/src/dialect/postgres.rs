@@ -1,24 +1,20 @@
 //! The dialect of PostgreSQL. Values are sent and read as text, and each column of a batch is sent
 //! as one array.
 
-use std::{fmt::Write, ops::Range};
+use std::fmt::Write;
+use std::ops::Range;
 
 use anyhow::Result;
-
 use towpath_wire::{Cause, cause};
 
-use super::{
-    catalogue::{CatalogueQueries, DiagnosticQuery, SessionQueries},
-    interface::{
-        DatabaseKind, Dialect, ForeignKeySwitch, LOCK_TIMEOUT_SECONDS, RequiredRight, SwitchRight,
-    },
-    shape::TableShape,
-    statement::{Parameter, Statement, join_sql},
+use super::catalogue::{CatalogueQueries, DiagnosticQuery, SessionQueries};
+use super::interface::{
+    DatabaseKind, Dialect, ForeignKeySwitch, LOCK_TIMEOUT_SECONDS, RequiredRight, SwitchRight,
 };
-use crate::{
-    table::Column,
-    value::{ColumnLength, ColumnType, Row, Value, split_declared_type},
-};
+use super::shape::TableShape;
+use super::statement::{Parameter, Statement, join_sql};
+use crate::table::Column;
+use crate::value::{ColumnLength, ColumnType, Row, Value, split_declared_type};
 
 /// With these settings, a value prints the same on every server.
 pub(crate) const OUTPUT_SETTINGS: [&str; 4] = [

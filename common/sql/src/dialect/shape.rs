@@ -2,15 +2,14 @@
 
 use anyhow::Result;
 
-use super::{interface::Dialect, statement::join_sql};
-use crate::{
-    table::Column,
-    value::{
-        Row, Value,
-        cell::{self, JsonCell},
-        digest::hash_values,
-    },
+use super::interface::Dialect;
+use super::statement::join_sql;
+use crate::table::Column;
+use crate::value::cell::{
+    JsonCell, {self},
 };
+use crate::value::digest::hash_values;
+use crate::value::{Row, Value};
 
 /// Some columns of a table, and its key among them. A row of this shape has one value for each of
 /// the columns.

@@ -6,19 +6,17 @@
 use chrono::Timelike;
 use towpath_wire::{Cause, cause};
 
-use super::{
-    catalogue::{CatalogueQueries, DiagnosticQuery},
-    interface::{
-        DatabaseKind, Dialect, LOCK_TIMEOUT_SECONDS, SavepointStatements, after_key_by_columns,
-    },
-    merging::{self, MergeDialect},
-    shape::TableShape,
-    statement::{Parameter, Statement, join_sql},
+use super::catalogue::{CatalogueQueries, DiagnosticQuery};
+use super::interface::{
+    DatabaseKind, Dialect, LOCK_TIMEOUT_SECONDS, SavepointStatements, after_key_by_columns,
 };
-use crate::{
-    table::Column,
-    value::{ColumnLength, ColumnType, Row, Value, split_declared_type},
+use super::merging::{
+    MergeDialect, {self},
 };
+use super::shape::TableShape;
+use super::statement::{Parameter, Statement, join_sql};
+use crate::table::Column;
+use crate::value::{ColumnLength, ColumnType, Row, Value, split_declared_type};
 
 /// The limit on the size of a primary key.
 const MAX_KEY_BYTES: u32 = 900;

@@ -3,17 +3,15 @@
 
 use towpath_wire::{Cause, cause};
 
-use super::{
-    catalogue::CatalogueQueries,
-    interface::{DatabaseKind, Dialect, ForeignKeySwitch},
-    placeholders::{self, PlaceholderDialect},
-    shape::TableShape,
-    statement::Statement,
+use super::catalogue::CatalogueQueries;
+use super::interface::{DatabaseKind, Dialect, ForeignKeySwitch};
+use super::placeholders::{
+    PlaceholderDialect, {self},
 };
-use crate::{
-    table::Column,
-    value::{ColumnType, Row, Value, split_declared_type},
-};
+use super::shape::TableShape;
+use super::statement::Statement;
+use crate::table::Column;
+use crate::value::{ColumnType, Row, Value, split_declared_type};
 
 pub(crate) struct Sqlite;
 

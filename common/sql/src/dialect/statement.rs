@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use crate::{table::TableName, value::Value};
+use crate::table::TableName;
+use crate::value::Value;
 
 /// SQL in which every name is quoted, and every value is a parameter.
 #[derive(Default)]

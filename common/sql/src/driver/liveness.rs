@@ -4,13 +4,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::TryStreamExt;
-use tokio::time::{sleep, timeout};
+use towpath_runtime::time::{sleep, timeout};
 
 use super::session::{DriverSession, OpenMode};
-use crate::{
-    dialect::{Dialect, SessionQueries, with_text},
-    value::{Row, Value},
-};
+use crate::dialect::{Dialect, SessionQueries, with_text};
+use crate::value::{Row, Value};
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(3);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(8);

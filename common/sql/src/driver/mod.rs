@@ -22,11 +22,8 @@ use anyhow::{Result, bail};
 use towpath_wire::cause;
 
 pub(crate) use self::session::DriverSession;
-pub use self::{
-    session::OpenMode,
-    watchdog::{DatabaseStalled, Watchdog},
-};
-
+pub use self::session::OpenMode;
+pub use self::watchdog::{DatabaseStalled, Watchdog};
 use crate::dialect::Dialect;
 
 /// Connects with the driver that the URL's scheme names, and sets the session up.

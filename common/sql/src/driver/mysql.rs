@@ -2,18 +2,16 @@
 
 use anyhow::Result;
 use async_trait::async_trait;
-use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
-use sqlx::{
-    AssertSqlSafe, Column as _, ConnectOptions, MySqlConnection, Row as _, TypeInfo,
-    mysql::{MySqlArguments, MySqlConnectOptions, MySqlRow},
-};
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt};
+use sqlx::mysql::{MySqlArguments, MySqlConnectOptions, MySqlRow};
+use sqlx::{AssertSqlSafe, Column as _, ConnectOptions, MySqlConnection, Row as _, TypeInfo};
 
 use super::session::DriverSession;
-use crate::{
-    dialect::{Dialect, Parameter, Statement, mysql::MySql},
-    error::from_sqlx,
-    value::{Row, Value, try_collect_row},
-};
+use crate::dialect::mysql::MySql;
+use crate::dialect::{Dialect, Parameter, Statement};
+use crate::error::from_sqlx;
+use crate::value::{Row, Value, try_collect_row};
 
 struct MySqlSession {
     connection: MySqlConnection,

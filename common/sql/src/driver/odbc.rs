@@ -5,26 +5,23 @@
 
 use anyhow::{Context, Result, anyhow, bail};
 use async_trait::async_trait;
-use futures_util::{
-    StreamExt, TryStreamExt,
-    stream::{self, BoxStream},
+use futures_util::stream::{
+    BoxStream, {self},
 };
-use odbc_api::{
-    ConnectionOptions, Cursor, CursorRow, DataType, Nullable, ResultSetMetadata,
-    parameter::{InputParameter, VarBinaryBox, VarCharBox, VarWCharBox, WithDataType},
-};
+use futures_util::{StreamExt, TryStreamExt};
+use odbc_api::parameter::{InputParameter, VarBinaryBox, VarCharBox, VarWCharBox, WithDataType};
+use odbc_api::{ConnectionOptions, Cursor, CursorRow, DataType, Nullable, ResultSetMetadata};
 use tokio::sync::{mpsc, oneshot};
 use towpath_wire::{Cause, cause};
 
 use super::session::DriverSession;
-use crate::{
-    dialect::{
-        DatabaseKind, Dialect, Parameter, Statement, join_sql, mysql::MySql, oracle::Oracle,
-        postgres::Postgres, sql_server::SqlServer,
-    },
-    error::{DatabaseErrorCode, classify},
-    value::{Row, Value, row_size},
-};
+use crate::dialect::mysql::MySql;
+use crate::dialect::oracle::Oracle;
+use crate::dialect::postgres::Postgres;
+use crate::dialect::sql_server::SqlServer;
+use crate::dialect::{DatabaseKind, Dialect, Parameter, Statement, join_sql};
+use crate::error::{DatabaseErrorCode, classify};
+use crate::value::{Row, Value, row_size};
 
 /// The thread hands rows over in chunks of about this many bytes.
 const CHUNK_BYTES: usize = 256 << 10;

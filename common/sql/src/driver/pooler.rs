@@ -6,8 +6,9 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use sqlx::{ConnectOptions, Connection, PgConnection, Row, postgres::PgConnectOptions};
-use tokio::time::timeout;
+use sqlx::postgres::PgConnectOptions;
+use sqlx::{ConnectOptions, Connection, PgConnection, Row};
+use towpath_runtime::time::timeout;
 use towpath_wire::cause;
 
 /// How long to wait for the second connection. A pool with no free session lets it wait.

@@ -2,18 +2,17 @@
 
 use anyhow::Result;
 use async_trait::async_trait;
-use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
-use sqlx::{
-    AssertSqlSafe, Column as _, ConnectOptions, PgConnection, Row as _, TypeInfo,
-    postgres::{PgArguments, PgConnectOptions, PgRow},
-};
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt};
+use sqlx::postgres::{PgArguments, PgConnectOptions, PgRow};
+use sqlx::{AssertSqlSafe, Column as _, ConnectOptions, PgConnection, Row as _, TypeInfo};
 
-use super::{pooler, session::DriverSession};
-use crate::{
-    dialect::{Dialect, Parameter, Statement, postgres::Postgres},
-    error::from_sqlx,
-    value::{Row, Value, try_collect_row},
-};
+use super::pooler;
+use super::session::DriverSession;
+use crate::dialect::postgres::Postgres;
+use crate::dialect::{Dialect, Parameter, Statement};
+use crate::error::from_sqlx;
+use crate::value::{Row, Value, try_collect_row};
 
 /// Connects, refuses a pooler that shares sessions, and sets the session up.
 pub(super) async fn connect(url: &str) -> Result<(&'static dyn Dialect, Box<dyn DriverSession>)> {

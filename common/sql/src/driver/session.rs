@@ -4,7 +4,8 @@ use anyhow::Result;
 use async_trait::async_trait;
 use futures_util::stream::BoxStream;
 
-use crate::{dialect::Statement, value::Row};
+use crate::dialect::Statement;
+use crate::value::Row;
 
 /// One connection. Its session uses UTC, and is set to refuse values that the database would
 /// otherwise alter.

@@ -1,26 +1,21 @@
 //! A connection to an SQLite file.
 
-use std::{
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
-use sqlx::{
-    AssertSqlSafe, ConnectOptions, Row as _, SqliteConnection, TypeInfo, ValueRef,
-    sqlite::{SqliteArguments, SqliteConnectOptions, SqliteRow},
-};
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt};
+use sqlx::sqlite::{SqliteArguments, SqliteConnectOptions, SqliteRow};
+use sqlx::{AssertSqlSafe, ConnectOptions, Row as _, SqliteConnection, TypeInfo, ValueRef};
 use towpath_wire::cause;
 
 use super::session::{DriverSession, OpenMode};
-use crate::{
-    dialect::{Dialect, Parameter, Statement, sqlite::Sqlite},
-    error::from_sqlx,
-    value::{Row, Value},
-};
+use crate::dialect::sqlite::Sqlite;
+use crate::dialect::{Dialect, Parameter, Statement};
+use crate::error::from_sqlx;
+use crate::value::{Row, Value};
 
 struct SqliteSession {
     connection: SqliteConnection,
@@ -86,7 +81,10 @@ impl DriverSession for SqliteSession {
 }
 
 fn inode(file: &Path) -> Option<u64> {
-    file.metadata().ok().map(|metadata| metadata.ino())
+    file.metadata()
+        .ok()
+        .as_ref()
+        .map(towpath_platform::file::inode)
 }
 
 fn bind(statement: Statement) -> sqlx::query::Query<'static, sqlx::Sqlite, SqliteArguments> {

@@ -4,27 +4,24 @@
 //! first shown as stalled, and is given up at its deadline. It ends earlier if the server says that
 //! it is not working on it.
 
-use std::{
-    pin::pin,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::pin::pin;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
-use futures_util::{
-    StreamExt, TryStreamExt,
-    future::poll_immediate,
-    stream::{self, BoxStream},
+use futures_util::future::poll_immediate;
+use futures_util::stream::{
+    BoxStream, {self},
 };
-use tokio::time::{Instant, sleep, timeout_at};
+use futures_util::{StreamExt, TryStreamExt};
+use towpath_runtime::time::{Instant, sleep, timeout_at};
 use towpath_wire::{Cause, cause};
 
-use super::{liveness::LivenessProbe, session::DriverSession};
-use crate::{
-    dialect::{LOCK_TIMEOUT_SECONDS, Statement},
-    error::RowError,
-    value::Row,
-};
+use super::liveness::LivenessProbe;
+use super::session::DriverSession;
+use crate::dialect::{LOCK_TIMEOUT_SECONDS, Statement};
+use crate::error::RowError;
+use crate::value::Row;
 
 /// A call counts as stalled after this much silence. That is a little less than the lock timeout,
 /// so that a lock timeout counts as a stall too.

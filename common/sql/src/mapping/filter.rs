@@ -6,10 +6,8 @@ use anyhow::{Result, bail};
 use towpath_config::ColumnCondition;
 use towpath_wire::cause;
 
-use crate::value::{
-    ColumnLength, ColumnType, Value,
-    fit::{decimal, fit, fully_typed, interpret},
-};
+use crate::value::fit::{decimal, fit, fully_typed, interpret};
+use crate::value::{ColumnLength, ColumnType, Value};
 
 /// Refuses a condition that cannot be compared with the values of a column of this type. Such a
 /// condition would silently drop every row.

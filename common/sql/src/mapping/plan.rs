@@ -8,22 +8,16 @@ use std::collections::HashSet;
 
 use anyhow::{Result, ensure};
 use towpath_config::ColumnCondition;
-use towpath_wire::{
-    Cause, cause,
-    command::{Difference, DifferenceKind, DifferenceSubject},
-};
+use towpath_wire::command::{Difference, DifferenceKind, DifferenceSubject};
+use towpath_wire::{Cause, cause};
 
-use super::{filter, rule::ValueRule};
-use crate::{
-    dialect::{Dialect, TableShape, join_sql},
-    table::{Column, Table, TableName},
-    value::{
-        ColumnLength, ColumnType, Row, Value,
-        digest::hash_values,
-        fit::{Misfit, fit, fully_typed},
-        try_collect_row,
-    },
-};
+use super::filter;
+use super::rule::ValueRule;
+use crate::dialect::{Dialect, TableShape, join_sql};
+use crate::table::{Column, Table, TableName};
+use crate::value::digest::hash_values;
+use crate::value::fit::{Misfit, fit, fully_typed};
+use crate::value::{ColumnLength, ColumnType, Row, Value, try_collect_row};
 
 /// How the rows of one table become rows of another. [`super::planner::build`] makes it.
 pub(crate) struct MappingPlan {

@@ -4,16 +4,12 @@ use anyhow::{Context, Result, bail, ensure};
 use towpath_config::{ColumnMapping, TableMapping};
 use towpath_wire::cause;
 
-use super::{
-    filter,
-    plan::{ColumnFiller, ColumnInput, MappingPlan, SourceRead},
-    rule::{ValueRule, kind_of_literals},
-};
-use crate::{
-    dialect::{Dialect, join_sql},
-    table::{Column, Table, TableName},
-    value::{ColumnType, Row, Value},
-};
+use super::filter;
+use super::plan::{ColumnFiller, ColumnInput, MappingPlan, SourceRead};
+use super::rule::{ValueRule, kind_of_literals};
+use crate::dialect::{Dialect, join_sql};
+use crate::table::{Column, Table, TableName};
+use crate::value::{ColumnType, Row, Value};
 
 /// A target column that the mapping fills.
 struct PlannedColumn {

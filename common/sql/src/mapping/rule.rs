@@ -1,23 +1,19 @@
 //! The conversions that a mapping asks for in one column, as steps that each value goes through.
 
-use std::{collections::HashMap, fmt::Write};
+use std::collections::HashMap;
+use std::fmt::Write;
 
 use anyhow::{Context, Result, bail, ensure};
 use bigdecimal::{BigDecimal, RoundingMode};
-use chrono::{
-    TimeZone,
-    format::{Parsed, StrftimeItems},
-};
+use chrono::TimeZone;
+use chrono::format::{Parsed, StrftimeItems};
 use chrono_tz::Tz;
 use encoding_rs::Encoding;
 use towpath_config::ColumnMapping;
 use towpath_wire::{Cause, cause};
 
-use crate::value::{
-    ColumnType, Value,
-    fit::{Misfit, decimal, interpret},
-    literal,
-};
+use crate::value::fit::{Misfit, decimal, interpret};
+use crate::value::{ColumnType, Value, literal};
 
 /// The steps for one column. Their order is fixed, whatever their order in the config.
 pub(crate) struct ValueRule {

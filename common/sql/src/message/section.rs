@@ -8,10 +8,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use towpath_wire::{MAX_RELAY_HOPS, ShareId, TableChangeCount, cause};
 
-use crate::{
-    table::{Column, Table, TableName},
-    value::{ColumnType, cell::JsonCell},
-};
+use crate::table::{Column, Table, TableName};
+use crate::value::ColumnType;
+use crate::value::cell::JsonCell;
 
 /// Some rows of one table, with the description of that table.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]

@@ -11,12 +11,12 @@ use towpath_config::TableMapping;
 use towpath_wire::cause;
 
 use super::section::TableSection;
-use crate::{
-    database::paging::PageBudget,
-    mapping::{plan::MappingPlan, planner},
-    table::Table,
-    value::{Row, cell::JsonCell},
-};
+use crate::database::paging::PageBudget;
+use crate::mapping::plan::MappingPlan;
+use crate::mapping::planner;
+use crate::table::Table;
+use crate::value::Row;
+use crate::value::cell::JsonCell;
 
 /// How many buckets the rows of a table are spread over.
 pub(crate) const BUCKETS: usize = 4096;

@@ -10,13 +10,11 @@ use anyhow::{Result, bail};
 use futures_util::TryStreamExt;
 use towpath_wire::cause;
 
-use crate::{
-    database::Database,
-    dialect::{Statement, TableShape},
-    error::RowError,
-    mapping::plan::MappingPlan,
-    value::Row,
-};
+use crate::database::Database;
+use crate::dialect::{Statement, TableShape};
+use crate::error::RowError;
+use crate::mapping::plan::MappingPlan;
+use crate::value::Row;
 
 /// The context of an error from a lookup. The table cannot hold such a key, and so has no row with
 /// it.

@@ -4,30 +4,24 @@
 //! its deletion is sent. Rows go parents first, and then deletions go children first, so that
 //! foreign keys hold in the target.
 
-use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    path::Path,
-};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use futures_util::TryStreamExt;
 use towpath_wire::{Cause, MAX_RELAY_HOPS, ShareId, cause};
 
-use super::{
-    captured_table::CapturedTable,
-    changes::change_source::{ChangeSet, ChangedKey, PriorRow},
-    journal::BatchJournal,
-    published_table::PublishedTable,
-    state::CaptureState,
-};
-use crate::{
-    Database,
-    cell::JsonCell,
-    digest::fingerprint,
-    section::{ComparisonReason, SectionPacker},
-    spool::SpooledList,
-    value::Row,
-};
+use super::captured_table::CapturedTable;
+use super::changes::change_source::{ChangeSet, ChangedKey, PriorRow};
+use super::journal::BatchJournal;
+use super::published_table::PublishedTable;
+use super::state::CaptureState;
+use crate::Database;
+use crate::cell::JsonCell;
+use crate::digest::fingerprint;
+use crate::section::{ComparisonReason, SectionPacker};
+use crate::spool::SpooledList;
+use crate::value::Row;
 
 /// A batch is full at about this size.
 const MAX_BATCH_BYTES: usize = 256 << 10;

@@ -4,7 +4,8 @@
 //! table with `only`, the bookmark is sealed before a subscriber gets it.
 
 use anyhow::{Context, Result};
-use towpath_wire::{Cause, cause, trust::RandomSecret};
+use towpath_wire::trust::RandomSecret;
+use towpath_wire::{Cause, cause};
 
 use super::published_table::PublishedTable;
 

@@ -6,14 +6,14 @@ use anyhow::{Context, Result};
 use towpath_config::TableShareConfig;
 use towpath_wire::{ShareId, cause};
 
-use super::{
-    changes::{self, change_source::ChangeSource},
-    coverage::CaptureCoverage,
-    grants,
-    published_table::PublishedTable,
-    trigger_logs,
-};
-use crate::{Database, ancestry::TableAncestry, cell::JsonCell};
+use super::changes::change_source::ChangeSource;
+use super::changes::{self};
+use super::coverage::CaptureCoverage;
+use super::published_table::PublishedTable;
+use super::{grants, trigger_logs};
+use crate::Database;
+use crate::ancestry::TableAncestry;
+use crate::cell::JsonCell;
 
 pub(super) struct CapturedTable {
     pub(super) published: PublishedTable,

@@ -5,22 +5,22 @@
 //! that was disabled. Where it cannot, or where some triggers are missing, the table has a *blind
 //! spot*, and every write counts as such a change.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use towpath_config::CaptureConfig;
+use towpath_runtime::time::Instant;
 use towpath_wire::{Cause, ShareId, cause};
 
-use super::{
-    captured_table::CapturedTable,
-    published_table::PublishedTable,
-    state::{CaptureState, CatalogueFingerprints},
-    trigger_logs,
-};
-use crate::{
-    Database, database::table_query, section::ComparisonReason, storage::StorageFacts,
-    table::TableName,
-};
+use super::captured_table::CapturedTable;
+use super::published_table::PublishedTable;
+use super::state::{CaptureState, CatalogueFingerprints};
+use super::trigger_logs;
+use crate::Database;
+use crate::database::table_query;
+use crate::section::ComparisonReason;
+use crate::storage::StorageFacts;
+use crate::table::TableName;
 
 /// The least time between two checks of how the tables are stored.
 const STORAGE_CHECK_INTERVAL: Duration = Duration::from_secs(2);

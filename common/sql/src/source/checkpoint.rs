@@ -8,10 +8,8 @@ use anyhow::{Context, Result, ensure};
 use towpath_wire::{ShareId, cause};
 
 use super::trigger_logs::triggers_missing;
-use crate::{
-    Database,
-    notes::{MetadataTable, with_texts},
-};
+use crate::Database;
+use crate::notes::{MetadataTable, with_texts};
 
 pub(super) const CHECKPOINTS: MetadataTable = MetadataTable {
     table: "towpath_checkpoints",

@@ -4,17 +4,15 @@ use anyhow::{Context, Result};
 use towpath_config::TableShareConfig;
 use towpath_wire::cause;
 
-use super::{
-    bookmark, column_check,
-    published_table::PublishedTable,
-    row_queries::{EncodedRows, no_such_table},
-    state::CaptureState,
+use super::published_table::PublishedTable;
+use super::row_queries::{EncodedRows, no_such_table};
+use super::state::CaptureState;
+use super::{bookmark, column_check};
+use crate::cell::JsonCell;
+use crate::sums::{
+    Projection, SumsPage, {self},
 };
-use crate::{
-    Database, OpenMode,
-    cell::JsonCell,
-    sums::{self, Projection, SumsPage},
-};
+use crate::{Database, OpenMode};
 
 /// A subscriber's request for the checksums of one page of a table.
 pub struct ChecksumQuery<'a> {

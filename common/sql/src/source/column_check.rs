@@ -8,7 +8,8 @@ use anyhow::{Result, bail};
 use towpath_wire::cause;
 
 use super::published_table::PublishedTable;
-use crate::{Database, error::PermissionDenied};
+use crate::Database;
+use crate::error::PermissionDenied;
 
 /// Fails on either danger. `previous` has the names of all columns that the table had when it was
 /// last shared. Returns the names that it has now.

@@ -3,11 +3,14 @@
 use anyhow::{Context, Result, bail};
 use towpath_wire::{Cause, cause};
 
-use super::{
-    grants,
-    trigger_logs::{self, TriggerCoverage, triggers_missing},
+use super::grants;
+use super::trigger_logs::{
+    TriggerCoverage, triggers_missing, {self},
 };
-use crate::{Database, engine::triggers::TriggerLog, section::ComparisonReason, value::Row};
+use crate::Database;
+use crate::engine::triggers::TriggerLog;
+use crate::section::ComparisonReason;
+use crate::value::Row;
 
 #[derive(Default)]
 pub(super) struct CaptureCoverage {

@@ -5,7 +5,8 @@ use anyhow::Result;
 use towpath_config::TableShareConfig;
 use towpath_wire::{Cause, cause};
 
-use super::{captured_table::CapturedTable, published_table::PublishedTable};
+use super::captured_table::CapturedTable;
+use super::published_table::PublishedTable;
 use crate::{Database, OpenMode};
 
 /// Describes each table that has rows whose key is NULL or not unique. This opens a connection of

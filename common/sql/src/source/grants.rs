@@ -4,11 +4,13 @@ use anyhow::Result;
 use towpath_config::CaptureConfig;
 use towpath_wire::Cause;
 
-use super::{checkpoint::CHECKPOINTS, published_table::PublishedTable};
-use crate::{
-    Database, database::with_text, engine::triggers::TriggerLog, rights::RequiredRight,
-    table::TableName,
-};
+use super::checkpoint::CHECKPOINTS;
+use super::published_table::PublishedTable;
+use crate::Database;
+use crate::database::with_text;
+use crate::engine::triggers::TriggerLog;
+use crate::rights::RequiredRight;
+use crate::table::TableName;
 
 /// Fails if the account lacks a right. The error has the GRANTs that are missing.
 pub(super) async fn require(

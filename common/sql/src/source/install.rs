@@ -2,22 +2,25 @@
 //!
 //! The work is planned first. The plan is then either run, or printed as a script for a DBA.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
+use std::time::Duration;
 
 use anyhow::Result;
-use tokio::time::{Instant, sleep};
 use towpath_config::TableShareConfig;
-use towpath_wire::{ShareId, jitter};
+use towpath_runtime::jitter;
+use towpath_runtime::time::{Instant, sleep};
+use towpath_wire::ShareId;
 
-use super::{
-    checkpoint::CHECKPOINTS,
-    grants,
-    published_table::PublishedTable,
-    trigger_logs::{self, TriggerCoverage},
+use super::checkpoint::CHECKPOINTS;
+use super::grants;
+use super::published_table::PublishedTable;
+use super::trigger_logs::{
+    TriggerCoverage, {self},
 };
-use crate::{
-    Database, OpenMode, database::with_text, engine::triggers::TriggerLog, error::LockTimeout,
-};
+use crate::database::with_text;
+use crate::engine::triggers::TriggerLog;
+use crate::error::LockTimeout;
+use crate::{Database, OpenMode};
 
 /// The application's writes queue behind a statement that waits for a table's lock. So each attempt
 /// waits only briefly, and the table is then left alone for this long.

@@ -45,7 +45,6 @@ mod state;
 mod trigger_logs;
 mod wakeup;
 
-pub use crate::section::PackedSections;
 pub use checksums::{ChecksumQuery, read_checksums};
 pub use diagnostics::find_key_problems;
 pub use install::{InstallOptions, TriggerInstaller};
@@ -53,3 +52,5 @@ pub use journal::BatchJournal;
 pub use row_queries::{EncodedRows, MAX_KEYS_PER_QUERY};
 pub use session::CaptureSession;
 pub use wakeup::listen_for_changes;
+
+pub use crate::section::PackedSections;

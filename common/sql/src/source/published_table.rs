@@ -4,15 +4,16 @@ use anyhow::{Context, Result, ensure};
 use towpath_config::{CaptureConfig, ColumnCondition, SharedTableConfig};
 use towpath_wire::{Cause, cause};
 
-use crate::{
-    Database,
-    cell::{self, JsonCell},
-    engine::{TableShape, join_sql},
-    filter, rule,
-    section::{self, SectionColumn, TableSection},
-    table::{Column, Table},
-    value::{ColumnType, Row},
+use crate::cell::{
+    JsonCell, {self},
 };
+use crate::engine::{TableShape, join_sql};
+use crate::section::{
+    SectionColumn, TableSection, {self},
+};
+use crate::table::{Column, Table};
+use crate::value::{ColumnType, Row};
+use crate::{Database, filter, rule};
 
 /// JSON may need six bytes for one byte of a value, and the row must still fit into one blob.
 const MAX_ROW_BYTES: usize = 80 << 20;

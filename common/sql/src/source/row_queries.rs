@@ -5,10 +5,17 @@ use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::TryStreamExt;
-use towpath_wire::{Cause, RowQuery, cause, trust::RandomSecret};
+use towpath_wire::trust::RandomSecret;
+use towpath_wire::{Cause, RowQuery, cause};
 
-use super::{bookmark, captured_table::CapturedTable, published_table::PublishedTable};
-use crate::{Database, cell::JsonCell, page::PageBudget, section::SectionPacker, value::Row};
+use super::bookmark;
+use super::captured_table::CapturedTable;
+use super::published_table::PublishedTable;
+use crate::Database;
+use crate::cell::JsonCell;
+use crate::page::PageBudget;
+use crate::section::SectionPacker;
+use crate::value::Row;
 
 const PAGE_BUDGET: PageBudget = PageBudget {
     rows: 10_000,

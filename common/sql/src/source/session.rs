@@ -1,26 +1,27 @@
 //! The open database of one share, and the steps of a round of capture.
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-    time::Instant,
-};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use towpath_config::TableShareConfig;
-use towpath_wire::{Cause, RowQuery, ShareId, cause, trust::RandomSecret};
+use towpath_runtime::time::Instant;
+use towpath_wire::trust::RandomSecret;
+use towpath_wire::{Cause, RowQuery, ShareId, cause};
 
-use super::{
-    batches::{BatchWriter, RowProblems, TableChanges},
-    captured_table::{self, CapturedTable},
-    catalogue::CatalogueWatcher,
-    changes::{self, change_source::ReadContext},
-    checkpoint, column_check, diagnostics,
-    journal::BatchJournal,
-    row_queries::{EncodedRows, RowQueryRunner},
-    state::CaptureState,
+use super::batches::{BatchWriter, RowProblems, TableChanges};
+use super::captured_table::{
+    CapturedTable, {self},
 };
-use crate::{Database, OpenMode, Watchdog, digest::fingerprint};
+use super::catalogue::CatalogueWatcher;
+use super::changes::change_source::ReadContext;
+use super::changes::{self};
+use super::journal::BatchJournal;
+use super::row_queries::{EncodedRows, RowQueryRunner};
+use super::state::CaptureState;
+use super::{checkpoint, column_check, diagnostics};
+use crate::digest::fingerprint;
+use crate::{Database, OpenMode, Watchdog};
 
 /// A connection to a share's database, with a change source for each captured table.
 ///

@@ -8,14 +8,12 @@ use anyhow::Result;
 use towpath_wire::{Cause, ShareId, cause};
 
 use super::published_table::PublishedTable;
-use crate::{
-    Database,
-    database::table_query,
-    digest::fingerprint,
-    engine::triggers::{InstalledTrigger, TriggerLog},
-    error::PermissionDenied,
-    table::TableName,
-};
+use crate::Database;
+use crate::database::table_query;
+use crate::digest::fingerprint;
+use crate::engine::triggers::{InstalledTrigger, TriggerLog};
+use crate::error::PermissionDenied;
+use crate::table::TableName;
 
 /// The state of one table's triggers.
 pub(super) struct TriggerStatus {

@@ -1,15 +1,18 @@
 //! Listens for the NOTIFY that Towpath's triggers send in PostgreSQL, so that a round need not wait
 //! for the next poll.
 
-use std::{convert::Infallible, time::Duration};
+use std::convert::Infallible;
+use std::time::Duration;
 
 use anyhow::Result;
 use sqlx::postgres::{PgListener, PgPoolOptions};
-use tokio::{sync::Notify, time::sleep};
+use tokio::sync::Notify;
 use towpath_config::{CaptureConfig, TableShareConfig};
-use towpath_wire::jitter;
+use towpath_runtime::jitter;
+use towpath_runtime::time::sleep;
 
-use crate::{Database, OpenMode, engine::postgres};
+use crate::engine::postgres;
+use crate::{Database, OpenMode};
 
 const RECONNECT_DELAY: Duration = Duration::from_secs(5);
 

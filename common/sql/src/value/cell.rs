@@ -8,11 +8,12 @@ use std::fmt::Write;
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-
 use serde_json::json;
 use towpath_wire::cause;
 
-use super::{Row, Value, fit::interpret, types::ColumnType};
+use super::fit::interpret;
+use super::types::ColumnType;
+use super::{Row, Value};
 use crate::table::Column;
 
 /// A value in JSON.

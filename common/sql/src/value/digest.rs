@@ -3,12 +3,14 @@
 //! Values that a database treats as equal, such as the decimals 1.0 and 1.00, have the same hash.
 //! Producers and subscribers compare these hashes, so their form must not change.
 
-use std::{collections::BTreeMap, io::Write};
+use std::collections::BTreeMap;
+use std::io::Write;
 
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use super::{Value, fit::decimal, literal};
+use super::fit::decimal;
+use super::{Value, literal};
 
 /// JSON that is nested deeper than this is hashed as plain text.
 const MAX_JSON_DEPTH: u32 = 64;

@@ -9,10 +9,8 @@ use bigdecimal::{BigDecimal, ToPrimitive};
 use chrono::{NaiveTime, Timelike};
 use towpath_wire::{Cause, cause};
 
-use super::{
-    Value, literal,
-    types::{ColumnLength, ColumnType},
-};
+use super::types::{ColumnLength, ColumnType};
+use super::{Value, literal};
 
 /// A value that does not fit, given back with the reason.
 pub(crate) type Misfit = (Value, Cause);

@@ -3,10 +3,8 @@
 use std::sync::LazyLock;
 
 use bigdecimal::BigDecimal;
-use chrono::{
-    TimeDelta,
-    format::{Item, Parsed, StrftimeItems, parse, parse_and_remainder},
-};
+use chrono::TimeDelta;
+use chrono::format::{Item, Parsed, StrftimeItems, parse, parse_and_remainder};
 
 use super::Value;
 

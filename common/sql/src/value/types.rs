@@ -1,9 +1,11 @@
 //! The types that a column can have, whatever its database calls them, and their names in messages.
 
-use std::{fmt, str::FromStr};
+use std::fmt;
+use std::str::FromStr;
 
 use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize, de::Error};
+use serde::de::Error;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use towpath_wire::{Cause, cause};
 

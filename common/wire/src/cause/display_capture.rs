@@ -5,7 +5,8 @@
 //! in a thread-local whenever it is displayed, and [`display`] picks it up. So a cause keeps its
 //! code inside any error that displays that cause and nothing else.
 
-use std::{cell::RefCell, fmt::Display};
+use std::cell::RefCell;
+use std::fmt::Display;
 
 use crate::Cause;
 

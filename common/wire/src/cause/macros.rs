@@ -1,6 +1,7 @@
 //! The `cause!` macro, and the traits with which it converts its arguments.
 
-use std::{fmt::Display, io};
+use std::fmt::Display;
+use std::io;
 
 use super::CauseParam;
 use crate::Cause;

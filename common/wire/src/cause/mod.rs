@@ -16,15 +16,23 @@ mod os_errors;
 #[cfg(test)]
 mod tests;
 
-use std::{borrow::Cow, collections::BTreeMap, error::Error, fmt, io, ops::Deref, sync::Arc};
-
-use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::{fmt, io};
 
 pub use code::{CauseCode, CauseParam};
 #[doc(hidden)]
-pub use macros::{CauseArgument, DisplayParam, ErrorParam};
+pub use macros::CauseArgument;
+#[doc(hidden)]
+pub use macros::DisplayParam;
+#[doc(hidden)]
+pub use macros::ErrorParam;
 pub use os_errors::system_codes;
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// The code of a cause that consists of several others. Its parameters are `separator` and `parts`.
 pub const JOINED_CODE: &str = "joined";

@@ -6,9 +6,8 @@ use anyhow::Context;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::{
-    Body, MAX_MESSAGE_BYTES, Message, RequestRefusal, cause, decode, encode, health::HealthReport,
-};
+use crate::health::HealthReport;
+use crate::{Body, MAX_MESSAGE_BYTES, Message, RequestRefusal, cause, decode, encode};
 
 fn cannot_read(why: &anyhow::Error) -> Cause {
     cause!(

@@ -2,20 +2,19 @@
 
 use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Verification;
-use crate::{
-    Cause, Message,
-    cause::{
-        CauseCode,
-        beside::{self, HasCodes, coded_fields},
-    },
-    log::LogLine,
-    mail::LetterTrail,
-    status::Status,
-    trust::CatalogueEntry,
+use crate::cause::CauseCode;
+use crate::cause::beside::{
+    HasCodes, coded_fields, {self},
 };
+use crate::log::LogLine;
+use crate::mail::LetterTrail;
+use crate::status::Status;
+use crate::trust::CatalogueEntry;
+use crate::{Cause, Message};
 
 /// The replies to a command from another node.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

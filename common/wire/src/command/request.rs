@@ -1,11 +1,14 @@
 //! The commands of a running node.
 
-use std::{path::PathBuf, time::Duration};
+use std::path::PathBuf;
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Address, Name, Priority, ShareId, log::LogSearch, trust::CatalogueSearch};
+use crate::log::LogSearch;
+use crate::trust::CatalogueSearch;
+use crate::{Address, Name, Priority, ShareId};
 
 /// A command for a running node. Most are the `towpath` subcommand of the same name.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -6,7 +6,8 @@ use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cause, RelPath, ShareId, ShareKind, cause::beside};
+use crate::cause::beside;
+use crate::{Cause, RelPath, ShareId, ShareKind};
 
 /// The result of comparing a subscription's folder or tables with one share.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -3,12 +3,14 @@
 //! The producer publishes a [`ShareHead`] to say how far it has announced. A subscriber that is
 //! behind sends a [`ListRequest`], and gets a [`JournalPage`].
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cause, Epoch, Filter, ItemList, LeaseRenewal, Name, ShareKind, cause::beside};
+use crate::cause::beside;
+use crate::{Cause, Epoch, Filter, ItemList, LeaseRenewal, Name, ShareKind};
 
 /// An offset in the journal of a share of files. A subscriber knows of every change up to it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

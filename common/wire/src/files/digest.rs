@@ -9,7 +9,8 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cause, Filter, Hash, Name, RelPath, cause::beside};
+use crate::cause::beside;
+use crate::{Cause, Filter, Hash, Name, RelPath};
 
 /// Requests the digests of the files that match a filter.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -1,19 +1,17 @@
 //! Notices of files. A notice gives the new state of some paths, and not edits to them.
 
-use base64::{
-    Engine,
-    engine::{Simd, general_purpose::PAD},
-};
+use base64::Engine;
+use base64::engine::Simd;
+use base64::engine::general_purpose::PAD;
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize, Serializer, ser::Error};
+use serde::ser::Error;
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
 
-use crate::{
-    Epoch, GroupOffer, Hash, InvalidValue, Name, Priority, RelPath, ShareId, cause, time,
-    value::path::RawPath,
-};
+use crate::value::path::RawPath;
+use crate::{Epoch, GroupOffer, Hash, InvalidValue, Name, Priority, RelPath, ShareId, cause, time};
 
 /// The content of a file of up to this size travels in its notice.
 pub const MAX_INLINE_BYTES: u64 = 16 * 1024;

@@ -1,12 +1,15 @@
 //! A letter's id and file name.
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Address, Hash, InvalidValue, RelPath, cause, value::as_text::serde_as_text};
+use crate::value::as_text::serde_as_text;
+use crate::{Address, Hash, InvalidValue, RelPath, cause};
 
 /// Identifies a letter. The sender chooses it, and it stays the same through every retry.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]

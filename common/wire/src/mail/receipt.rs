@@ -5,7 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{FileName, LetterId, MailRoute};
-use crate::{Address, Cause, cause::beside};
+use crate::cause::beside;
+use crate::{Address, Cause};
 
 /// A mailbox's receipts for the letters of one route, or its answer to a probe.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -5,7 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::LetterId;
-use crate::{Address, Cause, Name, Priority, cause::beside};
+use crate::cause::beside;
+use crate::{Address, Cause, Name, Priority};
 
 /// The trails of some letters from one mailbox.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

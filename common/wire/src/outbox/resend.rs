@@ -5,7 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Body, Message, Name, StreamOffset, message::VERSION};
+use crate::message::VERSION;
+use crate::{Body, Message, Name, StreamOffset};
 
 /// A monitor's request for the outbox messages that follow those that it has.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -3,11 +3,8 @@
 use std::time::Duration;
 
 use super::queue::mail_words;
-use crate::{
-    Body, Exchange, GroupOffer, Message, Name, Notice,
-    mail::{DeliveryProbe, LetterBatch},
-    topic,
-};
+use crate::mail::{DeliveryProbe, LetterBatch};
+use crate::{Body, Exchange, GroupOffer, Message, Name, Notice, topic};
 
 /// Where a message is published, and how long it is worth delivering.
 pub(crate) struct MessageRoute {

@@ -1,13 +1,16 @@
 //! The monitor's catalogue: how shares are described, and how other nodes find them.
 
-use std::{collections::BTreeMap, fmt, str::FromStr};
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
 
 use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::AccessRequest;
-use crate::{InvalidValue, Name, ShareId, ShareKind, cause, value::as_text::serde_as_text};
+use crate::value::as_text::serde_as_text;
+use crate::{InvalidValue, Name, ShareId, ShareKind, cause};
 
 /// Who may subscribe to a share.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

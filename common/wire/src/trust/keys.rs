@@ -1,17 +1,18 @@
 //! A node's two key pairs: one for signing, and one for opening what is sealed for the node.
 
-use std::{fmt, str::FromStr};
+use std::fmt;
+use std::str::FromStr;
 
 use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
-use rustls::crypto::{
-    aws_lc_rs::hpke::DH_KEM_X25519_HKDF_SHA256_AES_256 as HPKE,
-    hpke::{EncapsulatedSecret, Hpke, HpkePrivateKey, HpkePublicKey},
-};
+use rustls::crypto::aws_lc_rs::hpke::DH_KEM_X25519_HKDF_SHA256_AES_256 as HPKE;
+use rustls::crypto::hpke::{EncapsulatedSecret, Hpke, HpkePrivateKey, HpkePublicKey};
 use serde::{Deserialize, Serialize};
 
-use super::{RandomSecret, secret::decode_base64};
-use crate::{Hash, InvalidValue, cause, value::as_text::serde_as_text};
+use super::RandomSecret;
+use super::secret::decode_base64;
+use crate::value::as_text::serde_as_text;
+use crate::{Hash, InvalidValue, cause};
 
 /// The public halves of a node's keys: Ed25519 for signing, and X25519 for sealing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -20,7 +20,6 @@ mod registration;
 mod secret;
 mod share_key;
 
-pub use crate::frame::{FrameSerial, SealFor};
 pub use access_request::{AccessRequest, RequestState};
 pub use catalogue::{
     AuditEvent, CatalogueEntry, CatalogueResults, CatalogueSearch, Category, ShareAccess,
@@ -38,3 +37,5 @@ pub use registration::{
 };
 pub use secret::RandomSecret;
 pub use share_key::{KeyId, ShareKey};
+
+pub use crate::frame::{FrameSerial, SealFor};

@@ -1,12 +1,14 @@
 //! The keys under which the notices of an approved share are sealed.
 
-use std::{fmt, str::FromStr};
+use std::fmt;
+use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::RandomSecret;
-use crate::{InvalidValue, Name, cause, value::as_text::serde_as_text};
+use crate::value::as_text::serde_as_text;
+use crate::{InvalidValue, Name, cause};
 
 /// Identifies one of the keys that a share has had.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]

@@ -1,6 +1,8 @@
 //! The address of a letter's sender or recipient.
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
 
 use super::as_text::serde_as_text;
 use crate::{InvalidValue, cause};

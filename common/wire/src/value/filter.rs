@@ -1,7 +1,8 @@
 //! Selects the files of a share by topics and glob patterns.
 
 use globset::{Glob, GlobBuilder, GlobSet, GlobSetBuilder};
-use regex_automata::{meta::Regex, util::syntax};
+use regex_automata::meta::Regex;
+use regex_automata::util::syntax;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use unicode_normalization::UnicodeNormalization;
@@ -141,7 +142,8 @@ impl CompiledPatterns {
         {
             return regex.is_match(&normalize(text, self.case_sensitive));
         }
-        self.by_bytes.is_match(path.as_path())
+        self.by_bytes
+            .is_match_candidate(&globset::Candidate::from_bytes(path.as_bytes()))
     }
 }
 

@@ -1,6 +1,7 @@
 //! The hash that identifies a file's content.
 
-use std::{fmt, str::FromStr};
+use std::fmt;
+use std::str::FromStr;
 
 use super::as_text::serde_as_text;
 use crate::{InvalidValue, cause};

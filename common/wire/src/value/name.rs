@@ -1,6 +1,8 @@
 //! The name of a node, share, subscription or group.
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
 
 use super::as_text::serde_as_text;
 use crate::{InvalidValue, cause};

@@ -1,13 +1,10 @@
 //! A path inside a share, which cannot point outside it.
 
-use std::{
-    borrow::Cow,
-    ffi::OsStr,
-    fmt::{self, Write},
-    os::unix::ffi::OsStrExt,
-    path::Path,
-    sync::Arc,
+use std::borrow::Cow;
+use std::fmt::{
+    Write, {self},
 };
+use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::{percent_decode_str, percent_encode_byte};
@@ -86,10 +83,6 @@ impl RelPath {
 
     pub fn as_bytes(&self) -> &[u8] {
         &self.0
-    }
-
-    pub fn as_path(&self) -> &Path {
-        Path::new(OsStr::from_bytes(&self.0))
     }
 
     /// Every name, outermost first.

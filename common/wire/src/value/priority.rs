@@ -1,6 +1,7 @@
 //! The priority that a sender states for a letter or a file.
 
-use std::{fmt, str::FromStr};
+use std::fmt;
+use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -1,6 +1,7 @@
 //! How shares are identified and matched, and what they consist of.
 
-use std::{fmt, str::FromStr};
+use std::fmt;
+use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -7,37 +7,32 @@
 mod contiguous;
 mod unconfirmed;
 
-use std::{mem::take, sync::Arc, time::Duration};
+use std::mem::take;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
-use tokio::{
-    sync::{mpsc, oneshot},
-    time::{Instant, MissedTickBehavior, interval},
-};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{MissedTickBehavior, interval};
 use towpath_bus::Ack;
-use towpath_node::crash;
+use towpath_runtime::crash;
+use towpath_runtime::time::Instant;
 use towpath_store::Batch;
 use towpath_wire::{Epoch, Item, JournalOffset, JournalPage, MAX_INLINE_BYTES, Notice, ShareHead};
 
 use self::contiguous::ContiguousRange;
-use super::{
-    catch_up::{CatchUpRequest, ListingPages},
-    commit::EndedDownload,
-    feed::FileFeed,
-    input::FileFeedInput,
-    pipeline::FilePipeline,
-    progress::FileProgressReporter,
-    round::FileRound,
-    view::{OverdueChange, ProducerInfo},
-};
-use crate::{
-    plan::ItemOrigin,
-    sink::file_sink::SinkOperation,
-    state::{
-        checkpoint::{CheckpointTerms, FileCheckpoint},
-        file_task::FileTask,
-    },
-};
+use super::catch_up::{CatchUpRequest, ListingPages};
+use super::commit::EndedDownload;
+use super::feed::FileFeed;
+use super::input::FileFeedInput;
+use super::pipeline::FilePipeline;
+use super::progress::FileProgressReporter;
+use super::round::FileRound;
+use super::view::{OverdueChange, ProducerInfo};
+use crate::plan::ItemOrigin;
+use crate::sink::file_sink::SinkOperation;
+use crate::state::checkpoint::{CheckpointTerms, FileCheckpoint};
+use crate::state::file_task::FileTask;
 
 const TICK_INTERVAL: Duration = Duration::from_millis(250);
 const MAX_INPUTS_PER_ROUND: usize = 32;

@@ -7,10 +7,10 @@ use anyhow::Result;
 use towpath_config::SubscriptionMode;
 use towpath_wire::JournalOffset;
 
-use crate::{
-    files::{pipeline::FilePipeline, round::FileRound},
-    state::{checkpoint::FileCheckpoint, file_records::FileRecord},
-};
+use crate::files::pipeline::FilePipeline;
+use crate::files::round::FileRound;
+use crate::state::checkpoint::FileCheckpoint;
+use crate::state::file_records::FileRecord;
 
 /// Call this when such a listing has ended at `end`. Commits the checkpoint if it changes.
 pub(crate) async fn resolve(

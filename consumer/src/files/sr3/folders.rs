@@ -1,22 +1,19 @@
 //! Applies Sarracenia's notices of folders. One such notice stands for all files in the folder.
 
-use std::{collections::HashMap, io, sync::Arc};
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
 
 use anyhow::Result;
 use towpath_config::SubscriptionMode;
 use towpath_wire::{Change, Put, RelPath};
 
-use super::{
-    history::{RenameTarget, Sr3History, Sr3Time},
-    intake::Sr3Intake,
-};
-use crate::{
-    sink::folder::{root::FolderRoot, subfolders},
-    state::{
-        file_records::SavedFile,
-        file_task::{FileTask, Sr3Content},
-    },
-};
+use super::history::{RenameTarget, Sr3History, Sr3Time};
+use super::intake::Sr3Intake;
+use crate::sink::folder::root::FolderRoot;
+use crate::sink::folder::subfolders;
+use crate::state::file_records::SavedFile;
+use crate::state::file_task::{FileTask, Sr3Content};
 
 /// Makes the folders, unless later notices have removed them. Each comes with its notice's time.
 pub(crate) async fn make(root: &Arc<FolderRoot>, folders: Vec<(RelPath, Sr3Time)>) -> Result<()> {

@@ -8,9 +8,11 @@ use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
 use chrono::{DateTime, Utc};
-use sqlx::{Row, sqlite::SqliteRow};
+use sqlx::Row;
+use sqlx::sqlite::SqliteRow;
 use towpath_store::{StoreQuery, json_rows, now};
-use towpath_wire::{RelPath, sr3::url_below};
+use towpath_wire::RelPath;
+use towpath_wire::sr3::url_below;
 
 use crate::state::file_state::FileState;
 

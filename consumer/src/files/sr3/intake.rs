@@ -5,15 +5,12 @@ use std::sync::Arc;
 use anyhow::Result;
 use towpath_wire::{Epoch, JournalOffset, ReceiptOutcome, RelPath};
 
-use super::{
-    history::Sr3History,
-    translate::{Sr3Translation, Sr3Translator},
-};
-use crate::{
-    files::{feed::FileFeed, pipeline::FilePipeline},
-    plan::ItemOrigin,
-    state::checkpoint::FileCheckpoint,
-};
+use super::history::Sr3History;
+use super::translate::{Sr3Translation, Sr3Translator};
+use crate::files::feed::FileFeed;
+use crate::files::pipeline::FilePipeline;
+use crate::plan::ItemOrigin;
+use crate::state::checkpoint::FileCheckpoint;
 
 pub(crate) struct Sr3Intake {
     pub(crate) pipeline: FilePipeline,

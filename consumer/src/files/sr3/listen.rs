@@ -1,12 +1,15 @@
 //! Reads the feed's queue on Sarracenia's broker, and connects again whenever that fails.
 
-use std::{convert::Infallible, time::Duration};
+use std::convert::Infallible;
+use std::time::Duration;
 
 use futures_util::StreamExt;
-use tokio::{sync::mpsc, time::sleep};
+use tokio::sync::mpsc;
 use towpath_bus::Delivery;
 use towpath_config::Sr3FeedConfig;
-use towpath_wire::{Cause, cause, jitter};
+use towpath_runtime::jitter;
+use towpath_runtime::time::sleep;
+use towpath_wire::{Cause, cause};
 
 use crate::feed::session::ProducerSession;
 

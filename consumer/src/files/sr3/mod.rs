@@ -13,23 +13,23 @@ mod notices;
 mod old_name;
 mod translate;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use chrono::DateTime;
 use futures_util::StreamExt;
-use tokio::{
-    sync::mpsc,
-    time::{MissedTickBehavior, interval},
-};
+use tokio::sync::mpsc;
+use tokio::time::{MissedTickBehavior, interval};
 use towpath_bus::Delivery;
 use towpath_config::Sr3FeedConfig;
-use towpath_node::every;
-use towpath_store::Failure;
+use towpath_runtime::{Failure, every};
 use towpath_wire::cause;
 
 use self::intake::Sr3Intake;
-use super::{commit::EndedDownload, feed::FileFeed, input::FileFeedInput};
+use super::commit::EndedDownload;
+use super::feed::FileFeed;
+use super::input::FileFeedInput;
 
 const TICK_INTERVAL: Duration = Duration::from_millis(250);
 /// A producer may announce a file a moment before all its web servers have it. This many tries take

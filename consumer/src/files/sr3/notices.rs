@@ -6,20 +6,20 @@ use std::mem::take;
 use anyhow::Result;
 use towpath_bus::{Ack, Delivery};
 use towpath_config::{Sr3FeedConfig, SubscriptionMode};
-use towpath_node::crash;
-use towpath_wire::{
-    Change, RejectedItem, RelPath,
-    sr3::{self, Sr3Event, Sr3Notice},
-    topic,
+use towpath_platform::LocalPath;
+use towpath_runtime::crash;
+use towpath_wire::sr3::{
+    Sr3Event, Sr3Notice, {self},
 };
+use towpath_wire::{Change, RejectedItem, RelPath, topic};
 
-use super::{
-    folders,
-    history::{RenameTarget, Sr3History, Sr3Time},
-    intake::Sr3Intake,
-    old_name::{self, OldNameFinder},
-    translate::Sr3Update,
+use super::folders;
+use super::history::{RenameTarget, Sr3History, Sr3Time};
+use super::intake::Sr3Intake;
+use super::old_name::{
+    OldNameFinder, {self},
 };
+use super::translate::Sr3Update;
 
 /// Acknowledges the deliveries only after all that they bring about is committed.
 pub(crate) async fn handle_deliveries(

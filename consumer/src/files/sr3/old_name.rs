@@ -5,16 +5,13 @@
 //! with one here. The producer's web server shows which is the case.
 
 use anyhow::Result;
-use towpath_wire::{
-    Epoch, InvalidValue, RejectedItem, RelPath, ShareId, cause,
-    sr3::{Sr3Notice, url_below},
-};
+use towpath_wire::sr3::{Sr3Notice, url_below};
+use towpath_wire::{Epoch, InvalidValue, RejectedItem, RelPath, ShareId, cause};
 
 use super::history::RenameTarget;
-use crate::{
-    feed::malformed::MalformedParking, files::router::ContentRouter,
-    state::file_records::FileRecords,
-};
+use crate::feed::malformed::MalformedParking;
+use crate::files::router::ContentRouter;
+use crate::state::file_records::FileRecords;
 
 /// The feed's folder is assumed to lie no deeper than this on the producer's machine.
 const MAX_BASE_DEPTH: usize = 32;

@@ -2,12 +2,11 @@
 
 use std::collections::HashMap;
 
-use towpath_wire::{Change, Item, JournalOffset, Put, RelPath, Version, sr3::Sr3File};
+use towpath_wire::sr3::Sr3File;
+use towpath_wire::{Change, Item, JournalOffset, Put, RelPath, Version};
 
-use crate::state::{
-    file_records::FileRecord,
-    file_task::{FileTask, Sr3Content},
-};
+use crate::state::file_records::FileRecord;
+use crate::state::file_task::{FileTask, Sr3Content};
 
 /// The notice of a file, after the feed's history has put it in order.
 pub(crate) enum Sr3Update {

@@ -4,30 +4,27 @@
 //! two copies, which take turns. The one that was replaced waits in the work folder as the
 //! *standby*, and is brought up to date for the next version.
 
-use std::{
-    fs::File,
-    io::{self, Read, Seek, SeekFrom},
-    sync::Arc,
+use std::fs::File;
+use std::io::{
+    Read, Seek, SeekFrom, {self},
 };
+use std::sync::Arc;
 
-use towpath_disk::{Staging, is_only_reader};
-use towpath_node::blocking;
-use towpath_store::Failure;
+use towpath_fs::Staging;
+use towpath_platform::is_only_reader;
+use towpath_runtime::{Failure, blocking};
 use towpath_wire::{RelPath, Version};
 
-use super::{
-    append_cache::AppendedVersion, inspect::has_one_name, partial::PartialDownload,
-    root::FolderRoot, work_files,
-};
-use crate::{
-    fetch::delta::DeltaBases,
-    sink::file_sink::ContentSource,
-    state::{
-        file_records::SavedFile,
-        file_state::state_read_fault,
-        file_task::{FileTask, LARGE_FILE},
-    },
-};
+use super::append_cache::AppendedVersion;
+use super::inspect::has_one_name;
+use super::partial::PartialDownload;
+use super::root::FolderRoot;
+use super::work_files;
+use crate::fetch::delta::DeltaBases;
+use crate::sink::file_sink::ContentSource;
+use crate::state::file_records::SavedFile;
+use crate::state::file_state::state_read_fault;
+use crate::state::file_task::{FileTask, LARGE_FILE};
 
 /// A smaller file is fetched whole just as quickly.
 const MIN_SIZE: u64 = 128 << 10;
@@ -119,7 +116,7 @@ fn start_from_saved(
     } else {
         staging.discard(&standby)?;
         if staging.free_bytes()? > version.size {
-            towpath_disk::copy_contents(
+            towpath_fs::copy_contents(
                 &current,
                 &staging.open_work_file(&download)?,
                 saved.version.size,

@@ -1,8 +1,9 @@
 //! Remembers how far each large, appended file has been hashed, so that it is not read again.
 
-use std::{collections::HashMap, sync::Mutex};
+use std::collections::HashMap;
+use std::sync::Mutex;
 
-use towpath_node::lock;
+use towpath_runtime::lock;
 use towpath_wire::{Hash, RelPath, Version};
 
 /// Beyond this many files, all are forgotten, and each is read once more.

@@ -1,20 +1,19 @@
 //! The second half of a round's changes: renames the flushed work files, and flushes the folders.
 
-use std::{io, sync::Arc};
+use std::io;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use towpath_config::SubscriptionMode;
-use towpath_disk::{FileKind, FileStat, KeepReason, KeptVersions, Staging};
+use towpath_fs::{KeepReason, KeptVersions, Staging};
+use towpath_platform::{FileKind, FileStat};
 use towpath_wire::{MAX_INLINE_BYTES, RelPath, cause};
 
-use super::{
-    inspect::is_same_file,
-    kept_versions,
-    root::FolderRoot,
-    stage::{FinalStep, stage_change, stage_removal},
-    work_files,
-};
+use super::inspect::is_same_file;
+use super::root::FolderRoot;
+use super::stage::{FinalStep, stage_change, stage_removal};
+use super::{kept_versions, work_files};
 use crate::sink::file_sink::{SinkChange, SinkOperation, SinkOutcome, SinkResults, StagedChanges};
 
 /// Changes that lack only their renames.

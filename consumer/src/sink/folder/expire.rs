@@ -3,10 +3,12 @@
 use std::io;
 
 use chrono::{DateTime, Utc};
-use towpath_disk::{KeepReason, KeptVersions, Staging};
+use towpath_fs::{KeepReason, KeptVersions, Staging};
 use towpath_wire::RelPath;
 
-use super::{inspect::is_as_saved, kept_versions::set_aside, root::FolderRoot};
+use super::inspect::is_as_saved;
+use super::kept_versions::set_aside;
+use super::root::FolderRoot;
 use crate::state::file_records::FileRecord;
 
 /// The work file through which a file is removed.

@@ -2,17 +2,15 @@
 //!
 //! `files::renames` explains why links are made, and decides when they are replaced.
 
-use std::{fs::File, io};
+use std::fs::File;
+use std::io;
 
-use towpath_disk::{
-    FileStamp, FileStat, Staging, copy_contents, is_absent, set_attributes, tag_writer,
-};
+use towpath_fs::{Staging, copy_contents, is_absent, set_attributes, tag_writer};
+use towpath_platform::{FileStamp, FileStat};
 use towpath_wire::{Hash, RelPath, cause};
 
-use super::{
-    inspect::{has_one_name, is_same_file},
-    root::FolderRoot,
-};
+use super::inspect::{has_one_name, is_same_file};
+use super::root::FolderRoot;
 
 /// The work file in which the copy is made.
 const WORK_FILE: &str = "unlinked";

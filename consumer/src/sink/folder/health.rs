@@ -3,7 +3,7 @@
 
 use std::io;
 
-use towpath_disk::{KeepReason, KeptVersion, KeptVersions, Tree, is_disk_away};
+use towpath_fs::{KeepReason, KeptVersion, KeptVersions, Tree, is_disk_away};
 use towpath_wire::{Cause, RelPath, cause};
 
 use super::root::FolderRoot;

@@ -1,18 +1,17 @@
 //! Compares files in the folder with what a feed has saved or is about to save. Changes nothing.
 
-use std::{fs::File, io, os::unix::fs::MetadataExt};
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::MetadataExt;
 
-use towpath_disk::{FileKind, FileStamp, FileStat, Tree, hash_file};
+use towpath_fs::{Tree, hash_file};
+use towpath_platform::{FileKind, FileStamp, FileStat};
 use towpath_wire::{Hash, RelPath, Version};
 
 use super::root::FolderRoot;
-use crate::{
-    sink::file_sink::FileToInspect,
-    state::{
-        file_records::{FileRecord, SavedFile},
-        file_task::FileTask,
-    },
-};
+use crate::sink::file_sink::FileToInspect;
+use crate::state::file_records::{FileRecord, SavedFile};
+use crate::state::file_task::FileTask;
 
 /// For a verification: the hash of each file, as far as it can be read.
 pub(crate) fn hashes(root: &FolderRoot, files: &[FileToInspect]) -> Vec<Option<Hash>> {

@@ -3,9 +3,11 @@
 //! A *previous* version was replaced or removed, and `keep_versions` asks for it. A file is *set
 //! aside* while another subscription's newer file has its name.
 
-use std::{io, path::PathBuf};
+use std::io;
+use std::path::PathBuf;
 
-use towpath_disk::{KeepReason, KeptVersions, Staging, Tree};
+use towpath_fs::{KeepReason, KeptVersions, Staging, Tree};
+use towpath_platform::LocalPath;
 use towpath_wire::RelPath;
 
 use super::root::FolderRoot;

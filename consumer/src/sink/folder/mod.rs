@@ -28,21 +28,24 @@ pub(crate) mod subfolders;
 pub(crate) mod unrecorded;
 pub(crate) mod work_files;
 
-use std::{io, sync::Arc};
+use std::io;
+use std::sync::Arc;
 
 use anyhow::Result;
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};
-use towpath_disk::FileStamp;
-use towpath_store::Failure;
+use towpath_platform::FileStamp;
+use towpath_runtime::Failure;
 use towpath_wire::{Hash, Version};
 
-use self::{commit::StagedFolderChanges, root::FolderRoot};
+use self::commit::StagedFolderChanges;
+use self::root::FolderRoot;
 use super::file_sink::{
     AbandonedDownload, ContentSource, FeedActivity, FileSink, FileToInspect, SinkCapabilities,
     SinkChange, SinkHealth, SinkOperation, StagedChanges,
 };
-use crate::state::{file_records::FileRecord, file_task::FileTask};
+use crate::state::file_records::FileRecord;
+use crate::state::file_task::FileTask;
 
 pub(crate) struct FolderSink {
     root: Arc<FolderRoot>,

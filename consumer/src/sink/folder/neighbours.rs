@@ -1,14 +1,15 @@
 //! Finds the other feeds of this node that write in the same folder, and what they have saved.
 
-use std::{
-    io::{self, ErrorKind},
-    path::PathBuf,
-    sync::{Arc, Mutex, Weak},
+use std::io::{
+    ErrorKind, {self},
 };
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, Weak};
 
 use tokio::runtime::Handle;
 use towpath_config::SubscriptionMode;
-use towpath_node::lock;
+use towpath_platform::LocalPath;
+use towpath_runtime::lock;
 use towpath_wire::{Hash, RelPath, cause};
 
 use crate::state::file_state::FileState;

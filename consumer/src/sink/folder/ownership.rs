@@ -4,17 +4,17 @@
 //! Between two subscriptions, the file with the later mtime has the name, and the latest version
 //! of the other is kept.
 
-use std::{
-    fs::File,
-    io::{self, ErrorKind},
+use std::fs::File;
+use std::io::{
+    ErrorKind, {self},
 };
 
-use towpath_disk::{
-    FileKind, FileStat, KeepReason, KeptVersions, Staging, Tree, hash_file, tagged_writer,
-};
+use towpath_fs::{KeepReason, KeptVersions, Staging, Tree, hash_file, tagged_writer};
+use towpath_platform::{FileKind, FileStat};
 use towpath_wire::{Hash, RelPath, Version, cause};
 
-use super::{kept_versions::keep_previous, root::FolderRoot};
+use super::kept_versions::keep_previous;
+use super::root::FolderRoot;
 use crate::state::file_records::SavedFile;
 
 /// The file or symlink that has a name now.

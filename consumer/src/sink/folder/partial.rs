@@ -1,26 +1,27 @@
 //! A download's work file, which grows from its start and is hashed as it grows.
 
-use std::{
-    fs::File,
-    io::{self, ErrorKind, Seek},
-    os::unix::fs::MetadataExt,
-    sync::Arc,
+use std::fs::File;
+use std::io::{
+    ErrorKind, Seek, {self},
 };
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
 use tokio::sync::mpsc;
-use towpath_disk::{Staging, append_sparse, start_writeback};
-use towpath_node::{blocking, lock, waiting_for_input};
-use towpath_store::Failure;
-use towpath_wire::{Hash, Version, cause, sr3::Sr3Checksum};
+use towpath_fs::{Staging, append_sparse};
+use towpath_platform::file::start_writeback;
+use towpath_runtime::{Failure, blocking, lock, waiting_for_input};
+use towpath_wire::sr3::Sr3Checksum;
+use towpath_wire::{Hash, Version, cause};
 
-use super::{root::FolderRoot, work_files};
-use crate::{
-    fetch::{delta::DeltaBases, fetcher::ContentStream},
-    sink::file_sink::ContentSource,
-    state::file_task::LARGE_FILE,
-};
+use super::root::FolderRoot;
+use super::work_files;
+use crate::fetch::delta::DeltaBases;
+use crate::fetch::fetcher::ContentStream;
+use crate::sink::file_sink::ContentSource;
+use crate::state::file_task::LARGE_FILE;
 
 /// The disk starts to write each piece of this size while the rest is still arriving. That keeps
 /// the final flush short.
@@ -68,7 +69,7 @@ impl PartialDownload {
                 .is_ok_and(|copy| length < copy.len().min(version.size))
         {
             download.restart()?;
-            towpath_disk::copy_contents(&copy, &download.file, version.size)?;
+            towpath_fs::copy_contents(&copy, &download.file, version.size)?;
         }
         download.hasher.update_reader(&download.file)?;
         if download.is_full() && !download.is_correct() {

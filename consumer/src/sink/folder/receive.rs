@@ -3,29 +3,24 @@
 //! The folder itself comes first: the path, the files that are set aside, the rename cache, other
 //! paths with the same content, and an interrupted download. Only the rest is fetched.
 
-use std::{fs::File, io, sync::Arc};
+use std::fs::File;
+use std::io;
+use std::sync::Arc;
 
-use towpath_disk::Staging;
-use towpath_store::Failure;
+use towpath_fs::Staging;
+use towpath_runtime::Failure;
 use towpath_wire::{RelPath, Version};
 
-use super::{
-    append,
-    inspect::{has_one_name, open_if_identical},
-    kept_versions::set_aside,
-    partial::{ContentCheck, PartialDownload},
-    root::FolderRoot,
-    work_files,
-};
-use crate::{
-    fetch::delta::DeltaBases,
-    sink::file_sink::{ContentSource, SinkOperation},
-    state::{
-        file_records::{FileRecord, SavedFile},
-        file_state::state_read_fault,
-        file_task::{FileTask, LARGE_FILE, Sr3Content},
-    },
-};
+use super::inspect::{has_one_name, open_if_identical};
+use super::kept_versions::set_aside;
+use super::partial::{ContentCheck, PartialDownload};
+use super::root::FolderRoot;
+use super::{append, work_files};
+use crate::fetch::delta::DeltaBases;
+use crate::sink::file_sink::{ContentSource, SinkOperation};
+use crate::state::file_records::{FileRecord, SavedFile};
+use crate::state::file_state::state_read_fault;
+use crate::state::file_task::{FileTask, LARGE_FILE, Sr3Content};
 
 /// How much of a content the folder has.
 enum LocalContent {

@@ -1,26 +1,20 @@
 //! The folder that a feed writes in, with the settings and caches that work on it needs.
 
-use std::{
-    collections::HashMap,
-    io,
-    path::{Path, PathBuf},
-    sync::{Arc, Mutex},
-};
+use std::collections::HashMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
 use towpath_config::{FolderDestinationConfig, SubscriptionMode, real_path};
-use towpath_disk::{MountGuard, Staging, is_absent, is_disk_away};
-use towpath_node::{Scope, blocking};
-use towpath_store::Failure;
+use towpath_fs::{MountGuard, Staging, is_absent, is_disk_away};
+use towpath_runtime::{Failure, Scope, blocking};
 use towpath_wire::{Hash, Name, ShareId, cause};
 
-use super::{
-    append_cache::AppendCache,
-    neighbours::{FolderNeighbours, FolderWriter, FolderWriters},
-};
-use crate::{
-    fetch::content_locks::ContentLocks,
-    state::{feed_record::feed_name, file_state::FileState},
-};
+use super::append_cache::AppendCache;
+use super::neighbours::{FolderNeighbours, FolderWriter, FolderWriters};
+use crate::fetch::content_locks::ContentLocks;
+use crate::state::feed_record::feed_name;
+use crate::state::file_state::FileState;
 
 pub(crate) struct FolderRoot {
     pub(crate) path: PathBuf,

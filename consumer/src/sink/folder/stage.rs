@@ -2,23 +2,20 @@
 //!
 //! No name gets another content here. What is left for `commit` to do is a [`FinalStep`].
 
-use std::{
-    fs::File,
-    io::{self, Write},
+use std::fs::File;
+use std::io::{
+    Write, {self},
 };
 
-use towpath_disk::{
-    FileStamp, FileStat, KeepReason, KeptVersions, Staging, set_attributes, tag_writer,
-};
+use towpath_fs::{KeepReason, KeptVersions, Staging, set_attributes, tag_writer};
+use towpath_platform::{FileStamp, FileStat};
 use towpath_wire::{RelPath, Version, cause};
 
-use super::{
-    inspect::{has_mtime_of, is_as_saved, open_if_identical},
-    kept_versions::keep_previous,
-    ownership::{ExistingFile, FileOwner, owner_of},
-    root::FolderRoot,
-    work_files,
-};
+use super::inspect::{has_mtime_of, is_as_saved, open_if_identical};
+use super::kept_versions::keep_previous;
+use super::ownership::{ExistingFile, FileOwner, owner_of};
+use super::root::FolderRoot;
+use super::work_files;
 use crate::sink::file_sink::{LinkSource, SinkChange, SinkOperation, SinkOutcome};
 
 /// What is left of a change once everything that it needs is on disk.

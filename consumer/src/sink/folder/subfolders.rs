@@ -2,6 +2,7 @@
 
 use std::{fs, io};
 
+use towpath_platform::LocalPath;
 use towpath_wire::RelPath;
 
 use super::root::FolderRoot;

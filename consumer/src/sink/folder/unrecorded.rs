@@ -2,9 +2,11 @@
 //!
 //! Each saved file names its writer in an extended attribute, which survives the loss of the state.
 
-use std::{io, sync::Arc};
+use std::io;
+use std::sync::Arc;
 
-use towpath_disk::{FileKind, Tree, Walk, WalkEntry, hash_file, may_be_written_by, tagged_writer};
+use towpath_fs::{Tree, Walk, WalkEntry, hash_file, may_be_written_by, tagged_writer};
+use towpath_platform::FileKind;
 use towpath_store::now;
 use towpath_wire::RelPath;
 

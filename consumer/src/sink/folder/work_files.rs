@@ -2,17 +2,17 @@
 //!
 //! The names outlive a restart, so that a download can resume. They must not change.
 
-use std::{io, sync::Arc};
+use std::io;
+use std::sync::Arc;
 
-use towpath_disk::{FileStat, Staging};
+use towpath_fs::Staging;
+use towpath_platform::FileStat;
 use towpath_store::now;
 use towpath_wire::{Hash, RelPath};
 
 use super::root::FolderRoot;
-use crate::{
-    sink::file_sink::{AbandonedDownload, FeedActivity},
-    state::file_task::FileTask,
-};
+use crate::sink::file_sink::{AbandonedDownload, FeedActivity};
+use crate::state::file_task::FileTask;
 
 /// How long a removed file waits in the rename cache for the notice of its new name.
 const RENAME_CACHE_MS: i64 = 4000;

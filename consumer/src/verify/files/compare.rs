@@ -3,28 +3,27 @@
 //! Both sides sum their files into 256 buckets, and only the buckets that differ are listed. The
 //! feed goes on meanwhile, so changes after the offset at which the comparison began are left out.
 
-use std::{
-    collections::{BTreeSet, HashMap, HashSet},
-    hash::{BuildHasher, RandomState},
-    time::Duration,
-};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use tokio::{sync::oneshot, time::sleep};
+use tokio::sync::oneshot;
 use towpath_config::SubscriptionMode;
+use towpath_runtime::time::sleep;
 use towpath_store::now;
-use towpath_wire::{
-    DigestBuckets, Hash, Item, JournalOffset, ListRequest, RelPath,
-    command::{Difference, DifferenceKind, DifferenceSubject},
-};
+use towpath_wire::command::{Difference, DifferenceKind, DifferenceSubject};
+use towpath_wire::{DigestBuckets, Hash, Item, JournalOffset, ListRequest, RelPath};
 
 use super::source::SourceReader;
-use crate::{
-    files::{input::FileFeedInput, settings::FileFeedSettings, view::SharedFileView},
-    sink::file_sink::{FileSink, FileToInspect},
-    state::{file_records::FileRecord, file_state::FileState},
-    verify::{differences::DifferenceSample, subscription_restarted},
-};
+use crate::files::input::FileFeedInput;
+use crate::files::settings::FileFeedSettings;
+use crate::files::view::SharedFileView;
+use crate::sink::file_sink::{FileSink, FileToInspect};
+use crate::state::file_records::FileRecord;
+use crate::state::file_state::FileState;
+use crate::verify::differences::DifferenceSample;
+use crate::verify::subscription_restarted;
 
 /// The paths of about this many files are held in memory at once.
 const MAX_PATHS_IN_MEMORY: u64 = 500_000;

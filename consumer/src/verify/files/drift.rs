@@ -1,20 +1,19 @@
 //! Detects that a mirror's files were removed or changed in its folder, long before a scheduled
 //! verification would. It only compares stamps, and starts a verification when they differ.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
-use tokio::time::{Instant, sleep};
+use towpath_runtime::time::{Instant, sleep};
 
 use super::unrecorded::record_own_files;
-use crate::{
-    files::{settings::FileFeedSettings, view::SharedFileView},
-    sink::folder::{
-        inspect::{DriftedFile, find_drifted},
-        root::FolderRoot,
-    },
-    state::{file_records::FileRecord, file_state::FileState},
-};
+use crate::files::settings::FileFeedSettings;
+use crate::files::view::SharedFileView;
+use crate::sink::folder::inspect::{DriftedFile, find_drifted};
+use crate::sink::folder::root::FolderRoot;
+use crate::state::file_records::FileRecord;
+use crate::state::file_state::FileState;
 
 /// The pause between two scans of all files.
 const SCAN_INTERVAL: Duration = Duration::from_secs(15);

@@ -10,31 +10,34 @@ pub(crate) mod drift;
 mod source;
 mod unrecorded;
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use chrono::{SubsecRound, Utc};
 use futures_util::StreamExt;
-use tokio::{sync::Mutex, time::sleep};
+use tokio::sync::Mutex;
 use towpath_config::SubscriptionMode;
 use towpath_node::commands::ReplySender;
-use towpath_wire::{
-    Cause, InspectionResult, RelPath, ShareKind, cause,
-    command::{Difference, DifferenceKind, DifferenceSubject, Verification, VerificationScope},
+use towpath_runtime::time::sleep;
+use towpath_wire::command::{
+    Difference, DifferenceKind, DifferenceSubject, Verification, VerificationScope,
 };
+use towpath_wire::{Cause, InspectionResult, RelPath, ShareKind, cause};
 
-use self::{
-    compare::{FileComparison, FileTally},
-    source::SourceReader,
-    unrecorded::UnrecordedFiles,
-};
-use super::{MAX_RETRY_DELAY, differences::MAX_NAMED};
-use crate::{
-    feed::session::ProducerSession,
-    files::{input::FileInbox, settings::FileFeedSettings, view::SharedFileView},
-    sink::{file_sink::FileSink, folder::root::FolderRoot},
-    state::file_state::FileState,
-};
+use self::compare::{FileComparison, FileTally};
+use self::source::SourceReader;
+use self::unrecorded::UnrecordedFiles;
+use super::MAX_RETRY_DELAY;
+use super::differences::MAX_NAMED;
+use crate::feed::session::ProducerSession;
+use crate::files::input::FileInbox;
+use crate::files::settings::FileFeedSettings;
+use crate::files::view::SharedFileView;
+use crate::sink::file_sink::FileSink;
+use crate::sink::folder::root::FolderRoot;
+use crate::state::file_state::FileState;
 
 pub(crate) struct FileVerifier {
     pub(crate) settings: Arc<FileFeedSettings>,

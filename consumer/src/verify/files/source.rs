@@ -3,25 +3,19 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use tokio::{
-    sync::oneshot,
-    time::{Instant, sleep, timeout},
-};
+use tokio::sync::oneshot;
 use towpath_node::commands::ReplySender;
+use towpath_runtime::time::{Instant, sleep, timeout};
 use towpath_wire::{
     Body, DigestRequest, DigestResponse, Epoch, InspectionRequest, InspectionResult, JournalOffset,
     JournalPage, ListRequest, cause,
 };
 
-use crate::{
-    feed::session::ProducerSession,
-    files::{
-        catch_up::request_page,
-        input::{FileFeedInput, FileInbox},
-        settings::FileFeedSettings,
-    },
-    verify::{show_progress, subscription_restarted},
-};
+use crate::feed::session::ProducerSession;
+use crate::files::catch_up::request_page;
+use crate::files::input::{FileFeedInput, FileInbox};
+use crate::files::settings::FileFeedSettings;
+use crate::verify::{show_progress, subscription_restarted};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(20);

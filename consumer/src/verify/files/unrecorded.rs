@@ -6,14 +6,14 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use towpath_node::blocking;
+use towpath_runtime::blocking;
 use towpath_wire::{Cause, RelPath, cause};
 
-use crate::{
-    files::view::SharedFileView,
-    sink::folder::{root::FolderRoot, unrecorded::FolderWalk},
-    state::{file_records::FileRecord, file_state::FileState},
-};
+use crate::files::view::SharedFileView;
+use crate::sink::folder::root::FolderRoot;
+use crate::sink::folder::unrecorded::FolderWalk;
+use crate::state::file_records::FileRecord;
+use crate::state::file_state::FileState;
 
 #[derive(Default)]
 pub(crate) struct UnrecordedFiles {

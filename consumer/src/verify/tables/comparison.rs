@@ -3,33 +3,26 @@
 //! A comparison borrows the feed's writer for one step at a time, so the stream goes on meanwhile.
 //! The writer notes which rows the stream touches, and the comparison leaves those alone.
 
-use std::{
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use tokio::{
-    sync::{MappedMutexGuard, MutexGuard},
-    time::sleep,
-};
+use tokio::sync::{MappedMutexGuard, MutexGuard};
 use towpath_config::SubscriptionMode;
-use towpath_node::{commands::ReplySender, lock};
+use towpath_node::commands::ReplySender;
+use towpath_runtime::lock;
+use towpath_runtime::time::sleep;
 use towpath_sql::target::{ConcurrentWrites, MappedTable, PendingComparison, TableAltered};
 use towpath_wire::{Cause, cause};
 
 use super::cooldown::ComparisonCooldowns;
-use crate::{
-    feed::session::ProducerSession,
-    tables::{
-        pool::TargetConnector,
-        query::RowQueries,
-        refused::RefusedRows,
-        view::SharedRowView,
-        writer::{RowWriter, RowWriterSlot},
-    },
-    verify::show_progress,
-};
+use crate::feed::session::ProducerSession;
+use crate::tables::pool::TargetConnector;
+use crate::tables::query::RowQueries;
+use crate::tables::refused::RefusedRows;
+use crate::tables::view::SharedRowView;
+use crate::tables::writer::{RowWriter, RowWriterSlot};
+use crate::verify::show_progress;
 
 /// The parts of a feed that its comparisons need.
 pub(crate) struct ComparisonContext {

@@ -1,9 +1,10 @@
 //! Keeps a table that becomes unconfirmed again and again from being compared for more than a fifth
 //! of the time.
 
-use std::{collections::HashMap, time::Duration};
+use std::collections::HashMap;
+use std::time::Duration;
 
-use tokio::time::Instant;
+use towpath_runtime::time::Instant;
 
 /// Each comparison owes a pause of this many times its duration.
 const IDLE_FACTOR: u32 = 4;

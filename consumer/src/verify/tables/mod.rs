@@ -10,24 +10,22 @@ mod passes;
 mod table;
 mod tally;
 
-use std::{
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use chrono::{SubsecRound, Utc};
 use futures_util::StreamExt;
-use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
-use towpath_node::{commands::ReplySender, lock};
+use towpath_node::commands::ReplySender;
+use towpath_runtime::time::{Instant, sleep};
+use towpath_runtime::{jitter, lock};
 use towpath_sql::target::ConcurrentWrites;
-use towpath_wire::{ShareKind, command::Verification, jitter};
+use towpath_wire::ShareKind;
+use towpath_wire::command::Verification;
 
-use self::{
-    comparison::{ComparisonContext, ComparisonTrigger, RowComparison},
-    tally::{RowTally, TableResult},
-};
+use self::comparison::{ComparisonContext, ComparisonTrigger, RowComparison};
+use self::tally::{RowTally, TableResult};
 use super::{MAX_RETRY_DELAY, subscription_restarted};
 use crate::state::feed_record::FeedRecord;
 

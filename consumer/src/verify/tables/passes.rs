@@ -6,19 +6,15 @@
 use std::collections::HashSet;
 
 use anyhow::{Context, Result};
-use tokio::time::Instant;
-use towpath_node::lock;
+use towpath_runtime::lock;
+use towpath_runtime::time::Instant;
 use towpath_sql::target::{MappedTable, PendingComparison, RollupReview, RowId, TableAltered};
-use towpath_wire::{
-    cause,
-    command::{Difference, DifferenceKind, DifferenceSubject},
-};
+use towpath_wire::cause;
+use towpath_wire::command::{Difference, DifferenceKind, DifferenceSubject};
 
-use super::{
-    comparison::{ComparisonTrigger, RowComparison},
-    table::{PendingRemovals, TableComparison},
-    tally::{RowCounts, RowTally, TableResult},
-};
+use super::comparison::{ComparisonTrigger, RowComparison};
+use super::table::{PendingRemovals, TableComparison};
+use super::tally::{RowCounts, RowTally, TableResult};
 use crate::tables::writer::RowWriter;
 
 /// This many of the feed's other refused rows, newest first, are written together with a repair.

@@ -3,21 +3,15 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use tokio::{
-    sync::Mutex,
-    time::{Instant, sleep},
-};
-use towpath_node::{blocking, lock};
+use tokio::sync::Mutex;
+use towpath_runtime::time::{Instant, sleep};
+use towpath_runtime::{blocking, lock};
 use towpath_sql::target::{BucketComparison, EditsOrigin, ExtraRow, MappedTable, RowEdits};
-use towpath_wire::{
-    RowQuery,
-    command::{Difference, DifferenceKind, DifferenceSubject},
-};
+use towpath_wire::RowQuery;
+use towpath_wire::command::{Difference, DifferenceKind, DifferenceSubject};
 
-use super::{
-    comparison::{ComparisonTrigger, RowComparison},
-    tally::{RowCounts, RowTally},
-};
+use super::comparison::{ComparisonTrigger, RowComparison};
+use super::tally::{RowCounts, RowTally};
 use crate::tables::writer::RowWriter;
 
 const SUMS_TIMEOUT: Duration = Duration::from_secs(240);

@@ -1,19 +1,17 @@
 //! The task that moves letters to BAK or ERR, and deletes the sender's own copy of their bytes when
 //! nothing more can happen to them.
 
-use std::{collections::HashMap, sync::Arc};
+use std::collections::HashMap;
+use std::sync::Arc;
 
 use anyhow::Result;
 use towpath_store::Batch;
 
-use super::{
-    item::{ArchiveFolder, ArchiveItem, end_finished_letters},
-    staging::stage_letters,
-};
-use crate::outgoing::{
-    sender::MailSender,
-    state::{letter::OutgoingLetterRow, letter_table::LetterTable},
-};
+use super::item::{ArchiveFolder, ArchiveItem, end_finished_letters};
+use super::staging::stage_letters;
+use crate::outgoing::sender::MailSender;
+use crate::outgoing::state::letter::OutgoingLetterRow;
+use crate::outgoing::state::letter_table::LetterTable;
 
 /// A round holds its small letters in memory, which at this size is at most 64 MiB.
 const MAX_LETTERS_PER_ROUND: u32 = 256;

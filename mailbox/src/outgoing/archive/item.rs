@@ -5,16 +5,14 @@ use towpath_store::Batch;
 use towpath_wire::mail::LetterStage;
 
 use super::manifest::ManifestEntry;
-use crate::{
-    folders::{
-        error_note::{self, ID_LABEL},
-        placement::FilePlacement,
-    },
-    outgoing::state::{
-        delivery::MailDelivery, letter::OutgoingLetterRow, letter_table::LetterTable,
-    },
-    spool::MAX_INLINE_SIZE,
+use crate::folders::error_note::{
+    ID_LABEL, {self},
 };
+use crate::folders::placement::FilePlacement;
+use crate::outgoing::state::delivery::MailDelivery;
+use crate::outgoing::state::letter::OutgoingLetterRow;
+use crate::outgoing::state::letter_table::LetterTable;
+use crate::spool::MAX_INLINE_SIZE;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum ArchiveFolder {

@@ -4,21 +4,22 @@
 //! pause looks like the end of the letter, and what the writer adds later lands in the file in BAK.
 //! The letter cannot be taken back, but the status reports it.
 
-use std::{
-    collections::VecDeque,
-    io,
-    sync::Mutex,
-    time::{Duration, Instant},
-};
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Mutex;
+use std::time::Duration;
 
 use anyhow::Result;
 use bytesize::ByteSize;
-use tokio::{sync::Notify, time::sleep};
-use towpath_disk::{FileStamp, FileStat, Tree};
-use towpath_node::{blocking, lock};
+use tokio::sync::Notify;
+use towpath_fs::Tree;
+use towpath_platform::{FileStamp, FileStat};
+use towpath_runtime::time::{Instant, sleep};
+use towpath_runtime::{blocking, lock};
 use towpath_wire::{Cause, RelPath, cause};
 
-use crate::{context::MailboxContext, folders::placement::FilePlacement};
+use crate::context::MailboxContext;
+use crate::folders::placement::FilePlacement;
 
 /// Only the latest files are watched, up to this many and for this long.
 const MAX_WATCHED_FILES: usize = 1000;

@@ -4,19 +4,20 @@
 //! is on the mailbox's disk and not in the state folder, so its letters survive the loss of the
 //! state and of the broker's data together.
 
-use std::{
-    fs::File,
-    io::{self, BufRead, BufReader, Seek, SeekFrom, Write},
+use std::fs::File;
+use std::io::{
+    BufRead, BufReader, Seek, SeekFrom, Write, {self},
 };
 
 use serde::{Deserialize, Serialize};
-use towpath_disk::Staging;
+use towpath_fs::Staging;
 use towpath_wire::Address;
 
-use crate::{
-    folders::{mail_folder::KEPT_PREFIX, placement::FilePlacement, staged_batch::StagedBatch},
-    outgoing::state::{letter::OutgoingLetter, letter_table::AttemptKey},
-};
+use crate::folders::mail_folder::KEPT_PREFIX;
+use crate::folders::placement::FilePlacement;
+use crate::folders::staged_batch::StagedBatch;
+use crate::outgoing::state::letter::OutgoingLetter;
+use crate::outgoing::state::letter_table::AttemptKey;
 
 /// Starts the name of every manifest. It begins with [`KEPT_PREFIX`], so manifests outlive a crash.
 const MANIFEST_PREFIX: &str = "kept-slip-";

@@ -6,15 +6,12 @@
 use std::io;
 
 use anyhow::Result;
-use towpath_disk::{FileStamp, Tree, hash_file};
+use towpath_fs::{Tree, hash_file};
+use towpath_platform::FileStamp;
 
-use crate::outgoing::{
-    sender::MailSender,
-    state::{
-        letter::{OutgoingLetter, OutgoingLetterRow},
-        letter_table::LetterTable,
-    },
-};
+use crate::outgoing::sender::MailSender;
+use crate::outgoing::state::letter::{OutgoingLetter, OutgoingLetterRow};
+use crate::outgoing::state::letter_table::LetterTable;
 
 const LETTERS_PER_PAGE: u32 = 500;
 

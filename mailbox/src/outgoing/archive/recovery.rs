@@ -3,34 +3,30 @@
 //! At the start, every letter in a recovery manifest that the state does not know is recorded
 //! again, under its old id. From then on, the task deletes each manifest whose letters have ended.
 
-use std::{
-    collections::HashSet,
-    fs::File,
-    io,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::collections::HashSet;
+use std::fs::File;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
-use tokio::time::sleep;
-use towpath_disk::{Staging, Tree};
+use towpath_fs::{Staging, Tree};
+use towpath_runtime::time::{Instant, sleep};
 use towpath_store::{Batch, now};
 
-use super::{
-    manifest::{self, ManifestEntry},
-    moved_files,
+use super::manifest::{
+    ManifestEntry, {self},
 };
-use crate::{
-    context::MailboxContext,
-    folders::{mail_folder::MailFolder, placement::FilePlacement},
-    outgoing::{
-        intake::{draft::LetterDraft, record::record_letters},
-        sender::MailSender,
-        state::letter::OutgoingLetter,
-    },
-    retention::SENDER_RETENTION,
-    spool::LetterContent,
-};
+use super::moved_files;
+use crate::context::MailboxContext;
+use crate::folders::mail_folder::MailFolder;
+use crate::folders::placement::FilePlacement;
+use crate::outgoing::intake::draft::LetterDraft;
+use crate::outgoing::intake::record::record_letters;
+use crate::outgoing::sender::MailSender;
+use crate::outgoing::state::letter::OutgoingLetter;
+use crate::retention::SENDER_RETENTION;
+use crate::spool::LetterContent;
 
 /// After going through the manifests, the task rests for this many times as long as that took,
 /// within the two limits.

@@ -3,32 +3,28 @@
 //! A user may replace a file in OUT at any moment. So a file is first renamed out of the user's
 //! reach, and only then compared with its letter. If it differs, it is put back.
 
-use std::{
-    fs::File,
-    io::{self, Write},
+use std::fs::File;
+use std::io::{
+    Write, {self},
 };
 
 use anyhow::anyhow;
 use chrono::Utc;
-use towpath_disk::{FileStat, OpenState, Staging, Tree, hash_file, is_absent};
-use towpath_wire::{Cause, RelPath, cause, mail::FileName};
+use towpath_fs::{Staging, Tree, hash_file, is_absent};
+use towpath_platform::{FileStat, OpenState};
+use towpath_wire::mail::FileName;
+use towpath_wire::{Cause, RelPath, cause};
 
-use super::{
-    item::{ArchiveFolder, ArchiveItem, end_finished_letters},
-    manifest::{ManifestEntry, RecoveryManifest},
-};
-use crate::{
-    folders::{error_note, placement::FilePlacement, staged_batch::StagedBatch},
-    outgoing::{
-        sender::MailSender,
-        state::{
-            delivery_table::DeliveryTable,
-            letter::{OutFile, OutgoingLetter},
-            letter_table::LetterTable,
-        },
-    },
-    spool::MAX_INLINE_SIZE,
-};
+use super::item::{ArchiveFolder, ArchiveItem, end_finished_letters};
+use super::manifest::{ManifestEntry, RecoveryManifest};
+use crate::folders::error_note;
+use crate::folders::placement::FilePlacement;
+use crate::folders::staged_batch::StagedBatch;
+use crate::outgoing::sender::MailSender;
+use crate::outgoing::state::delivery_table::DeliveryTable;
+use crate::outgoing::state::letter::{OutFile, OutgoingLetter};
+use crate::outgoing::state::letter_table::LetterTable;
+use crate::spool::MAX_INLINE_SIZE;
 
 pub(super) struct ArchiveOutcome {
     /// The sequence numbers of the ended letters that have a file in the spool.
@@ -162,7 +158,7 @@ fn stage_file(
         Some(bytes) => file.write_all(bytes),
         None => {
             let spool_file = File::open(sender.mailbox.service.spool.path(stored.seq))?;
-            towpath_disk::copy_contents(&spool_file, file, stored.letter.size)
+            towpath_fs::copy_contents(&spool_file, file, stored.letter.size)
         }
     };
     match staged.add_with(placement, write_copy) {

@@ -1,13 +1,12 @@
 //! A letter that is being put together, and is not yet recorded in the state.
 
 use towpath_config::MailboxConfig;
-use towpath_wire::{
-    Address, Cause, cause,
-    command::SendOptions,
-    mail::{FileName, LetterId},
-};
+use towpath_wire::command::SendOptions;
+use towpath_wire::mail::{FileName, LetterId};
+use towpath_wire::{Address, Cause, cause};
 
-use crate::{outgoing::state::letter::OutgoingLetter, spool::LetterContent};
+use crate::outgoing::state::letter::OutgoingLetter;
+use crate::spool::LetterContent;
 
 pub(crate) struct LetterDraft {
     pub(crate) letter: OutgoingLetter,

@@ -1,12 +1,10 @@
 //! Copies large files from OUT to the spool in the background, so that they hold up no other file.
 
-use std::{
-    collections::{HashMap, VecDeque},
-    sync::Arc,
-};
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
 
 use tokio::task::{JoinError, JoinSet};
-use towpath_disk::FileStat;
+use towpath_platform::FileStat;
 use towpath_wire::RelPath;
 
 use super::out_round::{FinishedFile, read_file};

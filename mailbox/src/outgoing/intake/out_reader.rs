@@ -2,22 +2,19 @@
 //!
 //! Each file stays in OUT until the archiver moves it to BAK or ERR.
 
-use std::{
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
-};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use anyhow::Result;
-use tokio::time::sleep;
 use towpath_cargo::{MAX_CARGO_BYTES, RouteTable};
-use towpath_node::lock;
+use towpath_runtime::lock;
+use towpath_runtime::time::sleep;
 use towpath_wire::split_by_weight;
 
-use super::{
-    large_files::LargeFileReader,
-    out_round::{FinishedFile, IntakeChanges, IntakeRound},
-    out_watcher::OutWatcher,
-};
+use super::large_files::LargeFileReader;
+use super::out_round::{FinishedFile, IntakeChanges, IntakeRound};
+use super::out_watcher::OutWatcher;
 use crate::outgoing::sender::MailSender;
 
 const MAX_BYTES_PER_ROUND: usize = 8 << 20;

@@ -3,32 +3,28 @@
 //! A file can be a letter that is already recorded, the same letter after a rename or a touch, a
 //! failed letter that the user has moved back from ERR, or a new letter.
 
-use std::{io, sync::Arc};
+use std::io;
+use std::sync::Arc;
 
 use anyhow::Result;
 use towpath_cargo::{MAX_CARGO_BYTES, RouteTable};
-use towpath_disk::{FileKind, FileStat, Tree, is_absent};
+use towpath_fs::{Tree, is_absent};
+use towpath_platform::{FileKind, FileStat};
 use towpath_store::{Batch, now};
-use towpath_wire::{
-    Address, Cause, Hash, InvalidValue, RelPath, cause,
-    command::SendOptions,
-    mail::{FileName, LetterId},
-};
+use towpath_wire::command::SendOptions;
+use towpath_wire::mail::{FileName, LetterId};
+use towpath_wire::{Address, Cause, Hash, InvalidValue, RelPath, cause};
 
-use super::{draft::LetterDraft, record::record_letters, split};
-use crate::{
-    context::MailboxContext,
-    folders::error_note,
-    outgoing::{
-        sender::MailSender,
-        state::{
-            letter::{OutFile, OutgoingLetter, OutgoingLetterRow, mtime_seconds},
-            letter_table::LetterTable,
-        },
-    },
-    size_limit::too_large,
-    spool::LetterContent,
-};
+use super::draft::LetterDraft;
+use super::record::record_letters;
+use super::split;
+use crate::context::MailboxContext;
+use crate::folders::error_note;
+use crate::outgoing::sender::MailSender;
+use crate::outgoing::state::letter::{OutFile, OutgoingLetter, OutgoingLetterRow, mtime_seconds};
+use crate::outgoing::state::letter_table::LetterTable;
+use crate::size_limit::too_large;
+use crate::spool::LetterContent;
 
 /// A file in OUT that its writer has finished.
 pub(super) struct FinishedFile {

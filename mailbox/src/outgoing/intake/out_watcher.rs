@@ -4,20 +4,19 @@
 //! is finished. Files do not settle in their order of arrival, so finished files are sometimes held
 //! back for a moment, until older ones have settled too.
 
-use std::{
-    collections::HashMap,
-    io,
-    time::{Duration, Instant},
-};
+use std::collections::HashMap;
+use std::io;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use tokio::time::sleep_until;
 use towpath_config::{MailboxConfig, WatchMode};
-use towpath_disk::{
-    FileKind, FileStat, Hint, Observation, OpenState, PendingFile, SettleQueue, SettleRules,
-    SettleVerdict, Tree, Walk, WalkEntry, is_temporary,
+use towpath_fs::{
+    Hint, HintSource, Observation, PendingFile, SettleQueue, SettleRules, SettleVerdict, Tree,
+    Walk, WalkEntry, is_temporary,
 };
-use towpath_node::{HintSource, blocking};
+use towpath_platform::{FileKind, FileStat, LocalPath, OpenState};
+use towpath_runtime::blocking;
+use towpath_runtime::time::{Instant, sleep_until};
 use towpath_wire::{Cause, RelPath, cause};
 
 use super::unsent_files::{UnsentFiles, describe_overdue, is_housekeeping};

@@ -1,25 +1,25 @@
 //! Commits new letters, each with a delivery for every recipient. After that they cannot be lost.
 
-use std::{collections::HashSet, sync::atomic::Ordering::SeqCst};
+use std::collections::HashSet;
+use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use tempfile::NamedTempFile;
-use towpath_node::crash;
+use towpath_runtime::crash;
 use towpath_store::Batch;
 use towpath_wire::{Address, cause};
 
 use super::draft::LetterDraft;
-use crate::{
-    context::MailboxContext,
-    outgoing::{
-        ordering::{groups::GroupMemberships, priority::rank},
-        sender::MailSender,
-        state::{delivery::MailDelivery, letter::OutgoingLetterRow, letter_table::LetterTable},
-        trails,
-    },
-    spool::LetterSpool,
-};
+use crate::context::MailboxContext;
+use crate::outgoing::ordering::groups::GroupMemberships;
+use crate::outgoing::ordering::priority::rank;
+use crate::outgoing::sender::MailSender;
+use crate::outgoing::state::delivery::MailDelivery;
+use crate::outgoing::state::letter::OutgoingLetterRow;
+use crate::outgoing::state::letter_table::LetterTable;
+use crate::outgoing::trails;
+use crate::spool::LetterSpool;
 
 /// Records the drafts in one commit with `batch`, and wakes the tasks that have work from that.
 /// The caller must hold the intake lock.

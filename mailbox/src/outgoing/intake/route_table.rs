@@ -3,20 +3,19 @@
 //! The file is read again whenever it changes. If the new version is broken, the last good table
 //! stays in use, also across a restart.
 
-use std::{
-    fs::File,
-    path::Path,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::fs::File;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use chrono::Utc;
-use tokio::time::sleep;
 use towpath_cargo::RouteTable;
-use towpath_disk::{FileStamp, FileStat, OpenState};
-use towpath_node::{blocking, lock};
-use towpath_wire::{Cause, Name, cause, trust::Directory};
+use towpath_platform::{FileStamp, FileStat, OpenState};
+use towpath_runtime::time::sleep;
+use towpath_runtime::{blocking, lock};
+use towpath_wire::trust::Directory;
+use towpath_wire::{Cause, Name, cause};
 
 use crate::context::MailboxContext;
 

@@ -2,10 +2,12 @@
 
 use towpath_cargo::{CargoMessage, ChosenBy, RouteTable, RoutingFacts};
 use towpath_config::MailboxConfig;
-use towpath_wire::{Cause, cause, command::SendOptions};
+use towpath_wire::command::SendOptions;
+use towpath_wire::{Cause, cause};
 
 use super::draft::LetterDraft;
-use crate::{outgoing::state::letter::OutgoingLetter, spool::LetterContent};
+use crate::outgoing::state::letter::OutgoingLetter;
+use crate::spool::LetterContent;
 
 /// Only this many of a manifest's air waybills are kept in order, or can be searched for.
 const MAX_AWBS: usize = 5000;

@@ -1,32 +1,25 @@
 //! Carries out `towpath send`: submits a file, and reports its progress until every delivery ends.
 
-use std::{
-    fs::File,
-    os::unix::ffi::OsStrExt,
-    path::Path,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use axum::http::StatusCode;
-use tokio::time::sleep;
-use towpath_node::{
-    api::{ApiError, ApiResult},
-    blocking,
-    commands::ReplySender,
-};
-use towpath_wire::{
-    command::{CommandReply, SendOptions},
-    mail::{FileName, LetterId, LetterStage},
-};
+use towpath_http::api::{ApiError, ApiResult};
+use towpath_node::commands::ReplySender;
+use towpath_runtime::blocking;
+use towpath_runtime::time::{Instant, sleep};
+use towpath_wire::command::{CommandReply, SendOptions};
+use towpath_wire::mail::{FileName, LetterId, LetterStage};
 
 use super::submit::{check_size, submit};
-use crate::{
-    context::MailboxContext,
-    outgoing::{sender::MailSender, trails::current_trail},
-    spool::LetterContent,
-};
+use crate::context::MailboxContext;
+use crate::outgoing::sender::MailSender;
+use crate::outgoing::trails::current_trail;
+use crate::spool::LetterContent;
 
 /// The state is polled often at first, and more rarely the longer the letter takes.
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(10);

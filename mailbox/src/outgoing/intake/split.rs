@@ -5,15 +5,20 @@
 //! messages are in BAK or ERR. So whatever a crash or a lost state leaves undone is made again
 //! under the same ids.
 
-use std::{borrow::Cow, collections::BTreeSet, os::unix::fs::FileExt};
+use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 use towpath_cargo::{CargoMessage, RouteTable, split};
 use towpath_config::MailboxConfig;
-use towpath_wire::{Cause, cause, command::SendOptions};
+use towpath_platform::PositionedIo;
+use towpath_wire::command::SendOptions;
+use towpath_wire::{Cause, cause};
 
-use super::{draft::LetterDraft, routing::route_as_one_message};
-use crate::{context::MailboxContext, spool::LetterContent};
+use super::draft::LetterDraft;
+use super::routing::route_as_one_message;
+use crate::context::MailboxContext;
+use crate::spool::LetterContent;
 
 /// The limit on the recipients of all the messages of one file together.
 const MAX_DELIVERIES_PER_FILE: usize = 100_000;

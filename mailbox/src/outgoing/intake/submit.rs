@@ -3,24 +3,27 @@
 //! The caller is waiting for an answer. So a letter that could only fail is refused, and does not
 //! go to ERR.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
 
 use axum::http::StatusCode;
-use tokio::{sync::oneshot, time::timeout};
+use tokio::sync::oneshot;
 use towpath_config::MailboxConfig;
-use towpath_node::{
-    api::{ApiError, ApiResult},
-    blocking,
-};
+use towpath_http::api::{ApiError, ApiResult};
+use towpath_runtime::blocking;
+use towpath_runtime::time::timeout;
 use towpath_store::{Batch, now};
-use towpath_wire::{
-    Address, Hash,
-    command::SendOptions,
-    mail::{FileName, LetterId},
-};
+use towpath_wire::command::SendOptions;
+use towpath_wire::mail::{FileName, LetterId};
+use towpath_wire::{Address, Hash};
 
-use super::{draft::LetterDraft, record::record_letters, split};
-use crate::{outgoing::sender::MailSender, size_limit::too_large, spool::LetterContent};
+use super::draft::LetterDraft;
+use super::record::record_letters;
+use super::split;
+use crate::outgoing::sender::MailSender;
+use crate::size_limit::too_large;
+use crate::spool::LetterContent;
 
 /// How long a submitted letter waits for its mailbox to start.
 const START_TIMEOUT: Duration = Duration::from_secs(30);

@@ -1,12 +1,12 @@
 //! Tracks the files in OUT that do not become letters, so that `towpath status` can name them.
 
-use std::{
-    collections::BTreeMap,
-    time::{Duration, Instant},
-};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use chrono::Utc;
-use towpath_disk::{FileKind, PendingFile, SettleQueue, Tree, Walk};
+use towpath_fs::{PendingFile, SettleQueue, Tree, Walk};
+use towpath_platform::FileKind;
+use towpath_runtime::time::Instant;
 use towpath_wire::{Cause, RelPath, cause};
 
 /// A file is reported once it has been skipped, or waited for, this long.
@@ -188,7 +188,7 @@ fn is_empty_folder(out: &mut Tree, path: &RelPath, kind: FileKind) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use towpath_disk::{Hint, SettleRules};
+    use towpath_fs::{Hint, SettleRules};
 
     use super::*;
 

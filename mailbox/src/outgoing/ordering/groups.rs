@@ -16,12 +16,11 @@ use std::collections::HashMap;
 use anyhow::Result;
 use sqlx::Row;
 use towpath_store::{Batch, Store, StoreQuery, json_rows};
-use towpath_wire::{
-    Address,
-    mail::{LetterId, MAX_PREDECESSORS},
-};
+use towpath_wire::Address;
+use towpath_wire::mail::{LetterId, MAX_PREDECESSORS};
 
-use crate::outgoing::state::{delivery::MailDelivery, letter::OutgoingLetter};
+use crate::outgoing::state::delivery::MailDelivery;
+use crate::outgoing::state::letter::OutgoingLetter;
 
 /// Collects the ordering groups that new deliveries join.
 #[derive(Default)]
@@ -93,10 +92,10 @@ pub(crate) async fn predecessors(
 
 #[cfg(test)]
 mod tests {
-    use towpath_wire::{
-        Priority::{self, *},
-        mail::LetterStage,
+    use towpath_wire::Priority::{
+        *, {self},
     };
+    use towpath_wire::mail::LetterStage;
 
     use super::*;
     use crate::test_support::{MINUTE, START, TestOutgoingState, letter};

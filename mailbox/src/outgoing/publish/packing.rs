@@ -2,32 +2,26 @@
 //!
 //! Many small letters share one message, and a large letter is cut into many parts.
 
-use std::{collections::HashMap, fs::File, io, os::unix::fs::FileExt};
+use std::collections::HashMap;
+use std::fs::File;
+use std::io;
 
 use anyhow::Result;
 use bytes::Bytes;
 use towpath_cargo::MAX_CARGO_BYTES;
 use towpath_node::Node;
+use towpath_platform::PositionedIo;
 use towpath_store::{datetime_from_millis, now};
-use towpath_wire::{
-    Body, Cause, Frame, MAX_PACKET_BYTES, Message, cause,
-    mail::{LetterBatch, LetterHeader, LetterId, LetterPart, LetterStage, MailRoute},
-    split_by_weight,
-};
+use towpath_wire::mail::{LetterBatch, LetterHeader, LetterId, LetterPart, LetterStage, MailRoute};
+use towpath_wire::{Body, Cause, Frame, MAX_PACKET_BYTES, Message, cause, split_by_weight};
 
-use crate::{
-    byte_ranges::ByteRanges,
-    context::MailboxContext,
-    outgoing::{
-        ordering::groups,
-        sender::MailSender,
-        state::{
-            delivery::MailDelivery,
-            letter::{OutgoingLetter, OutgoingLetterRow},
-        },
-    },
-    spool::MAX_INLINE_SIZE,
-};
+use crate::byte_ranges::ByteRanges;
+use crate::context::MailboxContext;
+use crate::outgoing::ordering::groups;
+use crate::outgoing::sender::MailSender;
+use crate::outgoing::state::delivery::MailDelivery;
+use crate::outgoing::state::letter::{OutgoingLetter, OutgoingLetterRow};
+use crate::spool::MAX_INLINE_SIZE;
 
 const MAX_DELIVERIES_PER_ROUND: u32 = 500;
 /// A round takes no further letter once it has this many bytes.

@@ -2,24 +2,24 @@
 //!
 //! A route whose queue is full or missing backs off, and holds up no other route.
 
-use std::{
-    collections::HashMap,
-    ops::RangeInclusive,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::future::join_all;
-use tokio::time::timeout_at;
-use towpath_node::lock;
+use towpath_runtime::lock;
+use towpath_runtime::time::{Instant, timeout_at};
 use towpath_store::now;
 use towpath_wire::mail::MailRoute;
 
-use super::route_round::{self, RouteProgress};
-use crate::outgoing::{
-    route_backoff::RouteBackoff, sender::MailSender, state::delivery_table::WaitingRoute,
+use super::route_round::{
+    RouteProgress, {self},
 };
+use crate::outgoing::route_backoff::RouteBackoff;
+use crate::outgoing::sender::MailSender;
+use crate::outgoing::state::delivery_table::WaitingRoute;
 
 const MAX_CONCURRENT_ROUTES: usize = 8;
 /// The shortest and the longest wait before a blocked route is tried again.

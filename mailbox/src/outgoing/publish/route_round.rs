@@ -2,22 +2,18 @@
 
 use anyhow::Result;
 use towpath_bus::PublishOutcome;
-use towpath_node::{DirectoryView, blocking, crash, lock};
+use towpath_messaging::DirectoryView;
+use towpath_runtime::{blocking, crash, lock};
 use towpath_store::{Batch, now};
-use towpath_wire::{
-    Address, Cause, cause,
-    mail::{LetterStage, MailRoute},
-};
+use towpath_wire::mail::{LetterStage, MailRoute};
+use towpath_wire::{Address, Cause, cause};
 
-use super::{packing::PublishRound, unknown_address};
-use crate::{
-    outgoing::{
-        sender::MailSender,
-        state::delivery_table::{DeliveryTable, WaitingRoute},
-        trails,
-    },
-    retention::SENDER_RETENTION,
-};
+use super::packing::PublishRound;
+use super::unknown_address;
+use crate::outgoing::sender::MailSender;
+use crate::outgoing::state::delivery_table::{DeliveryTable, WaitingRoute};
+use crate::outgoing::trails;
+use crate::retention::SENDER_RETENTION;
 
 /// Whether a route's next round may follow at once.
 pub(super) enum RouteProgress {

@@ -3,9 +3,11 @@
 //! A Type B or AFTN address goes to the mailbox's `gateway`, if it has one. Any other fails.
 
 use towpath_config::MailboxConfig;
-use towpath_wire::{Cause, cause, mail::LetterStage};
+use towpath_wire::mail::LetterStage;
+use towpath_wire::{Cause, cause};
 
-use crate::outgoing::state::{delivery::MailDelivery, letter::OutgoingLetter};
+use crate::outgoing::state::delivery::MailDelivery;
+use crate::outgoing::state::letter::OutgoingLetter;
 
 /// A recipient that is starting for the first time has this many milliseconds to create its queue.
 const NEW_QUEUE_TIMEOUT: u64 = 3000;

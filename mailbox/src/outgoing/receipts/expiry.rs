@@ -5,13 +5,13 @@ use std::sync::atomic::Ordering::SeqCst;
 use anyhow::Result;
 use chrono::SecondsFormat;
 use towpath_store::{Batch, datetime_from_millis, now};
-use towpath_wire::{cause, mail::LetterStage};
+use towpath_wire::cause;
+use towpath_wire::mail::LetterStage;
 
-use crate::outgoing::{
-    sender::MailSender,
-    state::{delivery::MailDelivery, delivery_table::DeliveryTable},
-    trails,
-};
+use crate::outgoing::sender::MailSender;
+use crate::outgoing::state::delivery::MailDelivery;
+use crate::outgoing::state::delivery_table::DeliveryTable;
+use crate::outgoing::trails;
 
 const MAX_DELIVERIES_PER_COMMIT: u32 = 2000;
 

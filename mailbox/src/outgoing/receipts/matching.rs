@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use towpath_store::datetime_from_millis;
-use towpath_wire::{
-    Name,
-    mail::{LetterOutcome, LetterReceipt, LetterReceipts, LetterStage, ReceiptOrigin},
+use towpath_wire::Name;
+use towpath_wire::mail::{
+    LetterOutcome, LetterReceipt, LetterReceipts, LetterStage, ReceiptOrigin,
 };
 
 use crate::outgoing::state::delivery::MailDelivery;
@@ -88,13 +88,13 @@ fn stage_after(delivery: &MailDelivery, receipt: &LetterReceipt) -> Option<Lette
 
 #[cfg(test)]
 mod tests {
-    use towpath_wire::{Priority, mail::FileName};
+    use towpath_wire::Priority;
+    use towpath_wire::mail::FileName;
 
     use super::*;
-    use crate::{
-        outgoing::{ordering::priority::rank, state::letter::OutgoingLetterRow},
-        test_support::{HOUR, START, config, letter, route},
-    };
+    use crate::outgoing::ordering::priority::rank;
+    use crate::outgoing::state::letter::OutgoingLetterRow;
+    use crate::test_support::{HOUR, START, config, letter, route};
 
     /// An attempt to deliver the letter "a".
     fn attempt(seq: i64, taken_at: i64, stage: LetterStage) -> MailDelivery {

@@ -1,38 +1,30 @@
 //! The task that reads a mailbox's queue of receipts, which also brings the replies to its probes.
 
-use std::{
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::{Duration, Instant},
-};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::StreamExt;
 use serde::Serialize;
-use tokio::time::timeout;
-use towpath_node::{Incoming, crash, lock};
+use towpath_messaging::Incoming;
+use towpath_runtime::time::{Instant, timeout};
+use towpath_runtime::{crash, lock};
 use towpath_store::{Batch, now};
-use towpath_wire::{
-    Address, Body, Message, Queue,
-    mail::{LetterReceipt, LetterStage},
-};
+use towpath_wire::mail::{LetterReceipt, LetterStage};
+use towpath_wire::{Address, Body, Message, Queue};
 
-use super::{
-    expiry::expire_overdue,
-    matching::{ClosedDelivery, ReceiptMessage, match_receipts},
+use super::expiry::expire_overdue;
+use super::matching::{ClosedDelivery, ReceiptMessage, match_receipts};
+use crate::inbox::{
+    ArrivalContent, InboxArrival, RECEIPT_SUFFIX, {self},
 };
-use crate::{
-    inbox::{self, ArrivalContent, InboxArrival, RECEIPT_SUFFIX},
-    outgoing::{
-        resend::requeue::requeue_lost,
-        sender::MailSender,
-        state::{
-            delivery::MailDelivery,
-            delivery_table::DeliveryTable,
-            letter::{OutgoingLetter, letters_by_seq},
-        },
-        trails,
-    },
-};
+use crate::outgoing::resend::requeue::requeue_lost;
+use crate::outgoing::sender::MailSender;
+use crate::outgoing::state::delivery::MailDelivery;
+use crate::outgoing::state::delivery_table::DeliveryTable;
+use crate::outgoing::state::letter::{OutgoingLetter, letters_by_seq};
+use crate::outgoing::trails;
 
 /// How often deadlines are checked, with a connection to the broker and without one.
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(1);

@@ -1,13 +1,13 @@
 //! Decides when a route gets a delivery probe. The caller passes the time in.
 
-use std::{
-    collections::HashMap,
-    time::{Duration, Instant},
-};
+use std::collections::HashMap;
+use std::time::Duration;
 
+use towpath_runtime::time::Instant;
 use towpath_wire::mail::{DeliveryProbe, MailRoute};
 
-use crate::outgoing::{route_backoff::RouteBackoff, state::delivery_table::UnreceiptedRoute};
+use crate::outgoing::route_backoff::RouteBackoff;
+use crate::outgoing::state::delivery_table::UnreceiptedRoute;
 
 /// How long a receipt has to arrive before its route is probed.
 const RECEIPT_TIMEOUT: Duration = Duration::from_secs(2);

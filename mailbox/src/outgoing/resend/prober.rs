@@ -1,16 +1,15 @@
 //! The task that sends delivery probes on the routes whose receipts are overdue.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
-use tokio::time::sleep;
 use towpath_bus::PublishOutcome;
-use towpath_node::lock;
+use towpath_runtime::lock;
+use towpath_runtime::time::{Instant, sleep};
 use towpath_store::now;
-use towpath_wire::{Body, Message, mail::DeliveryProbe};
+use towpath_wire::mail::DeliveryProbe;
+use towpath_wire::{Body, Message};
 
 use super::requeue::requeue_lost;
 use crate::outgoing::sender::MailSender;

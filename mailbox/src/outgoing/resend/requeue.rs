@@ -2,26 +2,19 @@
 
 use anyhow::Result;
 use towpath_config::MailboxConfig;
-use towpath_node::lock;
+use towpath_runtime::lock;
 use towpath_store::{Batch, now};
-use towpath_wire::{
-    cause,
-    mail::{LetterStage, MailRoute, MissingRanges},
-};
+use towpath_wire::cause;
+use towpath_wire::mail::{LetterStage, MailRoute, MissingRanges};
 
-use crate::{
-    byte_ranges::ByteRanges,
-    outgoing::{
-        ordering::{groups::promote_predecessors, priority::rank},
-        sender::MailSender,
-        state::{
-            delivery::MailDelivery,
-            delivery_table::DeliveryTable,
-            letter::{OutgoingLetter, OutgoingLetterRow, letters_by_seq},
-        },
-        trails,
-    },
-};
+use crate::byte_ranges::ByteRanges;
+use crate::outgoing::ordering::groups::promote_predecessors;
+use crate::outgoing::ordering::priority::rank;
+use crate::outgoing::sender::MailSender;
+use crate::outgoing::state::delivery::MailDelivery;
+use crate::outgoing::state::delivery_table::DeliveryTable;
+use crate::outgoing::state::letter::{OutgoingLetter, OutgoingLetterRow, letters_by_seq};
+use crate::outgoing::trails;
 
 const MAX_DELIVERIES_PER_COMMIT: u32 = 2000;
 

@@ -1,14 +1,13 @@
 //! A delivery: one letter on its way to one recipient.
 
 use serde::Serialize;
-use towpath_wire::{
-    Address, Cause,
-    cause::beside,
-    mail::{LetterId, LetterStage},
-};
+use towpath_wire::cause::beside;
+use towpath_wire::mail::{LetterId, LetterStage};
+use towpath_wire::{Address, Cause};
 
 use super::letter::OutgoingLetterRow;
-use crate::{byte_ranges::ByteRanges, outgoing::ordering::priority::LetterRank};
+use crate::byte_ranges::ByteRanges;
+use crate::outgoing::ordering::priority::LetterRank;
 
 /// A row of `mail_copies`. It is serialised with the names of the columns.
 #[derive(Debug, Clone, Serialize)]

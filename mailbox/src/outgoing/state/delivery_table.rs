@@ -5,12 +5,11 @@
 //! letter's `pending_changes`. When it ends, the trigger also removes it from its ordering groups.
 
 use anyhow::Result;
-use sqlx::{Row, sqlite::SqliteRow};
+use sqlx::Row;
+use sqlx::sqlite::SqliteRow;
 use towpath_store::{Batch, Store, StoreQuery, json_rows};
-use towpath_wire::{
-    Address, Cause,
-    mail::{LetterId, LetterStage, MailRoute},
-};
+use towpath_wire::mail::{LetterId, LetterStage, MailRoute};
+use towpath_wire::{Address, Cause};
 
 use super::delivery::MailDelivery;
 use crate::retention::SENDER_RETENTION;

@@ -3,11 +3,9 @@
 use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
-use towpath_wire::{
-    Address, Cause, Hash, Priority, RelPath,
-    cause::beside,
-    mail::{FileName, LetterId},
-};
+use towpath_wire::cause::beside;
+use towpath_wire::mail::{FileName, LetterId};
+use towpath_wire::{Address, Cause, Hash, Priority, RelPath};
 
 use crate::folders::placement::FilePlacement;
 

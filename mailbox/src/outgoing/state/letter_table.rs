@@ -7,9 +7,11 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 use bytes::Bytes;
-use sqlx::{Row, sqlite::SqliteRow};
+use sqlx::Row;
+use sqlx::sqlite::SqliteRow;
 use towpath_store::{Batch, Store, StoreQuery, json_rows, now};
-use towpath_wire::{Address, mail::LetterId};
+use towpath_wire::Address;
+use towpath_wire::mail::LetterId;
 
 use super::letter::{OutgoingLetterRow, mtime_seconds};
 use crate::retention::SENDER_RETENTION;

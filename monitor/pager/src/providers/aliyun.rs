@@ -1,7 +1,8 @@
 //! Sends a page by Alibaba Cloud SMS: it fills an approved template, and signs the request with
 //! ACS3-HMAC-SHA256.
 
-use std::{collections::BTreeMap, net::Ipv4Addr};
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 
 use aws_lc_rs::{digest, hmac};
 use chrono::{DateTime, Utc};
@@ -10,10 +11,8 @@ use reqwest::Method;
 use towpath_config::{PageTemplate, SecretText};
 use url::{Position, Url};
 
-use super::{
-    call::{HOUR, ProviderCall},
-    failure::{RetryHint, SendFailure, SendResult},
-};
+use super::call::{HOUR, ProviderCall};
+use super::failure::{RetryHint, SendFailure, SendResult};
 use crate::text::{CHARACTERS, truncate};
 
 /// The characters that are percent-encoded in the signed query.

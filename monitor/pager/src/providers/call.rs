@@ -5,7 +5,7 @@ use std::time::Duration;
 use reqwest::{Method, RequestBuilder, StatusCode};
 use serde_json::Value;
 use towpath_config::{ChannelConfig, PageQuota, ProviderConfig};
-use towpath_node::HttpClients;
+use towpath_http::HttpClients;
 use towpath_wire::{Cause, cause};
 use url::Url;
 
@@ -53,7 +53,7 @@ impl ProviderCall<'_> {
             } else {
                 RetryHint::Retry
             };
-            SendFailure::new(retry_hint, towpath_node::http_failure(error))
+            SendFailure::new(retry_hint, towpath_http::http_failure(error))
         };
         let mut response = request.send().await.map_err(failed)?;
         let mut body = Vec::new();

@@ -3,23 +3,17 @@
 //! Putting a text into the daemon's outbox succeeds even with no daemon and no modem. So a page
 //! counts as sent only when its file has moved to the folder of sent texts.
 
-use std::{
-    path::{Path, PathBuf},
-    process::Stdio,
-    time::Duration,
-};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use tokio::{
-    process::Command,
-    time::{sleep, timeout},
-};
+use tokio::process::Command;
+use towpath_runtime::time::{sleep, timeout};
 use towpath_wire::cause;
 
-use super::{
-    call::ProviderCall,
-    failure::{RetryHint, SendFailure, SendResult},
-};
+use super::call::ProviderCall;
+use super::failure::{RetryHint, SendFailure, SendResult};
 use crate::text::CHARACTERS;
 
 const INJECT: &str = "gammu-smsd-inject";

@@ -14,17 +14,20 @@ mod webhook;
 mod wechat;
 mod wecom;
 
-use std::{collections::HashMap, sync::Mutex, time::Duration};
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::time::Duration;
 
 use anyhow::Result;
-use tokio::time::Instant;
-use towpath_config::{ChannelConfig, ProviderConfig};
-use towpath_node::{HttpClients, lock};
-
-use crate::text::PageText;
 use call::ProviderCall;
 pub(crate) use call::quota;
 pub(crate) use failure::{RetryHint, SendFailure, SendResult};
+use towpath_config::{ChannelConfig, ProviderConfig};
+use towpath_http::HttpClients;
+use towpath_runtime::lock;
+use towpath_runtime::time::Instant;
+
+use crate::text::PageText;
 
 /// What is kept between pages: HTTP clients, access tokens and cooldowns.
 pub(crate) struct Providers {

@@ -1,19 +1,19 @@
 //! What WeCom and WeChat have in common: errors that come as codes under HTTP 200, and access
 //! tokens that can be revoked before they expire.
 
-use std::{collections::HashMap, time::Duration};
+use std::collections::HashMap;
+use std::time::Duration;
 
 use reqwest::RequestBuilder;
 use serde_json::Value;
-use tokio::{sync::Mutex, time::Instant};
+use tokio::sync::Mutex;
 use towpath_config::ProviderConfig;
+use towpath_runtime::time::Instant;
 use towpath_wire::{Cause, cause};
 use url::Url;
 
-use super::{
-    call::{ProviderCall, ProviderResponse, endpoint},
-    failure::{RetryHint, SendFailure},
-};
+use super::call::{ProviderCall, ProviderResponse, endpoint};
+use super::failure::{RetryHint, SendFailure};
 
 /// The codes for a token that has been revoked or has expired.
 const STALE_TOKEN_CODES: [i64; 3] = [40001, 40014, 42001];

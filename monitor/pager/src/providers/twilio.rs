@@ -3,12 +3,11 @@
 use reqwest::{Method, StatusCode};
 use towpath_config::SecretText;
 use towpath_wire::cause;
-use url::{Url, form_urlencoded::Serializer};
+use url::Url;
+use url::form_urlencoded::Serializer;
 
-use super::{
-    call::{ProviderCall, endpoint},
-    failure::{SendFailure, SendResult},
-};
+use super::call::{ProviderCall, endpoint};
+use super::failure::{SendFailure, SendResult};
 use crate::text::CHARACTERS;
 
 /// Twilio advises no more than this for China.

@@ -5,10 +5,8 @@ use reqwest::StatusCode;
 use serde_json::json;
 use towpath_config::SecretText;
 
-use super::{
-    call::ProviderCall,
-    failure::{SendFailure, SendResult},
-};
+use super::call::ProviderCall;
+use super::failure::{SendFailure, SendResult};
 use crate::text::{CHARACTERS, PageText};
 
 /// The most alerts that one request lists. Its `count` still includes the rest.

@@ -6,11 +6,9 @@ use towpath_config::{PageTemplate, SecretText};
 use towpath_wire::{Cause, cause};
 use url::Url;
 
-use super::{
-    call::{HOUR, ProviderCall, endpoint},
-    failure::{RetryHint, SendResult},
-    tencent::TokenCache,
-};
+use super::call::{HOUR, ProviderCall, endpoint};
+use super::failure::{RetryHint, SendResult};
+use super::tencent::TokenCache;
 use crate::text::{CHARACTERS, truncate};
 
 pub(super) async fn send(

@@ -6,11 +6,9 @@ use towpath_config::SecretText;
 use towpath_wire::{Cause, cause};
 use url::Url;
 
-use super::{
-    call::{ProviderCall, endpoint},
-    failure::{RetryHint, SendFailure, SendResult},
-    tencent::{TokenCache, check_errcode},
-};
+use super::call::{ProviderCall, endpoint};
+use super::failure::{RetryHint, SendFailure, SendResult};
+use super::tencent::{TokenCache, check_errcode};
 use crate::text::BYTES;
 
 /// The size of the longest text that WeCom accepts.

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
-use towpath_node::api::{ApiError, ApiResult};
+use towpath_http::api::{ApiError, ApiResult};
 use utoipa::ToSchema;
 
 use crate::edit_checks::version_of;

@@ -77,10 +77,9 @@ impl Login {
 
 #[cfg(test)]
 mod tests {
-    use super::{
-        super::{Account, AccountRole, AccountService, service::FIRST_USER},
-        *,
-    };
+    use super::super::service::FIRST_USER;
+    use super::super::{Account, AccountRole, AccountService};
+    use super::*;
     use crate::migrations::MIGRATIONS;
 
     async fn end_all(store: &Store, logins: BTreeMap<String, Login>) {

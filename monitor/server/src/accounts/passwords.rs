@@ -1,20 +1,21 @@
 //! Hashes and verifies passwords, and keeps the file with the first admin's password.
 
-use std::{
-    fs::{self, File},
-    io::{self, Write},
-    ops::RangeInclusive,
-    os::unix::fs::OpenOptionsExt,
-    path::Path,
+use std::fs::{
+    File, {self},
 };
+use std::io::{
+    Write, {self},
+};
+use std::ops::RangeInclusive;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 
 use anyhow::{Result, anyhow};
-use argon2::{
-    Argon2,
-    password_hash::{PasswordHasher, PasswordVerifier, phc::PasswordHash},
-};
+use argon2::Argon2;
+use argon2::password_hash::phc::PasswordHash;
+use argon2::password_hash::{PasswordHasher, PasswordVerifier};
 use tokio::sync::Semaphore;
-use towpath_node::blocking;
+use towpath_runtime::blocking;
 
 /// The allowed lengths of a password, in characters.
 pub(crate) const PASSWORD_LENGTHS: RangeInclusive<usize> = 10..=200;

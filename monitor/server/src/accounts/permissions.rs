@@ -2,12 +2,10 @@
 //! only the accounts of that organisation.
 
 use axum::http::StatusCode;
-use towpath_node::api::{ApiError, ApiResult};
+use towpath_http::api::{ApiError, ApiResult};
 
-use super::{
-    account::{Account, AccountRole},
-    actor::Actor,
-};
+use super::account::{Account, AccountRole};
+use super::actor::Actor;
 use crate::edit_checks::is_only_dots;
 
 /// Whether the actor may see and change this account.

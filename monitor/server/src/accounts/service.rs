@@ -1,32 +1,27 @@
 //! Stores users, sessions and tokens, and checks passwords.
 
-use std::{
-    fs,
-    net::IpAddr,
-    path::{Path, PathBuf},
-    sync::Mutex,
-    time::{Duration, Instant},
-};
+use std::fs;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use axum::http::StatusCode;
 use sqlx::Row;
 use tokio::sync::Notify;
-use towpath_node::{
-    api::{ApiError, ApiResult},
-    lock,
-};
+use towpath_http::api::{ApiError, ApiResult};
+use towpath_runtime::lock;
+use towpath_runtime::time::Instant;
 use towpath_store::{Store, StoreQuery, now};
 use towpath_words::Locale;
 
-use super::{
-    account::Account,
-    actor::Actor,
-    passwords::{FIRST_PASSWORD_FILE, PasswordHashing, write_first_password},
-    permissions::{check_an_admin_remains, check_manages, check_new, find_by_name, manages},
-    secrets::{fingerprint, random_hex},
-    throttle::LoginThrottle,
-};
+use super::account::Account;
+use super::actor::Actor;
+use super::passwords::{FIRST_PASSWORD_FILE, PasswordHashing, write_first_password};
+use super::permissions::{check_an_admin_remains, check_manages, check_new, find_by_name, manages};
+use super::secrets::{fingerprint, random_hex};
+use super::throttle::LoginThrottle;
 use crate::edit_checks::version_conflict;
 
 /// How long a session lasts after the login.

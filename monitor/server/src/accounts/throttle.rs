@@ -1,10 +1,10 @@
 //! Slows down the guessing of passwords, by making further attempts wait longer and longer.
 
-use std::{
-    collections::HashMap,
-    net::IpAddr,
-    time::{Duration, Instant},
-};
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use towpath_runtime::time::Instant;
 
 const MAX_LOGIN_DELAY: Duration = Duration::from_secs(300);
 /// Attempts are forgotten when there has been no further one for this long.

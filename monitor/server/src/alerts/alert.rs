@@ -7,10 +7,12 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use towpath_config::AlertLevel;
 use towpath_pager::PageRoute;
-use towpath_wire::{Cause, Name, ShareId, cause::beside};
+use towpath_wire::cause::beside;
+use towpath_wire::{Cause, Name, ShareId};
 use utoipa::ToSchema;
 
-use super::{key::AlertKey, readings::MetricReading};
+use super::key::AlertKey;
+use super::readings::MetricReading;
 use crate::access_scope::AccessScope;
 
 /// Bounds the history of an alert whose level goes up and down for months. The opening and the

@@ -5,11 +5,9 @@ use std::collections::BTreeMap;
 use chrono::{DateTime, Utc};
 use towpath_config::{AlertLevel, ChannelName};
 
-use super::{
-    alert::{Alert, AlertEventKind},
-    key::AlertKey,
-    readings::MetricReading,
-};
+use super::alert::{Alert, AlertEventKind};
+use super::key::AlertKey;
+use super::readings::MetricReading;
 
 /// The open alerts, and the closed ones that still need work.
 pub(super) struct AlertSet {

@@ -3,20 +3,22 @@
 //! An expectation is either daily (so many files by a time of day) or continuous (something at
 //! least every so often). Each is checked as of the time up to which the ledger is complete.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use chrono::{DateTime, Days, NaiveDate, NaiveTime, TimeDelta, Utc};
-use tokio::time::{Instant, sleep};
 use towpath_config::{ExpectationConfig, ExpectedSchedule};
+use towpath_runtime::time::{Instant, sleep};
 use towpath_wire::{Cause, cause};
 use towpath_words::Locale;
 
-use super::{key::AlertKey, readings::MetricReading, service::AlertService};
-use crate::{
-    access_scope::AccessScope,
-    ledger::{ExpectedArrivals, Ledger},
-};
+use super::key::AlertKey;
+use super::readings::MetricReading;
+use super::service::AlertService;
+use crate::access_scope::AccessScope;
+use crate::ledger::{ExpectedArrivals, Ledger};
 
 /// A file with a date in its name may arrive this long before that day begins.
 const MAX_EARLY_ARRIVAL: TimeDelta = TimeDelta::days(1);

@@ -1,11 +1,12 @@
 //! Calls the address in the config's `heartbeat` at intervals. An outside service that expects
 //! those calls notices when the monitor itself is down.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use tokio::time::sleep;
 use towpath_node::Node;
+use towpath_runtime::time::sleep;
 
 use super::service::AlertService;
 

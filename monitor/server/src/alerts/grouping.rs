@@ -3,13 +3,15 @@
 //! The first pages about a metric are sent at once. Further alerts are held back until those pages
 //! are `group_for` old, and are then sent together.
 
-use std::{collections::HashMap, time::Duration};
+use std::collections::HashMap;
+use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use towpath_config::{AlertLevel, Metric};
 use towpath_wire::{Name, ShareId};
 
-use super::{alert::Alert, readings::is_flow_metric};
+use super::alert::Alert;
+use super::readings::is_flow_metric;
 
 /// How many pages about one metric a recipient gets before further ones are held back.
 const MAX_UNGROUPED_PAGES: usize = 3;

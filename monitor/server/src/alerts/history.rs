@@ -8,7 +8,8 @@ use towpath_config::{AlertLevel, Metric};
 use towpath_store::{Store, StoreQuery};
 use towpath_wire::Name;
 
-use super::{alert::Alert, storage::fetch_bodies};
+use super::alert::Alert;
+use super::storage::fetch_bodies;
 use crate::access_scope::AccessScope;
 
 /// The conditions of a search. An alert must match every field that is set.

@@ -6,17 +6,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, TimeDelta, Utc};
-use towpath_config::Metric::{self, *};
+use towpath_config::Metric::{
+    *, {self},
+};
 use towpath_wire::Name;
 
-use super::{
-    alert::{Alert, AlertEventKind, Inhibition},
-    key::AlertKey,
-    nodes::KnownNode,
-    readings::is_flow_metric,
-    recipients::recipients_of,
-    settings::EffectiveSettings,
-};
+use super::alert::{Alert, AlertEventKind, Inhibition};
+use super::key::AlertKey;
+use super::nodes::KnownNode;
+use super::readings::is_flow_metric;
+use super::recipients::recipients_of;
+use super::settings::EffectiveSettings;
 
 /// An inhibition outlasts its cause by this time, because the data that a fault has held up takes a
 /// while to flow again.

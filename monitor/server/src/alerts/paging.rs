@@ -9,15 +9,12 @@ use chrono::{DateTime, TimeDelta, Utc};
 use towpath_pager::{AlertEvent, AlertUpdate, Page};
 use towpath_words::Locale;
 
-use super::{
-    alert::{Alert, AlertEventKind, LastPage},
-    inhibition,
-    key::qualified_name,
-    recipients::{AlertRecipient, recipients_of},
-    settings::EffectiveSettings,
-    state::AlertState,
-    wording,
-};
+use super::alert::{Alert, AlertEventKind, LastPage};
+use super::key::qualified_name;
+use super::recipients::{AlertRecipient, recipients_of};
+use super::settings::EffectiveSettings;
+use super::state::AlertState;
+use super::{inhibition, wording};
 
 /// How long a first page, a rise or a recovery waits, so that faults that come together are paged
 /// together.

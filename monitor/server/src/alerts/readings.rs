@@ -2,12 +2,12 @@
 //! feed.
 
 use chrono::{DateTime, Utc};
-use towpath_config::Metric::{self, *};
-use towpath_wire::{
-    Cause, Name, ShareId,
-    health::{HealthReport, HostSample, ShareHealth, SubscriptionHealth},
-    status::MailboxStatus,
+use towpath_config::Metric::{
+    *, {self},
 };
+use towpath_wire::health::{HealthReport, HostSample, ShareHealth, SubscriptionHealth};
+use towpath_wire::status::MailboxStatus;
+use towpath_wire::{Cause, Name, ShareId};
 
 use super::key::AlertKey;
 

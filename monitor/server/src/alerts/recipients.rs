@@ -9,7 +9,9 @@ use towpath_config::{
 use towpath_pager::PageRoute;
 use towpath_wire::SharePattern;
 
-use super::{alert::Alert, escalation, settings::EffectiveSettings};
+use super::alert::Alert;
+use super::escalation;
+use super::settings::EffectiveSettings;
 
 /// One route on which an alert should be paged.
 pub(super) struct AlertRecipient {

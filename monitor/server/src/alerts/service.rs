@@ -1,26 +1,25 @@
 //! The service that owns the alert state and the settings in force. It gives them the clock, the
 //! store and the bus.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use chrono::Utc;
-use tokio::{
-    sync::{Mutex, MutexGuard},
-    time::{sleep, timeout},
-};
+use tokio::sync::{Mutex, MutexGuard};
 use towpath_config::Config;
-use towpath_node::{Node, lock};
+use towpath_node::Node;
 use towpath_pager::Pager;
-use towpath_wire::{Body, Message, health::Heartbeat};
+use towpath_runtime::lock;
+use towpath_runtime::time::{sleep, timeout};
+use towpath_wire::health::Heartbeat;
+use towpath_wire::{Body, Message};
 
-use super::{
-    paging,
-    settings::{EffectiveSettings, SettingsView},
-    state::AlertState,
-    storage,
-    view::AlertsView,
-};
+use super::settings::{EffectiveSettings, SettingsView};
+use super::state::AlertState;
+use super::view::AlertsView;
+use super::{paging, storage};
 use crate::access_scope::{AccessScope, NodeOwners};
 
 const EVALUATION_INTERVAL: Duration = Duration::from_millis(500);

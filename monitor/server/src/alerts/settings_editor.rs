@@ -1,28 +1,26 @@
 //! Changes the alert settings: by an edit in the console, by a reload of the config, or because a
 //! node has got another owner.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use axum::http::StatusCode;
-use tokio::{sync::Mutex, time::sleep};
+use tokio::sync::Mutex;
 use towpath_config::{AlertingConfig, Config};
-use towpath_node::api::{ApiError, ApiResult};
+use towpath_http::api::{ApiError, ApiResult};
+use towpath_runtime::time::sleep;
 use towpath_store::{Batch, Store};
 use towpath_words::Locale;
 
-use super::{
-    service::AlertService,
-    settings::{
-        EffectiveSettings, SavedSetting, SettingEdit, SettingEntry, SettingOrigin, SettingTarget,
-        edit, references,
-    },
-    settings_checks,
+use super::service::AlertService;
+use super::settings::{
+    EffectiveSettings, SavedSetting, SettingEdit, SettingEntry, SettingOrigin, SettingTarget, edit,
+    references,
 };
-use crate::{
-    access_scope::AccessScope,
-    directory::{RegistryService, RegistrySnapshot},
-};
+use super::settings_checks;
+use crate::access_scope::AccessScope;
+use crate::directory::{RegistryService, RegistrySnapshot};
 
 const OWNERS_POLL_INTERVAL: Duration = Duration::from_millis(500);
 

@@ -6,10 +6,8 @@ use towpath_config::Metric;
 use towpath_wire::Name;
 use utoipa::ToSchema;
 
-use super::{
-    alert::{Alert, EventAuthor},
-    settings::EffectiveSettings,
-};
+use super::alert::{Alert, EventAuthor};
+use super::settings::EffectiveSettings;
 
 /// While a silence lasts, the alerts that match all of its fields are not paged. Their recoveries
 /// are still paged.

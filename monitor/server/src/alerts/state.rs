@@ -8,20 +8,23 @@ use std::collections::{BTreeMap, BTreeSet};
 use chrono::{DateTime, TimeDelta, Utc};
 use towpath_config::Metric;
 use towpath_pager::Page;
-use towpath_wire::{Body, Cause, Message, Name, cause, health::Heartbeat};
+use towpath_wire::health::Heartbeat;
+use towpath_wire::{Body, Cause, Message, Name, cause};
 
-use super::{
-    alert::{Alert, AlertEventKind},
-    alert_set::AlertSet,
-    broker_outage::BrokerOutageTracker,
-    grouping::PageGrouping,
-    key::AlertKey,
-    nodes::{KnownNode, NodePresence},
-    readings::{self, MetricReading},
-    rules::{self, BreachTimes},
-    settings::EffectiveSettings,
-    silence::Silence,
+use super::alert::{Alert, AlertEventKind};
+use super::alert_set::AlertSet;
+use super::broker_outage::BrokerOutageTracker;
+use super::grouping::PageGrouping;
+use super::key::AlertKey;
+use super::nodes::{KnownNode, NodePresence};
+use super::readings::{
+    MetricReading, {self},
 };
+use super::rules::{
+    BreachTimes, {self},
+};
+use super::settings::EffectiveSettings;
+use super::silence::Silence;
 
 /// A longer gap between two evaluations means that the clock was set, or the monitor was stalled.
 const MAX_EVALUATION_INTERVAL: TimeDelta = TimeDelta::seconds(10);

@@ -8,7 +8,9 @@ use towpath_pager::Pager;
 use towpath_store::{Batch, Store, StoreQuery};
 use towpath_wire::Name;
 
-use super::{alert::Alert, silence::Silence, state::AlertState};
+use super::alert::Alert;
+use super::silence::Silence;
+use super::state::AlertState;
 
 /// Loads the known nodes, the silences, and the alerts that are open or whose recovery has not been
 /// paged yet.

@@ -3,7 +3,8 @@
 //! An alert belongs to the node that it is about. Whatever is outside the scope is treated as if it
 //! did not exist.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use anyhow::Result;
 use chrono::{DateTime, Utc};
@@ -13,17 +14,16 @@ use towpath_store::Store;
 use towpath_wire::{Name, ShareId};
 use towpath_words::Locale;
 
-use super::{
-    alert::{Alert, AlertEventKind, AlertHistoryEvent, EventAuthor},
-    key::{AlertKey, qualified_name, unqualified_name},
-    nodes::{KnownNode, NodePresence},
-    readings,
-    settings::{EffectiveSettings, KnownNames},
-    settings_checks::{self, SettingsProblem},
-    silence::Silence,
-    state::AlertState,
-    storage,
+use super::alert::{Alert, AlertEventKind, AlertHistoryEvent, EventAuthor};
+use super::key::{AlertKey, qualified_name, unqualified_name};
+use super::nodes::{KnownNode, NodePresence};
+use super::settings::{EffectiveSettings, KnownNames};
+use super::settings_checks::{
+    SettingsProblem, {self},
 };
+use super::silence::Silence;
+use super::state::AlertState;
+use super::{readings, storage};
 use crate::access_scope::AccessScope;
 
 /// Reads and changes the nodes, alerts and silences in one scope.

@@ -1,6 +1,8 @@
 //! The words for metrics and alerts, in the reader's language.
 
-use towpath_config::Metric::{self, *};
+use towpath_config::Metric::{
+    *, {self},
+};
 use towpath_words::Locale;
 
 use super::alert::Alert;

@@ -6,22 +6,19 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use axum::{
-    extract::{ConnectInfo, FromRequestParts},
-    http::{HeaderMap, StatusCode, header, request::Parts},
-};
-use towpath_node::api::{ApiError, ApiResult};
+use axum::extract::{ConnectInfo, FromRequestParts};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, StatusCode, header};
+use towpath_http::api::{ApiError, ApiResult};
 use towpath_words::Locale;
 
-use crate::{
-    Monitor,
-    access_scope::AccessScope,
-    accounts::{Account, AccountRole, SESSION_LIFETIME, fingerprint},
-    alerts::AlertsView,
-    directory::{Actor, FieldParser},
-    ledger::LedgerView,
-    settings::SettingsView,
-};
+use crate::Monitor;
+use crate::access_scope::AccessScope;
+use crate::accounts::{Account, AccountRole, SESSION_LIFETIME, fingerprint};
+use crate::alerts::AlertsView;
+use crate::directory::{Actor, FieldParser};
+use crate::ledger::LedgerView;
+use crate::settings::SettingsView;
 
 pub(super) type ViewerCaller = ConsoleCaller<{ AccountRole::Viewer as u8 }>;
 pub(super) type OperatorCaller = ConsoleCaller<{ AccountRole::Operator as u8 }>;
@@ -197,7 +194,7 @@ impl<const MIN_ROLE: u8> FromRequestParts<Monitor> for ConsoleCaller<MIN_ROLE> {
     async fn from_request_parts(parts: &mut Parts, monitor: &Monitor) -> ApiResult<Self> {
         let headers = &parts.headers;
         let locale = locale(monitor, headers);
-        let token = towpath_node::api::bearer_token(headers);
+        let token = towpath_http::api::bearer_token(headers);
         let session = cookie(headers, &cookie_name(monitor)).filter(|_| token.is_none());
         let account = match (token, session) {
             (Some(token), _) => monitor.accounts.find_by_token(token).await?,

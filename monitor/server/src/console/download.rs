@@ -3,17 +3,13 @@
 
 use std::io;
 
-use axum::{
-    body::Body,
-    http::header,
-    response::{IntoResponse, Response},
-};
+use axum::body::Body;
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
 use chrono::Utc;
 use futures_util::{Stream, StreamExt, stream};
-use towpath_node::{
-    api::{ApiError, ApiResult},
-    blocking,
-};
+use towpath_http::api::{ApiError, ApiResult};
+use towpath_runtime::blocking;
 use towpath_words::Locale;
 
 use crate::export::{ExportFormat, ExportLayout, ExportRow, TableExport};

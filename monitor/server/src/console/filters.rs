@@ -3,11 +3,13 @@
 //! Each refusal is in the caller's language and names its field, so that a page can show it beside
 //! that field.
 
-use std::{collections::BTreeSet, str::FromStr};
+use std::collections::BTreeSet;
+use std::str::FromStr;
 
 use chrono::{DateTime, NaiveDate, TimeDelta, Utc};
-use towpath_node::api::{ApiError, ApiResult};
-use towpath_wire::{Cause, Name, ShareId, trust::CatalogueSearch};
+use towpath_http::api::{ApiError, ApiResult};
+use towpath_wire::trust::CatalogueSearch;
+use towpath_wire::{Cause, Name, ShareId};
 use towpath_words::{Locale, half_width};
 
 use super::access::ViewerCaller;

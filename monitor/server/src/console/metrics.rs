@@ -1,25 +1,25 @@
 //! Serves `/metrics` for Prometheus: each node's latest readings, under the names by which alert
 //! rules know them.
 
-use std::{collections::BTreeMap, sync::atomic::AtomicU64};
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU64;
 
-use axum::{extract::State, http::header, response::IntoResponse};
+use axum::extract::State;
+use axum::http::header;
+use axum::response::IntoResponse;
 use chrono::Utc;
-use prometheus_client::{
-    encoding::text::encode,
-    metrics::{family::Family, gauge::Gauge},
-    registry::Registry,
-};
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
 use towpath_config::{AlertLevel, OpenMetrics};
-use towpath_node::api::ApiResult;
+use towpath_http::api::ApiResult;
 use towpath_words::Locale;
 
 use super::access::ViewerCaller;
-use crate::{
-    Monitor,
-    access_scope::AccessScope,
-    alerts::{AlertsView, NodePresence, readings, wording},
-};
+use crate::Monitor;
+use crate::access_scope::AccessScope;
+use crate::alerts::{AlertsView, NodePresence, readings, wording};
 
 const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 

@@ -26,17 +26,15 @@ mod refusals;
 mod request;
 mod setting_fields;
 
-use axum::{
-    Router,
-    extract::{DefaultBodyLimit, State},
-    http::{HeaderValue, StatusCode, header},
-    middleware::{from_fn_with_state, map_response},
-    response::Response,
-    routing::get,
-};
+use axum::Router;
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::middleware::{from_fn_with_state, map_response};
+use axum::response::Response;
+use axum::routing::get;
+use request::MAX_BODY_BYTES;
 
 use crate::Monitor;
-use request::MAX_BODY_BYTES;
 
 /// A file that is compiled into the program, and served as it is.
 struct StaticAsset {

@@ -1,12 +1,10 @@
 //! Translates the API's error responses into the caller's language.
 
-use axum::{
-    extract::{Request, State},
-    http::header,
-    middleware::Next,
-    response::{IntoResponse, Response},
-};
-use towpath_node::api::ApiError;
+use axum::extract::{Request, State};
+use axum::http::header;
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use towpath_http::api::ApiError;
 
 use super::access;
 use crate::Monitor;

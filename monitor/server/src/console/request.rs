@@ -1,18 +1,18 @@
 //! Reads the parts of a request that many handlers share: a JSON body, the length of a list, and
 //! the range of a chart.
 
-use axum::{
-    Json,
-    extract::{FromRequest, Request},
-    http::StatusCode,
-};
+use axum::Json;
+use axum::extract::{FromRequest, Request};
+use axum::http::StatusCode;
 use chrono::{DateTime, TimeDelta, Utc};
-use serde::{Deserialize, de::DeserializeOwned};
-use towpath_node::api::{ApiError, ApiResult};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use towpath_http::api::{ApiError, ApiResult};
 use towpath_words::Locale;
 use utoipa::IntoParams;
 
-use super::{access, filters::field_refusal};
+use super::access;
+use super::filters::field_refusal;
 use crate::Monitor;
 
 /// No answer has more entries than this.

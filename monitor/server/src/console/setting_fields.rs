@@ -4,7 +4,8 @@
 use towpath_config::{AlertLevel, Metric, ProviderConfig};
 use towpath_words::Locale;
 
-use crate::{alerts::wording, settings::SettingKind};
+use crate::alerts::wording;
+use crate::settings::SettingKind;
 
 /// One field of a setting's form.
 #[derive(Default)]

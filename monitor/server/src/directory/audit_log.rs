@@ -3,11 +3,14 @@
 
 use anyhow::Result;
 use chrono::{DateTime, Utc};
-use sqlx::{Row, sqlite::SqliteRow};
+use sqlx::Row;
+use sqlx::sqlite::SqliteRow;
 use towpath_store::{Store, StoreQuery};
-use towpath_wire::{Name, ShareId, trust::AuditEvent};
+use towpath_wire::trust::AuditEvent;
+use towpath_wire::{Name, ShareId};
 
-use crate::{accounts::Actor, stored_text};
+use crate::accounts::Actor;
+use crate::stored_text;
 
 /// The conditions of a search. A line must match every field that is set.
 #[derive(Default)]

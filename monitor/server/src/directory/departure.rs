@@ -3,11 +3,13 @@
 
 use std::collections::BTreeSet;
 
-use towpath_wire::{Name, ShareId, trust::EndReason};
+use towpath_wire::trust::EndReason;
+use towpath_wire::{Name, ShareId};
 
-use super::{
-    draft::RegistryDraft, outcome::EndedSubscription, registry::Registry, rights::RightSubject,
-};
+use super::draft::RegistryDraft;
+use super::outcome::EndedSubscription;
+use super::registry::Registry;
+use super::rights::RightSubject;
 
 /// Withdraws all the shares of a node, except those in `kept`. A withdrawn share keeps its requests
 /// and rights for a time, in case it comes back.

@@ -3,15 +3,16 @@
 use std::collections::BTreeSet;
 
 use chrono::{DateTime, Utc};
-use towpath_wire::{
-    Name, ShareId,
-    trust::{AuditEvent, RequestState},
-};
+use towpath_wire::trust::{AuditEvent, RequestState};
+use towpath_wire::{Name, ShareId};
 
-use super::{
-    audit_log::AuditLine, facts::DirectoryFact, form_fields::FieldParser,
-    outcome::EndedSubscription, records::RequestRecord, registry::Registry, rights::RightSubject,
-};
+use super::audit_log::AuditLine;
+use super::facts::DirectoryFact;
+use super::form_fields::FieldParser;
+use super::outcome::EndedSubscription;
+use super::records::RequestRecord;
+use super::registry::Registry;
+use super::rights::RightSubject;
 use crate::accounts::Actor;
 
 /// A change in progress. A draft that is dropped has changed nothing, so a step may refuse after

@@ -4,7 +4,8 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
-use towpath_wire::{Name, ShareId, trust::Directory};
+use towpath_wire::trust::Directory;
+use towpath_wire::{Name, ShareId};
 
 /// Names one part of a directory. It is stored as JSON.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -4,8 +4,9 @@
 use std::collections::BTreeSet;
 
 use towpath_cargo::RouteTable;
-use towpath_node::api::{ApiError, ApiResult};
-use towpath_wire::{Address, Cause, Name, ShareId, trust::Category};
+use towpath_http::api::{ApiError, ApiResult};
+use towpath_wire::trust::Category;
+use towpath_wire::{Address, Cause, Name, ShareId};
 use towpath_words::Locale;
 
 use super::rights::RightSubject;

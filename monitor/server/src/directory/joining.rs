@@ -3,11 +3,9 @@
 use std::collections::BTreeSet;
 
 use axum::http::StatusCode;
-use towpath_node::api::{ApiError, ApiResult};
-use towpath_wire::{
-    Name,
-    trust::{DirectoryMember, JoinRequest, MembershipState, PublicKeys},
-};
+use towpath_http::api::{ApiError, ApiResult};
+use towpath_wire::Name;
+use towpath_wire::trust::{DirectoryMember, JoinRequest, MembershipState, PublicKeys};
 
 use super::draft::RegistryDraft;
 

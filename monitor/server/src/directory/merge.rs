@@ -7,22 +7,18 @@
 
 use std::collections::BTreeMap;
 
-use towpath_wire::{
-    Name, ShareId,
-    trust::{
-        Directory, DirectoryMember, EndReason, MembershipState, OrganisationChange, RequestState,
-        ShareAccess,
-    },
+use towpath_wire::trust::{
+    Directory, DirectoryMember, EndReason, MembershipState, OrganisationChange, RequestState,
+    ShareAccess,
 };
+use towpath_wire::{Name, ShareId};
 
-use super::{
-    departure::{clear_removed, leave_organisation},
-    draft::RegistryDraft,
-    facts::{DirectoryFact, differences},
-    published,
-    registry::Registry,
-    rights::{RequestRight, RightSubject},
-};
+use super::departure::{clear_removed, leave_organisation};
+use super::draft::RegistryDraft;
+use super::facts::{DirectoryFact, differences};
+use super::published;
+use super::registry::Registry;
+use super::rights::{RequestRight, RightSubject};
 
 /// Takes into the draft every fact on which the forgotten directory is newer.
 pub(super) fn merge_directory(draft: &mut RegistryDraft, forgotten: &Directory) {

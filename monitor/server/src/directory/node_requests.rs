@@ -2,18 +2,16 @@
 
 use anyhow::{Context, Result, anyhow};
 use serde_json::json;
-use towpath_node::api::ApiResult;
-use towpath_wire::{
-    Body, Message, Name,
-    trust::{
-        CatalogueResults, CatalogueSearch, Directory, DirectoryRevision, JoinRequest,
-        NodeRegistration, RegistrationResponse, SignedDirectory,
-    },
+use towpath_http::api::ApiResult;
+use towpath_wire::trust::{
+    CatalogueResults, CatalogueSearch, Directory, DirectoryRevision, JoinRequest, NodeRegistration,
+    RegistrationResponse, SignedDirectory,
 };
+use towpath_wire::{Body, Message, Name};
 
-use super::{
-    audit_log, draft::RegistryDraft, joining, published, registration, service::RegistryService,
-};
+use super::draft::RegistryDraft;
+use super::service::RegistryService;
+use super::{audit_log, joining, published, registration};
 use crate::accounts::Actor;
 
 /// A page of the catalogue ends after about this many bytes.

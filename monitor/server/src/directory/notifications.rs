@@ -1,9 +1,10 @@
 //! Passes the news of a commit to the task that publishes it.
 
-use std::{collections::BTreeSet, sync::Mutex};
+use std::collections::BTreeSet;
+use std::sync::Mutex;
 
 use tokio::sync::Notify;
-use towpath_node::lock;
+use towpath_runtime::lock;
 use towpath_wire::Name;
 
 /// The nodes that must be told to register again, because their grants have changed.

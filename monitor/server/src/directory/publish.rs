@@ -1,10 +1,11 @@
 //! Sends each new directory to all nodes, and has the nodes whose grants have changed register
 //! again. A node gets its grants in the answer to its registration.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
-use tokio::time::timeout;
+use towpath_runtime::time::timeout;
 use towpath_wire::{Body, Message};
 
 use super::service::RegistryService;
@@ -27,7 +28,7 @@ pub(crate) async fn publish_updates(service: Arc<RegistryService>) -> Result<()>
         let trust = node.trust.view();
         let to_notify = service.notifications.take();
         if to_notify.contains(&node.name) {
-            node.trust.registration_due.notify_one();
+            node.trust.directory.registration_due.notify_one();
         }
 
         let frame = |to, body| post.frame(&Message::new(node.name.clone(), to, body));

@@ -3,10 +3,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use towpath_wire::{
-    Address, Name, ShareId,
-    trust::{AccessRequest, Directory, DirectoryMember, NodeGrants, RequestState},
-};
+use towpath_wire::trust::{AccessRequest, Directory, DirectoryMember, NodeGrants, RequestState};
+use towpath_wire::{Address, Name, ShareId};
 
 use super::registry::Registry;
 

@@ -1,11 +1,12 @@
 //! Limits how much of the catalogue and the directory one node may use, so that it cannot fill them
 //! for the others.
 
-use std::{cmp::Reverse, collections::BTreeSet};
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use axum::http::StatusCode;
 use towpath_config::{MAX_DIRECTORY_BYTES, MAX_REGISTERED_ITEMS};
-use towpath_node::api::{ApiError, ApiResult};
+use towpath_http::api::{ApiError, ApiResult};
 use towpath_wire::{Name, ShareId};
 
 use super::draft::RegistryDraft;
@@ -123,16 +124,14 @@ fn storage_full(why: String) -> ApiError {
 #[cfg(test)]
 mod tests {
     use chrono::{TimeDelta, Utc};
-    use towpath_wire::{
-        Hash,
-        trust::{NodeKeys, NodeRegistration, ShareAccess, ShareListing},
-    };
+    use towpath_wire::Hash;
+    use towpath_wire::trust::{NodeKeys, NodeRegistration, ShareAccess, ShareListing};
 
     use super::*;
-    use crate::{
-        accounts::Actor,
-        directory::{joining::enrol_monitor, registration::register_node, registry::Registry},
-    };
+    use crate::accounts::Actor;
+    use crate::directory::joining::enrol_monitor;
+    use crate::directory::registration::register_node;
+    use crate::directory::registry::Registry;
 
     fn with_members(names: &[&str]) -> RegistryDraft {
         let mut draft = RegistryDraft::new(&Registry::default(), &Actor::shell(), Utc::now());

@@ -4,14 +4,14 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use chrono::TimeDelta;
-use towpath_wire::{
-    Address, Name, ShareId,
-    trust::{EndReason, MembershipState, RequestState::*},
-};
+use towpath_wire::trust::RequestState::*;
+use towpath_wire::trust::{EndReason, MembershipState};
+use towpath_wire::{Address, Name, ShareId};
 
-use super::{
-    draft::RegistryDraft, outcome::EndedSubscription, records::ShareRecord, registry::Registry,
-};
+use super::draft::RegistryDraft;
+use super::outcome::EndedSubscription;
+use super::records::ShareRecord;
+use super::registry::Registry;
 use crate::accounts::Actor;
 
 /// A withdrawn share that comes back within this time still has its approvals.

@@ -5,14 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use towpath_wire::{
-    Address, Hash, Name, ShareId, ShareKind,
-    trust::{
-        AccessRequest, Category, DirectoryMember, MailboxRouting, MembershipState,
-        OrganisationChange, PublicKeys, RequestState, ShareAccess, ShareDescription, ShareListing,
-        WantedShare,
-    },
+use towpath_wire::trust::{
+    AccessRequest, Category, DirectoryMember, MailboxRouting, MembershipState, OrganisationChange,
+    PublicKeys, RequestState, ShareAccess, ShareDescription, ShareListing, WantedShare,
 };
+use towpath_wire::{Address, Hash, Name, ShareId, ShareKind};
 
 /// A node that has been invited, or has joined.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]

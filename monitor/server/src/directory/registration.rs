@@ -6,20 +6,16 @@
 use std::collections::BTreeSet;
 
 use towpath_config::MAX_REGISTERED_ITEMS;
-use towpath_node::api::{ApiError, ApiResult};
-use towpath_wire::{
-    Name, ShareId,
-    trust::{NodeRegistration, ShareAccess, ShareListing},
-};
+use towpath_http::api::{ApiError, ApiResult};
+use towpath_wire::trust::{NodeRegistration, ShareAccess, ShareListing};
+use towpath_wire::{Name, ShareId};
 
-use super::{
-    departure::withdraw_shares,
-    draft::RegistryDraft,
-    quota,
-    records::NodeRecord,
-    registry::Registry,
-    rights::{RequestRight, RightSubject},
-};
+use super::departure::withdraw_shares;
+use super::draft::RegistryDraft;
+use super::quota;
+use super::records::NodeRecord;
+use super::registry::Registry;
+use super::rights::{RequestRight, RightSubject};
 
 /// Replaces what the node had registered. `is_verified` says whether the message was signed with a
 /// member's keys, which a member's registration must be.

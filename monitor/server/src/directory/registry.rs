@@ -4,20 +4,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, Utc};
-use towpath_wire::{
-    Address, Name, ShareId,
-    trust::{Category, DirectoryMember, DirectoryRevision, MembershipState, RequestState},
+use towpath_wire::trust::{
+    Category, DirectoryMember, DirectoryRevision, MembershipState, RequestState,
 };
+use towpath_wire::{Address, Name, ShareId};
 
-use super::{
-    facts::DirectoryFact,
-    records::{NodeRecord, RequestRecord, ShareRecord},
-    rights::{RequestRight, RightSubject},
-};
-use crate::{
-    access_scope::NodeOwners,
-    accounts::{AccountRole, Actor},
-};
+use super::facts::DirectoryFact;
+use super::records::{NodeRecord, RequestRecord, ShareRecord};
+use super::rights::{RequestRight, RightSubject};
+use crate::access_scope::NodeOwners;
+use crate::accounts::{AccountRole, Actor};
 
 /// The registry at one moment. A committed registry is never changed: each change is made on a
 /// copy.

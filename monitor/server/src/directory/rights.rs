@@ -1,7 +1,8 @@
 //! Rights: which nodes may request which shares. A right only allows the request, and the share's
 //! owner still has to approve it.
 
-use std::{collections::BTreeSet, fmt};
+use std::collections::BTreeSet;
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use towpath_wire::{Name, ShareId};

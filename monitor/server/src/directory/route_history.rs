@@ -4,12 +4,14 @@
 use anyhow::Result;
 use chrono::{DateTime, Utc};
 use serde::Serialize;
-use sqlx::{Row, sqlite::SqliteRow};
+use sqlx::Row;
+use sqlx::sqlite::SqliteRow;
 use towpath_cargo::RouteTable;
 use towpath_store::{Batch, Store};
 use utoipa::ToSchema;
 
-use super::{draft::RegistryDraft, registry::Registry};
+use super::draft::RegistryDraft;
+use super::registry::Registry;
 use crate::accounts::Actor;
 
 /// How many earlier versions of each table are kept.

@@ -1,39 +1,39 @@
 //! The service that owns the registry. It makes one change at a time, commits it, and signs the
 //! directory that results.
 
-use std::{
-    collections::BTreeSet,
-    sync::{Arc, Mutex},
-};
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, anyhow};
 use chrono::{DateTime, Utc};
 use serde_json::{Value, json};
-use towpath_node::{Node, api::ApiResult, crash, lock};
+use towpath_http::api::ApiResult;
+use towpath_node::Node;
+use towpath_runtime::{crash, lock};
 use towpath_store::{Batch, StoreQuery};
 use towpath_wire::trust::{
     AuditEvent, CatalogueSearch, Directory, DirectoryRevision, MembershipState, NodeKeys,
     SignedDirectory,
 };
 
-use super::{
-    apply,
-    audit_log::{self, AuditSearch},
-    commands::{DirectoryChange, DirectoryChangeRequest, DirectoryListing},
-    draft::RegistryDraft,
-    joining, merge,
-    notifications::NodeNotifications,
-    outcome::DirectoryChangeOutcome,
-    published,
-    reconcile::reconcile,
-    registry::Registry,
-    route_history::{self, RouteTableVersion},
-    signing,
-    startup_wait::StartupWait,
-    storage,
-    views::RegistrySnapshot,
+use super::audit_log::{
+    AuditSearch, {self},
 };
-use crate::accounts::{self, Actor};
+use super::commands::{DirectoryChange, DirectoryChangeRequest, DirectoryListing};
+use super::draft::RegistryDraft;
+use super::notifications::NodeNotifications;
+use super::outcome::DirectoryChangeOutcome;
+use super::reconcile::reconcile;
+use super::registry::Registry;
+use super::route_history::{
+    RouteTableVersion, {self},
+};
+use super::startup_wait::StartupWait;
+use super::views::RegistrySnapshot;
+use super::{apply, joining, merge, published, signing, storage};
+use crate::accounts::{
+    Actor, {self},
+};
 
 /// How many lines `towpath admin list audit` shows.
 const MAX_LISTED_AUDIT_LINES: u32 = 1000;
@@ -208,7 +208,7 @@ impl RegistryService {
         let registry = Arc::new(draft.registry);
         *lock(&self.registry) = registry.clone();
         if let Some(signed) = signed {
-            self.node.trust.adopt(signed).await?;
+            self.node.trust.directory.adopt(signed).await?;
         }
         let has_new_grants =
             |name: &&_| published::grants(before, name) != published::grants(&registry, name);
@@ -225,7 +225,7 @@ impl RegistryService {
     /// queue always keeps the newest directory.
     pub(crate) async fn recover_forgotten_directories(self: Arc<Self>) -> Result<()> {
         loop {
-            let signed = self.node.trust.next_unmerged().await?;
+            let signed = self.node.trust.directory.next_unmerged().await?;
             self.merge_forgotten(&signed).await?;
         }
     }

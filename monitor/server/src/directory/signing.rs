@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use towpath_store::now;
 use towpath_wire::trust::{Directory, DirectoryRevision};
 
-use super::{
-    draft::RegistryDraft,
-    facts::{self, DirectoryFact},
-    published,
+use super::draft::RegistryDraft;
+use super::facts::{
+    DirectoryFact, {self},
 };
+use super::published;
 
 /// Returns the directory to sign after `latest`, or `None` if it would say nothing new. Notes in
 /// the draft which facts change in it.

@@ -4,11 +4,14 @@
 //! refused if the thing has another version by then.
 
 use axum::http::StatusCode;
-use towpath_node::api::{ApiError, ApiResult};
-use towpath_wire::{Name, ShareId, trust::MembershipState};
+use towpath_http::api::{ApiError, ApiResult};
+use towpath_wire::trust::MembershipState;
+use towpath_wire::{Name, ShareId};
 use towpath_words::Locale;
 
-use super::{commands::DirectoryChange, form_fields::FieldParser, registry::Registry};
+use super::commands::DirectoryChange;
+use super::form_fields::FieldParser;
+use super::registry::Registry;
 use crate::edit_checks::{ABSENT_VERSION, version_conflict, version_of};
 
 /// Refuses the change if the thing that it is about does not have the version `seen`.

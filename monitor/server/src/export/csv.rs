@@ -2,10 +2,8 @@
 
 use anyhow::Result;
 
-use super::{
-    encoder::TableEncoder,
-    table::{ExportCell, ExportLayout, ExportRow},
-};
+use super::encoder::TableEncoder;
+use super::table::{ExportCell, ExportLayout, ExportRow};
 
 /// Without this at the start, Excel reads the file in the system's legacy encoding.
 const BYTE_ORDER_MARK: &str = "\u{feff}";

@@ -3,11 +3,9 @@
 use anyhow::Result;
 use quick_xml::escape::escape;
 
-use super::{
-    encoder::TableEncoder,
-    package::{OfficePackage, SCHEMAS},
-    table::{ExportLayout, ExportRow, display_width},
-};
+use super::encoder::TableEncoder;
+use super::package::{OfficePackage, SCHEMAS};
+use super::table::{ExportLayout, ExportRow, display_width};
 
 // Lengths are in twentieths of a point. The paper is A4 on its side.
 const PAGE_WIDTH: usize = 16_838;

@@ -4,11 +4,9 @@ use anyhow::Result;
 use towpath_wire::log::LogLine;
 use towpath_words::Locale;
 
-use super::{
-    format::ExportFormat,
-    table::{ExportCell, ExportLayout, ExportRow},
-    writer::TableExport,
-};
+use super::format::ExportFormat;
+use super::table::{ExportCell, ExportLayout, ExportRow};
+use super::writer::TableExport;
 
 /// Turns batches of log lines into rows.
 pub(crate) struct LogRows {

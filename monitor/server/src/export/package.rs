@@ -1,17 +1,15 @@
 //! Writes the container of an xlsx or docx file, from front to back. It is a zip archive whose
 //! files are called *parts*, and hold XML.
 
-use std::{
-    io::{self, Write},
-    sync::{Arc, Mutex},
+use std::io::{
+    Write, {self},
 };
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
-use towpath_node::lock;
-use zip::{
-    ZipWriter,
-    write::{SimpleFileOptions, StreamWriter},
-};
+use towpath_runtime::lock;
+use zip::ZipWriter;
+use zip::write::{SimpleFileOptions, StreamWriter};
 
 pub(super) const SCHEMAS: &str = "http://schemas.openxmlformats.org";
 const DECLARATION: &str = r#"<?xml version="1.0" encoding="UTF-8" standalone="yes"?>"#;

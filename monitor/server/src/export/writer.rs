@@ -2,13 +2,13 @@
 
 use anyhow::Result;
 
-use super::{
-    csv::CsvEncoder,
-    docx::DocxEncoder,
-    encoder::TableEncoder,
-    format::ExportFormat,
-    table::{ExportLayout, ExportRow},
-    xlsx::{self, XlsxEncoder},
+use super::csv::CsvEncoder;
+use super::docx::DocxEncoder;
+use super::encoder::TableEncoder;
+use super::format::ExportFormat;
+use super::table::{ExportLayout, ExportRow};
+use super::xlsx::{
+    XlsxEncoder, {self},
 };
 
 /// A file that is being written. Each call returns the next bytes of the file.

@@ -4,11 +4,9 @@
 use anyhow::Result;
 use quick_xml::escape::escape;
 
-use super::{
-    encoder::TableEncoder,
-    package::{OfficePackage, SCHEMAS},
-    table::{ExportCell, ExportLayout, ExportRow, display_width},
-};
+use super::encoder::TableEncoder;
+use super::package::{OfficePackage, SCHEMAS};
+use super::table::{ExportCell, ExportLayout, ExportRow, display_width};
 
 /// Excel's limit for one sheet. Further rows go to further sheets.
 pub(super) const MAX_ROWS: usize = 1_048_576;

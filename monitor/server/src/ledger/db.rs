@@ -4,17 +4,18 @@
 //! Times are stored as milliseconds since 1970, unless a table says otherwise. Every call has a
 //! timeout.
 
-use std::{str::FromStr, time::Duration};
+use std::str::FromStr;
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use chrono::{DateTime, Utc};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
+use sqlx::mysql::{MySqlConnectOptions, MySqlPoolOptions};
+use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
 use sqlx::{
     AssertSqlSafe, Column, ConnectOptions, MySql, MySqlPool, Row, Sqlite, SqlitePool, Type,
     ValueRef,
-    mysql::{MySqlConnectOptions, MySqlPoolOptions},
-    sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous},
 };
 use towpath_config::DatabaseUrl;
 use towpath_wire::cause;
@@ -68,7 +69,8 @@ macro_rules! row {
     ($($value:expr),* $(,)?) => { vec![$($crate::ledger::db::BoundValue::from($value)),*] };
 }
 
-pub(super) use {row, sql};
+pub(super) use row;
+pub(super) use sql;
 
 impl Sql {
     pub(super) fn new(text: &'static str, params: Vec<BoundValue>) -> Self {
@@ -352,7 +354,7 @@ async fn with_timeout<T>(
     timeout: Duration,
     call: impl Future<Output = sqlx::Result<T>>,
 ) -> Result<T> {
-    match tokio::time::timeout(timeout, call).await {
+    match towpath_runtime::time::timeout(timeout, call).await {
         Ok(Err(sqlx::Error::PoolTimedOut)) => bail!(cause!(
             "ledger-database-away",
             "there is no connection to the ledger's database; see that it is running, and check the link to it"

@@ -6,19 +6,17 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use anyhow::Result;
-use chrono::{
-    DateTime, TimeDelta, Utc,
-    serde::{ts_milliseconds, ts_milliseconds_option},
-};
+use chrono::serde::{ts_milliseconds, ts_milliseconds_option};
+use chrono::{DateTime, TimeDelta, Utc};
 use serde::Deserialize;
 use towpath_wire::Cause;
 
-use super::{
-    columns::row_id,
-    db::{LedgerDb, MAX_LIST_LENGTH, Sql, sql},
-    exceptions::{self, ExceptionOrigin},
-    registry::RegistryFacts,
+use super::columns::row_id;
+use super::db::{LedgerDb, MAX_LIST_LENGTH, Sql, sql};
+use super::exceptions::{
+    ExceptionOrigin, {self},
 };
+use super::registry::RegistryFacts;
 
 /// A failure that comes this soon after its subject's last exception has ended reopens that
 /// exception.

@@ -1,22 +1,21 @@
 //! Records a node's health report: a sample for the charts, its broker outages, its last
 //! verifications, and the end of the exceptions that it no longer reports.
 
-use std::{collections::HashMap, sync::Mutex};
+use std::collections::HashMap;
+use std::sync::Mutex;
 
 use chrono::{DateTime, Utc};
-use towpath_node::lock;
-use towpath_wire::{
-    Name,
-    health::{HealthReport, ReportedOutage, SubscriptionHealth},
-};
+use towpath_runtime::lock;
+use towpath_wire::Name;
+use towpath_wire::health::{HealthReport, ReportedOutage, SubscriptionHealth};
 
-use super::{
-    columns::row_id,
-    db::{LedgerDb, Sql, row},
-    exceptions::{self, ExceptionOrigin},
-    registry::RegistryFacts,
-    verifications,
+use super::columns::row_id;
+use super::db::{LedgerDb, Sql, row};
+use super::exceptions::{
+    ExceptionOrigin, {self},
 };
+use super::registry::RegistryFacts;
+use super::verifications;
 
 /// No more outages than this are recorded from one report.
 const MAX_OUTAGES: usize = 100;

@@ -1,11 +1,10 @@
 //! Records the warnings and errors that nodes send to the monitor.
 
-use towpath_wire::{Name, log::LogLine};
+use towpath_wire::Name;
+use towpath_wire::log::LogLine;
 
-use super::{
-    columns::truncated,
-    db::{LedgerDb, Sql, row},
-};
+use super::columns::truncated;
+use super::db::{LedgerDb, Sql, row};
 
 /// Stores log lines, with their times in microseconds. Each is stored as a line of the sending
 /// `node`, whatever node the line itself names.

@@ -1,12 +1,10 @@
 //! Makes the ledger's tables, and brings those of an earlier release up to date.
 
 use anyhow::{Result, bail};
-use sqlx::{
-    AssertSqlSafe, ConnectOptions, MySqlPool, SqlSafeStr,
-    migrate::{MigrateError, Migration, MigrationType, Migrator},
-    mysql::MySqlDatabaseError,
-    sqlite::SqliteAutoVacuum,
-};
+use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
+use sqlx::mysql::MySqlDatabaseError;
+use sqlx::sqlite::SqliteAutoVacuum;
+use sqlx::{AssertSqlSafe, ConnectOptions, MySqlPool, SqlSafeStr};
 use towpath_wire::cause;
 
 use super::db::{LedgerDb, sql};
@@ -118,10 +116,9 @@ fn mysql_error_number(error: &sqlx::Error) -> Option<u16> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{
-        access_scope::AccessScope,
-        ledger::{db::sql, read::tests::empty_ledger},
-    };
+    use crate::access_scope::AccessScope;
+    use crate::ledger::db::sql;
+    use crate::ledger::read::tests::empty_ledger;
 
     /// Starts from a ledger of release 0.1, whose upgrade was stopped after a number of statements.
     async fn an_interrupted_upgrade_is_finished(server: &str) {

@@ -46,38 +46,36 @@ mod verifications;
 mod wiring;
 mod writes;
 
-use std::{
-    sync::{Arc, Mutex},
-    time::Instant,
-};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
 use chrono::{DateTime, TimeDelta, Utc};
-use towpath_config::DatabaseUrl;
-use towpath_node::{DirectoryView, lock};
-use towpath_wire::{Body, Cause, Message, Name, outbox::ResendRequest};
-use towpath_words::Locale;
-
-use crate::access_scope::AccessScope;
 use db::{LedgerDb, Sql, sql};
+pub(crate) use findings::VerificationFindings;
 use health::RecordedHostSamples;
-use intake::{
-    Intake, IntakeContext,
-    awaited::{self, LedgerProgress},
-    claims,
-    resend::ResendTracker,
+use intake::awaited::{
+    LedgerProgress, {self},
 };
+use intake::resend::ResendTracker;
+use intake::{Intake, IntakeContext, claims};
+pub(crate) use letters::terms::LetterTerm;
+pub(crate) use read::*;
 use registry::RegistryFacts;
 use retention::RetentionPeriods;
 use store::LedgerStore;
 use totals::TotalsAccumulator;
+pub(crate) use totals::TransferAmount;
+use towpath_config::DatabaseUrl;
+use towpath_messaging::DirectoryView;
+use towpath_runtime::lock;
+use towpath_runtime::time::Instant;
+use towpath_wire::outbox::ResendRequest;
+use towpath_wire::{Body, Cause, Message, Name};
+use towpath_words::Locale;
+pub(crate) use verifications::VerificationTask;
 use writes::LedgerWrites;
 
-pub(crate) use findings::VerificationFindings;
-pub(crate) use letters::terms::LetterTerm;
-pub(crate) use read::*;
-pub(crate) use totals::TransferAmount;
-pub(crate) use verifications::VerificationTask;
+use crate::access_scope::AccessScope;
 
 /// The monitor's record of transfers, letters, failures and health. Only one task calls
 /// [`Self::record`]; any number may read.

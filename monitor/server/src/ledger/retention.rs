@@ -1,15 +1,14 @@
 //! Deletes expired records. It deletes a few at a time, so that recording can go on meanwhile.
 
-use std::{collections::HashMap, time::Duration};
+use std::collections::HashMap;
+use std::time::Duration;
 
 use anyhow::Result;
 use chrono::{DateTime, TimeDelta, Utc};
 
-use super::{
-    db::{LedgerDb, Sql, sql},
-    registry::RegistryFacts,
-    totals::node_minutes_condition,
-};
+use super::db::{LedgerDb, Sql, sql};
+use super::registry::RegistryFacts;
+use super::totals::node_minutes_condition;
 
 const ROWS_PER_DELETE: i64 = 2000;
 /// The pause after each delete, in which the ledger's writer can have the database.
@@ -105,7 +104,7 @@ async fn trim_items(db: &LedgerDb, horizon: DateTime<Utc>) -> Result<()> {
         ];
         let deletes = deletes.map(|delete| delete.append([Sql::list(ids.iter().copied())]));
         db.commit(deletes.into()).await?;
-        tokio::time::sleep(DELETE_DELAY).await;
+        towpath_runtime::time::sleep(DELETE_DELAY).await;
     }
 }
 
@@ -129,7 +128,7 @@ async fn trim_letters(db: &LedgerDb, horizon: DateTime<Utc>) -> Result<()> {
         ];
         let deletes = deletes.map(|delete| delete.append([ids()]));
         db.commit(deletes.into()).await?;
-        tokio::time::sleep(DELETE_DELAY).await;
+        towpath_runtime::time::sleep(DELETE_DELAY).await;
     }
 }
 
@@ -142,7 +141,7 @@ async fn trim_rows(db: &LedgerDb, rows: Sql, horizon: i64) -> Result<()> {
     while let Some(last_at) = db.number(oldest.clone()).await? {
         let delete = sql!("DELETE FROM").append([rows.clone(), sql!("at <= ?", last_at)]);
         db.commit(vec![delete]).await?;
-        tokio::time::sleep(DELETE_DELAY).await;
+        towpath_runtime::time::sleep(DELETE_DELAY).await;
     }
     Ok(())
 }

@@ -6,10 +6,8 @@ use tokio::sync::OnceCell;
 use towpath_config::DatabaseUrl;
 use towpath_wire::{Cause, cause};
 
-use super::{
-    db::{LedgerDb, row},
-    migrations,
-};
+use super::db::{LedgerDb, row};
+use super::migrations;
 
 /// The ledger's database, which is migrated before anything else uses it. If that fails, the next
 /// use tries again.

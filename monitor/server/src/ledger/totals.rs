@@ -4,7 +4,8 @@
 //! the share announced. Totals are committed together with the summaries and receipts that they
 //! count.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use chrono::{DateTime, NaiveDate, NaiveTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -12,10 +13,8 @@ use towpath_wire::Name;
 use towpath_words::Locale;
 use utoipa::ToSchema;
 
-use super::{
-    db::{LedgerDb, Sql, row, sql},
-    registry::RegistryFacts,
-};
+use super::db::{LedgerDb, Sql, row, sql};
+use super::registry::RegistryFacts;
 
 /// Sums stop at this value, so that no message, however wrong, can overflow a column.
 const MAX_SUM: u64 = 1 << 60;

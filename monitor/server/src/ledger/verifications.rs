@@ -6,19 +6,17 @@
 
 use anyhow::Result;
 use chrono::{DateTime, Utc};
-use towpath_wire::{
-    Cause, Name, ShareId, cause,
-    command::{CommandReply, CommandReport, Verification},
-};
+use towpath_wire::command::{CommandReply, CommandReport, Verification};
+use towpath_wire::{Cause, Name, ShareId, cause};
 
-use super::{
-    columns::{row_id, truncated},
-    db::{LedgerDb, Sql, row, sql},
-    exceptions::{self, ExceptionOrigin},
-    findings::VerificationFindings,
-    read::VerificationRecord,
-    registry::RegistryFacts,
+use super::columns::{row_id, truncated};
+use super::db::{LedgerDb, Sql, row, sql};
+use super::exceptions::{
+    ExceptionOrigin, {self},
 };
+use super::findings::VerificationFindings;
+use super::read::VerificationRecord;
+use super::registry::RegistryFacts;
 
 /// Stores the result for one feed, and begins or ends the feed's exception. `order` is the running
 /// verification that it answers, if any.

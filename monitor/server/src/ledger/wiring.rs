@@ -7,18 +7,15 @@ use std::time::Duration;
 use anyhow::Result;
 use chrono::{DateTime, Utc};
 use futures_util::StreamExt;
-use towpath_node::every;
+use towpath_runtime::every;
 use towpath_wire::{Name, ShareId};
 
-use super::{
-    intake::awaited::LedgerProgress, registry::RegistryFacts, retention::RetentionPeriods,
-};
-use crate::{
-    Monitor,
-    access_scope::AccessScope,
-    alerts,
-    directory::{Registry, RegistryService},
-};
+use super::intake::awaited::LedgerProgress;
+use super::registry::RegistryFacts;
+use super::retention::RetentionPeriods;
+use crate::access_scope::AccessScope;
+use crate::directory::{Registry, RegistryService};
+use crate::{Monitor, alerts};
 
 const RETENTION_INTERVAL: Duration = Duration::from_secs(3600);
 

@@ -2,10 +2,8 @@
 
 use anyhow::Result;
 
-use super::{
-    db::{LedgerDb, Sql},
-    totals::TotalsAccumulator,
-};
+use super::db::{LedgerDb, Sql};
+use super::totals::TotalsAccumulator;
 
 /// The writes that follow from a group of messages. Nothing is written before [`Self::commit`].
 pub(super) struct LedgerWrites {

@@ -2,11 +2,9 @@
 
 use serde::Serialize;
 use towpath_node::Node;
-use towpath_wire::{
-    Cause, Name,
-    command::{Command, CommandReply},
-    log::{LogLine, LogSearch},
-};
+use towpath_wire::command::{Command, CommandReply};
+use towpath_wire::log::{LogLine, LogSearch};
+use towpath_wire::{Cause, Name};
 use utoipa::ToSchema;
 
 use super::send::{OrderError, send_order};

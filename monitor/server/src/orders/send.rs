@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use axum::http::StatusCode;
-use towpath_node::{Node, api::ApiError};
-use towpath_wire::{
-    Body, Cause, Name, cause,
-    command::{Command, CommandReply, RemoteCommand},
-};
+use towpath_http::api::ApiError;
+use towpath_node::Node;
+use towpath_wire::command::{Command, CommandReply, RemoteCommand};
+use towpath_wire::{Body, Cause, Name, cause};
 use towpath_words::Locale;
 
 const ORDER_TIMEOUT: Duration = Duration::from_secs(8);

@@ -3,22 +3,17 @@
 use std::sync::Arc;
 
 use chrono::Utc;
-use towpath_node::{Node, api::ApiResult};
-use towpath_wire::{
-    Cause, Epoch, Name, cause,
-    command::{Command, CommandReply, ParkedItem},
-    log::{LogLine, LogSearch, Severity},
-};
+use towpath_http::api::ApiResult;
+use towpath_node::Node;
+use towpath_wire::command::{Command, CommandReply, ParkedItem};
+use towpath_wire::log::{LogLine, LogSearch, Severity};
+use towpath_wire::{Cause, Epoch, Name, cause};
 use towpath_words::Locale;
 
-use super::{
-    logs::{LogLinesPage, read_node_log},
-    send::send_order,
-};
-use crate::{
-    access_scope::AccessScope,
-    ledger::{Ledger, LogCursor, VerificationTask},
-};
+use super::logs::{LogLinesPage, read_node_log};
+use super::send::send_order;
+use crate::access_scope::AccessScope;
+use crate::ledger::{Ledger, LogCursor, VerificationTask};
 
 /// Sends orders to nodes, and records them in the ledger.
 pub(crate) struct OrderService {

@@ -1,15 +1,18 @@
 //! Turns the changes in a folder's journal into native notices.
 
-use std::{collections::HashMap, sync::Arc};
+use std::collections::HashMap;
+use std::sync::Arc;
 
 use anyhow::Result;
 use async_trait::async_trait;
 use tokio::sync::watch;
-use towpath_node::crash;
+use towpath_runtime::crash;
 use towpath_wire::{Body, Item, ShareHead, ShareKind, topic};
 
 use super::NoticeJournal;
-use crate::files::{health::FolderHealthCell, root::ShareRoot, serve::items::ItemBuilder};
+use crate::files::health::FolderHealthCell;
+use crate::files::root::ShareRoot;
+use crate::files::serve::items::ItemBuilder;
 
 /// How many changes are published, and confirmed, together.
 const CHANGES_PER_PUBLISH: u32 = 500;

@@ -9,16 +9,17 @@
 pub(crate) mod files;
 pub(crate) mod rows;
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
 use futures_util::TryFutureExt;
-use tokio::{
-    sync::watch,
-    time::{Instant, timeout, timeout_at},
-};
-use towpath_node::{Node, stall_in_scope};
+use tokio::sync::watch;
+use towpath_node::Node;
+use towpath_runtime::stall_in_scope;
+use towpath_runtime::time::{Instant, timeout, timeout_at};
 use towpath_wire::{Body, Cause, ShareHead, ShareId, cause};
 
 use super::announcer::Announcer;
@@ -90,7 +91,7 @@ impl<J: NoticeJournal> NativeAnnouncer<J> {
             self.node.messenger.announce([Body::Head(head)]).await?;
             if withheld.is_some() {
                 // No data of an approved share leaves until the node's directory is current.
-                let _ = timeout(HEAD_INTERVAL, self.node.trust.until_current()).await;
+                let _ = timeout(HEAD_INTERVAL, self.node.trust.directory.until_current()).await;
                 continue;
             }
             self.publish_until_head_is_due(&mut end).await?;

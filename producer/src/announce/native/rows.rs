@@ -5,14 +5,13 @@ use std::sync::Arc;
 use anyhow::Result;
 use async_trait::async_trait;
 use tokio::sync::watch;
-use towpath_node::{Node, crash};
+use towpath_node::Node;
+use towpath_runtime::crash;
 use towpath_wire::{Body, ShareHead, ShareId, ShareKind};
 
 use super::NoticeJournal;
-use crate::tables::{
-    health::TableHealthCell,
-    journal::{BatchLimits, RowJournal},
-};
+use crate::tables::health::TableHealthCell;
+use crate::tables::journal::{BatchLimits, RowJournal};
 
 /// How much is published, and confirmed, together.
 const PUBLISH_LIMITS: BatchLimits = BatchLimits {

@@ -4,16 +4,15 @@
 //! Only samples show that the old bytes are unchanged. So such a file is hashed whole again from
 //! time to time, and only that makes a finished version of it.
 
-use std::{
-    collections::HashMap,
-    fs::File,
-    io,
-    sync::Mutex,
-    time::{Duration, Instant},
-};
+use std::collections::HashMap;
+use std::fs::File;
+use std::io;
+use std::sync::Mutex;
+use std::time::Duration;
 
-use towpath_disk::{FilePrefix, RunningHash};
-use towpath_node::lock;
+use towpath_fs::{FilePrefix, RunningHash};
+use towpath_runtime::lock;
+use towpath_runtime::time::Instant;
 use towpath_wire::RelPath;
 
 use super::read_plan::{LARGE_FILE_BYTES, ReadPlan};

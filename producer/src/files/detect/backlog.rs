@@ -3,23 +3,23 @@
 //! The backlog is bounded. When it is full, scans pause and events are left in their channel. If
 //! that overflows too, a scan of the whole folder makes up for the lost events.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use towpath_config::ShareConfig;
-use towpath_disk::{Freshness, Hint, PendingFile, SettleQueue, SettleRules};
-use towpath_node::HintSource;
+use towpath_fs::{Hint, HintSource, PendingFile, SettleQueue, SettleRules};
+use towpath_platform::mounts::Freshness;
+use towpath_runtime::time::Instant;
 use towpath_wire::{Cause, RelPath, cause};
 
-use super::{hash::VersionHasher, large_files::LargeFileQueue, scan::Scanner, skips::SkippedPaths};
-use crate::files::{
-    delays::{DELAY_THRESHOLD, DelayedChange, DelayedChanges},
-    disks::DiskTracker,
-    root::{ShareHalted, ShareRoot},
-};
+use super::hash::VersionHasher;
+use super::large_files::LargeFileQueue;
+use super::scan::Scanner;
+use super::skips::SkippedPaths;
+use crate::files::delays::{DELAY_THRESHOLD, DelayedChange, DelayedChanges};
+use crate::files::disks::DiskTracker;
+use crate::files::root::{ShareHalted, ShareRoot};
 
 /// How many paths are examined, and journalled, together.
 const PATHS_PER_ROUND: usize = 500;

@@ -1,15 +1,16 @@
 //! What the detector shares with the rest of its folder share.
 
-use std::sync::{Arc, atomic::AtomicU64};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use tokio::sync::{Mutex, mpsc};
-use towpath_disk::Hint;
+use towpath_fs::Hint;
 use towpath_wire::RelPath;
 
-use crate::files::{
-    health::FolderHealthCell, hold::spool::HoldSpool, recent_versions::RecentVersions,
-    root::ShareRoot,
-};
+use crate::files::health::FolderHealthCell;
+use crate::files::hold::spool::HoldSpool;
+use crate::files::recent_versions::RecentVersions;
+use crate::files::root::ShareRoot;
 
 /// The detector's inputs and outputs. They last as long as the share runs, while the detector
 /// itself starts anew after each halt or error.

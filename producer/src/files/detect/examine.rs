@@ -3,26 +3,22 @@
 //! A file is hashed when it is finished, or when a growing version of it is due. A small file is
 //! hashed at once. A large one is returned as a plan, to be hashed in the background.
 
-use std::{
-    fs::File,
-    io,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::fs::File;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use towpath_disk::{
-    FileKind, FileStat, Observation, OpenState, SettleRules, SettleVerdict, Tree, may_be_temporary,
-};
+use towpath_fs::{Observation, SettleRules, SettleVerdict, Tree, may_be_temporary};
+use towpath_platform::{FileKind, FileStat, LocalPath, OpenState};
+use towpath_runtime::time::Instant;
 use towpath_wire::RelPath;
 
-use super::{
-    appends::AppendShortcut,
-    hash::VersionHasher,
-    observation::{DuePath, HashedVersion, PathObservation},
-    pins::PinnedFiles,
-    read_plan::{LARGE_FILE_BYTES, ReadPlan},
-};
+use super::appends::AppendShortcut;
+use super::hash::VersionHasher;
+use super::observation::{DuePath, HashedVersion, PathObservation};
+use super::pins::PinnedFiles;
+use super::read_plan::{LARGE_FILE_BYTES, ReadPlan};
 use crate::files::root::ShareRoot;
 
 /// How long a file waits if it has settled, but there is nothing to hash yet.

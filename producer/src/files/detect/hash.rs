@@ -3,24 +3,23 @@
 //! A writer may change the file at any moment. So the file is checked before and after it is read,
 //! and a result that might mix two versions is discarded.
 
-use std::{
-    fs::File,
-    io,
-    os::unix::fs::MetadataExt,
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Instant,
-};
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use towpath_disk::{FileKind, FilePrefix, FileStat, RunningHash, hash_file};
+use towpath_fs::{FilePrefix, RunningHash, hash_file};
+use towpath_platform::{FileKind, FileStat};
+use towpath_runtime::time::Instant;
 use towpath_wire::Hash;
 
-use super::{
-    appends::AppendTracker,
-    context::DetectorContext,
-    observation::{HashedVersion, PathObservation},
-    read_plan::{LARGE_FILE_BYTES, ReadPlan},
-};
-use crate::files::{hold::spool::UncommittedCopy, recent_versions::VersionFile};
+use super::appends::AppendTracker;
+use super::context::DetectorContext;
+use super::observation::{HashedVersion, PathObservation};
+use super::read_plan::{LARGE_FILE_BYTES, ReadPlan};
+use crate::files::hold::spool::UncommittedCopy;
+use crate::files::recent_versions::VersionFile;
 
 /// Carries out read plans. All its methods block, and several threads may call them at once.
 pub(super) struct VersionHasher {

@@ -1,16 +1,18 @@
 //! Hashes large files in the background, a few at a time and the smallest first.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::task::{JoinError, JoinSet};
-use towpath_disk::{FileKind, FileStat, PendingFile};
+use towpath_fs::PendingFile;
+use towpath_platform::{FileKind, FileStat};
+use towpath_runtime::time::Instant;
 use towpath_wire::RelPath;
 
-use super::{hash::VersionHasher, observation::PathObservation, read_plan::ReadPlan};
+use super::hash::VersionHasher;
+use super::observation::PathObservation;
+use super::read_plan::ReadPlan;
 use crate::files::root::ShareRoot;
 
 /// How many files are hashed at once.

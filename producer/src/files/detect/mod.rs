@@ -30,29 +30,25 @@ mod record;
 mod scan;
 mod skips;
 
-use std::{
-    collections::BTreeMap,
-    convert::Infallible,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
-use tokio::time::{sleep, sleep_until};
-use towpath_disk::{Hint, PendingFile};
-use towpath_wire::{Cause, RelPath};
-
-use super::{
-    delays::{DELAY_THRESHOLD, DelayedChanges},
-    health::FolderHealth,
-    root::ShareHalted,
-};
 use backlog::PathBacklog;
 use context::DetectorContext;
 use examine::PathExaminer;
 use hash::VersionHasher;
 use observation::{DuePath, PathObservation};
 use record::ChangeRecorder;
+use towpath_fs::{Hint, PendingFile};
+use towpath_runtime::time::{Instant, sleep, sleep_until};
+use towpath_wire::{Cause, RelPath};
+
+use super::delays::{DELAY_THRESHOLD, DelayedChanges};
+use super::health::FolderHealth;
+use super::root::ShareHalted;
 
 /// How often the detector does its periodic work, and how often a halted share is tried again.
 const TICK_INTERVAL: Duration = Duration::from_secs(1);

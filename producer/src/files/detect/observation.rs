@@ -1,12 +1,17 @@
 //! The input and the result of examining one path.
 
-use std::{io, time::Duration};
+use std::io;
+use std::time::Duration;
 
-use towpath_disk::{FileKind, FileStat, PendingFile, is_absent};
-use towpath_wire::{Cause, Hash, RelPath, status::NotSharedReason};
+use towpath_fs::{PendingFile, is_absent};
+use towpath_platform::{FileKind, FileStat};
+use towpath_wire::status::NotSharedReason;
+use towpath_wire::{Cause, Hash, RelPath};
 
-use super::{read_plan::ReadPlan, skips::SkipReason};
-use crate::files::{hold::spool::UncommittedCopy, journal::entry::JournalEntry};
+use super::read_plan::ReadPlan;
+use super::skips::SkipReason;
+use crate::files::hold::spool::UncommittedCopy;
+use crate::files::journal::entry::JournalEntry;
 
 /// A path that is due to be examined, and all that is known about it.
 pub(super) struct DuePath {

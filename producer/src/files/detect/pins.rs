@@ -1,10 +1,12 @@
 //! For `hold`: keeps files open that may be finished but are not copied yet. If such a file is
 //! deleted or replaced first, its content can still be read.
 
-use std::{collections::HashMap, fs::File, sync::Mutex};
+use std::collections::HashMap;
+use std::fs::File;
+use std::sync::Mutex;
 
-use towpath_disk::FileStat;
-use towpath_node::lock;
+use towpath_platform::FileStat;
+use towpath_runtime::lock;
 use towpath_wire::RelPath;
 
 /// Each pinned file uses a file descriptor.

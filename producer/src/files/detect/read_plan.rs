@@ -1,9 +1,11 @@
 //! The plan for hashing one version of a file: which bytes to read, and what the result will count
 //! as.
 
-use std::{fs::File, sync::Arc};
+use std::fs::File;
+use std::sync::Arc;
 
-use towpath_disk::{FileStat, RunningHash};
+use towpath_fs::RunningHash;
+use towpath_platform::FileStat;
 use towpath_wire::RelPath;
 
 use crate::files::journal::entry::JournalEntry;

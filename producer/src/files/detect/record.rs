@@ -1,29 +1,24 @@
 //! Turns one round of observations into changes of the journal. A path whose result is not final
 //! goes back into the backlog.
 
-use std::{
-    collections::HashMap,
-    time::{Duration, Instant},
-};
+use std::collections::HashMap;
+use std::time::Duration;
 
 use anyhow::Result;
-use towpath_disk::{Freshness, Hint, PendingFile};
-use towpath_node::{ArrivalLog, FileOrigin, crash};
+use towpath_fs::{Hint, PendingFile};
+use towpath_node::{ArrivalLog, FileOrigin};
+use towpath_platform::mounts::Freshness;
+use towpath_runtime::crash;
+use towpath_runtime::time::Instant;
 use towpath_wire::{RelPath, Upstream};
 
-use super::{
-    backlog::PathBacklog,
-    context::DetectorContext,
-    examine::PathExaminer,
-    observation::{DuePath, HashedVersion, PathObservation},
-};
-use crate::files::{
-    hold::spool::UncommittedCopy,
-    journal::{
-        changes::{FileChanges, NewVersion},
-        entry::JournalEntry,
-    },
-};
+use super::backlog::PathBacklog;
+use super::context::DetectorContext;
+use super::examine::PathExaminer;
+use super::observation::{DuePath, HashedVersion, PathObservation};
+use crate::files::hold::spool::UncommittedCopy;
+use crate::files::journal::changes::{FileChanges, NewVersion};
+use crate::files::journal::entry::JournalEntry;
 
 /// The delay before a removal that had to wait is tried again.
 const REMOVAL_RETRY_DELAY: Duration = Duration::from_millis(250);

@@ -4,21 +4,18 @@
 //! journal, and names the files that are gone. A sweep is needed only if the walk found fewer of
 //! the journal's files than it should.
 
-use std::{
-    collections::{BTreeSet, VecDeque},
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
-use towpath_disk::{FileStat, Hint, SettleQueue, Walk, WalkEntry};
-use towpath_node::HintSource;
+use towpath_fs::{Hint, HintSource, SettleQueue, Walk, WalkEntry};
+use towpath_platform::FileStat;
+use towpath_runtime::time::Instant;
 use towpath_wire::RelPath;
 
-use super::{
-    large_files::LargeFileQueue,
-    skips::{SkipReason, SkippedPaths},
-};
+use super::large_files::LargeFileQueue;
+use super::skips::{SkipReason, SkippedPaths};
 use crate::files::root::ShareRoot;
 
 const PATHS_PER_STEP: u32 = 2000;

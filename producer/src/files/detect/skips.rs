@@ -1,13 +1,13 @@
 //! Counts the paths in a folder that are not shared, for `status`. Those that the owner has not
 //! excluded on purpose are also named.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    hash::BuildHasher,
-    time::{Duration, Instant},
-};
+use std::collections::{BTreeMap, HashMap};
+use std::hash::BuildHasher;
+use std::time::Duration;
 
-use towpath_wire::{Cause, RelPath, cause, status::NotSharedReason};
+use towpath_runtime::time::Instant;
+use towpath_wire::status::NotSharedReason;
+use towpath_wire::{Cause, RelPath, cause};
 
 /// Counting stops at this many paths, to bound the memory.
 const MAX_COUNTED: usize = 200_000;

@@ -1,13 +1,12 @@
 //! One group: which files it wants, and how far the journal has been offered to it.
 
-use std::{
-    collections::BTreeSet,
-    time::{Duration, Instant},
-};
+use std::collections::BTreeSet;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
+use towpath_runtime::time::Instant;
 use towpath_store::now;
 use towpath_wire::{Filter, LeaseRenewal, Name, RelPath, Selector, cause};
 

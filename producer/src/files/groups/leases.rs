@@ -1,11 +1,10 @@
 //! Tracks which files a group has been offered, and which leases have expired. This module reads no
 //! clock and does no IO.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::{Duration, Instant},
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
+use towpath_runtime::time::Instant;
 use towpath_wire::{Name, Receipt, ReceiptOutcome};
 
 /// How many files may be outstanding for each member, not counting those that have failed.

@@ -13,19 +13,20 @@ mod group;
 mod leases;
 pub(super) mod offers;
 
-use std::{collections::BTreeMap, sync::Mutex, time::Instant};
+use std::collections::BTreeMap;
+use std::sync::Mutex;
 
 use anyhow::{Result, ensure};
+use group::{GroupCheckpoint, WorkGroup};
 use sqlx::Row;
 use tokio::sync::Notify;
-use towpath_node::lock;
+use towpath_runtime::lock;
+use towpath_runtime::time::Instant;
 use towpath_store::{Batch, Store, now};
-use towpath_wire::{
-    Epoch, LeaseRenewal, Name, Receipts, RelPath, Selector, cause, status::GroupStatus,
-};
+use towpath_wire::status::GroupStatus;
+use towpath_wire::{Epoch, LeaseRenewal, Name, Receipts, RelPath, Selector, cause};
 
 use super::journal::FileJournal;
-use group::{GroupCheckpoint, WorkGroup};
 
 const MAX_GROUPS: usize = 256;
 

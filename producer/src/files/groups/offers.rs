@@ -1,17 +1,17 @@
 //! The task that leases files to groups, and publishes the offers in the groups' queues.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
-use tokio::time::sleep;
-use towpath_node::crash;
+use towpath_runtime::crash;
+use towpath_runtime::time::{Instant, sleep};
 use towpath_wire::{Body, GroupOffer, Name, Notice};
 
 use super::WorkGroups;
-use crate::files::{journal::entry::ListedChange, root::ShareRoot, serve::items::ItemBuilder};
+use crate::files::journal::entry::ListedChange;
+use crate::files::root::ShareRoot;
+use crate::files::serve::items::ItemBuilder;
 
 /// How many new changes are considered for one group in one pass.
 const CHANGES_PER_PASS: u32 = 256;

@@ -1,20 +1,21 @@
 //! Releases held versions when nobody needs them any more, or when their time is up.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use chrono::Utc;
 use futures_util::StreamExt;
-use tokio::time::{Instant, sleep};
-use towpath_node::every;
+use towpath_runtime::every;
+use towpath_runtime::time::{Instant, sleep};
 use towpath_store::now;
 use towpath_wire::{CollectedChanges, JournalOffset, Selector};
 
 use super::spool::HoldSpool;
-use crate::{
-    files::{groups::WorkGroups, journal::held::HeldVersion, root::ShareRoot},
-    subscribers,
-};
+use crate::files::groups::WorkGroups;
+use crate::files::journal::held::HeldVersion;
+use crate::files::root::ShareRoot;
+use crate::subscribers;
 
 /// After a start, collectors get this long to report before any version counts as unneeded. They
 /// report every ten seconds.

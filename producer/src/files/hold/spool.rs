@@ -4,26 +4,27 @@
 //! A copy is flushed before it enters the journal, and removed after it has left the journal. So a
 //! crash can only leave copies that the journal does not know, and the next start removes those.
 
-use std::{
-    collections::HashSet,
-    fs::File,
-    io,
-    path::{Path, PathBuf},
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-    time::{Duration, Instant},
-};
+use std::collections::HashSet;
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use towpath_config::ShareConfig;
-use towpath_disk::{FileStat, Staging};
-use towpath_node::{backup::SpooledFiles, blocking, lock};
+use towpath_fs::Staging;
+use towpath_node::backup::SpooledFiles;
+use towpath_platform::FileStat;
+use towpath_runtime::time::Instant;
+use towpath_runtime::{blocking, lock};
 use towpath_wire::{Cause, Hash, Name, cause};
 
-use crate::files::journal::{FileJournal, held::HeldVersion};
+use crate::files::journal::FileJournal;
+use crate::files::journal::held::HeldVersion;
 
 const SPOOL_FOLDER: &str = "spool";
 /// How long `status` shows a failed copy. The version may have been lost, so this is long enough
@@ -169,7 +170,7 @@ impl HoldSpool {
             .staging()
             .and_then(|staging| staging.open_work_file(&copy.name))
             .map_err(failed)?;
-        towpath_disk::copy_contents(file, &target, size).map_err(failed)?;
+        towpath_fs::copy_contents(file, &target, size).map_err(failed)?;
         Ok((copy, target))
     }
 

@@ -2,7 +2,7 @@
 //!
 //! Each statement takes all its rows as one JSON array, so a set of any size needs five statements.
 
-use towpath_disk::{FileStamp, FileStat};
+use towpath_platform::{FileStamp, FileStat};
 use towpath_store::{Batch, json_rows, now};
 use towpath_wire::{FileSummary, Hash, MAX_INLINE_BYTES, RelPath, ShareId, Upstream};
 

@@ -1,8 +1,9 @@
 //! One row of a folder's journal, as it is read.
 
 use anyhow::Result;
-use sqlx::{Row, sqlite::SqliteRow};
-use towpath_disk::{FileKind, FileStamp, FileStat};
+use sqlx::Row;
+use sqlx::sqlite::SqliteRow;
+use towpath_platform::{FileKind, FileStamp, FileStat};
 use towpath_wire::{Hash, MAX_INLINE_BYTES, RelPath, ShareId, Version};
 
 /// The latest state of one path.

@@ -1,15 +1,15 @@
 //! What the journal stores about its folder besides the files: which folder it is, which disks are
 //! mounted inside it, and which files their writers block.
 
-use std::{
-    collections::BTreeMap,
-    sync::Mutex,
-    time::{Duration, Instant},
-};
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::time::Duration;
 
 use anyhow::Result;
-use sqlx::{Row, sqlite::SqliteRow};
-use towpath_node::lock;
+use sqlx::Row;
+use sqlx::sqlite::SqliteRow;
+use towpath_runtime::lock;
+use towpath_runtime::time::Instant;
 use towpath_store::now;
 use towpath_wire::RelPath;
 

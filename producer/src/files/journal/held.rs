@@ -3,7 +3,8 @@
 //! A version enters the list in the same transaction in which it enters the journal; see `changes`.
 
 use anyhow::Result;
-use sqlx::{Row, sqlite::SqliteRow};
+use sqlx::Row;
+use sqlx::sqlite::SqliteRow;
 use towpath_store::json_rows;
 use towpath_wire::{Hash, RelPath};
 

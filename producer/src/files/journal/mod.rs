@@ -21,27 +21,24 @@ mod share_store;
 #[cfg(test)]
 mod tests;
 
-use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    sync::{
-        Mutex,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Mutex;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Result, anyhow};
-use sqlx::Row;
-use tokio::sync::watch;
-use towpath_disk::{FileStamp, FileStat};
-use towpath_node::{Outbox, lock};
-use towpath_store::{Store, StoreQuery, json_rows, now};
-use towpath_wire::{Body, Epoch, Hash, JournalOffset, Name, RelPath, Summary, cause};
-
 use changes::FileChanges;
 use entry::{JournalEntry, ListedChange};
 use folder::FolderRecord;
 use held::HeldVersions;
 use share_store::ShareStore;
+use sqlx::Row;
+use tokio::sync::watch;
+use towpath_messaging::Outbox;
+use towpath_platform::{FileStamp, FileStat};
+use towpath_runtime::lock;
+use towpath_store::{Store, StoreQuery, json_rows, now};
+use towpath_wire::{Body, Epoch, Hash, JournalOffset, Name, RelPath, Summary, cause};
 
 /// Only the detector appends to the journal. Any task may read it.
 pub(crate) struct FileJournal {

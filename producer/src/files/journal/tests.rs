@@ -1,8 +1,9 @@
 //! Tests of the journal's SQL, on a real store in a temporary folder.
 
-use towpath_disk::FileKind;
+use towpath_platform::FileKind;
 
-use super::{changes::NewVersion, *};
+use super::changes::NewVersion;
+use super::*;
 
 fn path(text: &str) -> RelPath {
     RelPath::new(text).unwrap()
@@ -43,7 +44,7 @@ fn remove(text: &str) -> FileChanges {
 async fn open(folder: &tempfile::TempDir) -> FileJournal {
     let store = Store::open(folder.path()).await.unwrap();
     store
-        .migrate("node", &towpath_node::MIGRATIONS)
+        .migrate("node", &towpath_messaging::NODE_MIGRATIONS)
         .await
         .unwrap();
     store

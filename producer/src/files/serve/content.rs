@@ -1,27 +1,24 @@
 //! Finds the bytes of a version by their hash, wherever they are now, and reads them.
 
-use std::{
-    fs::File,
-    io::{self, Read},
-    ops::Range,
-    os::unix::fs::FileExt,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+use std::fs::File;
+use std::io::{
+    Read, {self},
 };
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
-use towpath_disk::{FileStat, Tree, for_each_chunk};
-use towpath_node::blocking;
+use towpath_fs::{Tree, for_each_chunk};
+use towpath_platform::{FileStat, PositionedIo};
+use towpath_runtime::blocking;
 use towpath_wire::{Cause, Chunk, Hash, cause};
 
-use crate::files::{
-    hold::spool::HoldSpool,
-    journal::entry::{JournalEntry, ListedChange},
-    recent_versions::{RecentVersions, VersionFile},
-    root::{ShareHalted, ShareRoot},
-};
+use crate::files::hold::spool::HoldSpool;
+use crate::files::journal::entry::{JournalEntry, ListedChange};
+use crate::files::recent_versions::{RecentVersions, VersionFile};
+use crate::files::root::{ShareHalted, ShareRoot};
 
 /// The bytes that a file's first list of chunks covers. It is short, because the subscriber waits
 /// for it. Later lists cover more, up to [`MAX_CHUNK_LIST_SPAN`].
@@ -188,7 +185,7 @@ impl ContentStore {
                         size: stat.stamp.size,
                     }));
                 }
-                Err(error) if !towpath_disk::is_absent(&error) => {
+                Err(error) if !towpath_fs::is_absent(&error) => {
                     why = cause!(
                         "cannot-read-file-because",
                         "cannot read the file: {why}",

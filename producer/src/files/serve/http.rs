@@ -1,25 +1,26 @@
 //! The HTTP file server. It serves the versions that notices and listings name, and nothing else.
 
-use std::{io, ops::Range, sync::Arc};
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
 
-use axum::{
-    Router,
-    body::Body,
-    extract::{Path, State},
-    http::{HeaderMap, StatusCode, header},
-    response::{IntoResponse, Response},
-    routing::get,
-};
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{Path, State};
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http_range_header::parse_range_header;
-use towpath_node::api::bearer_token;
+use towpath_http::api::bearer_token;
 use towpath_wire::{
     CHUNK_LIST_MEDIA_TYPE, Chunk, Name, ZSTD_MEDIA_TYPE, cause, compress, is_compressible,
 };
 
 use super::content::{ContentUnavailable, OpenContent};
-use crate::files::{FolderShares, root::ShareRoot};
+use crate::files::FolderShares;
+use crate::files::root::ShareRoot;
 
 /// A response is read, compressed and sent in pieces of this size.
 const PIECE_BYTES: u64 = 512 << 10;

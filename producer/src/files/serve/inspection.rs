@@ -4,24 +4,23 @@
 //! events or stamps. Each path that differs becomes a *suspect*, and the detector gets a hint about
 //! it. A suspect that the journal still lacks after a short wait is reported.
 
-use std::{
-    collections::HashMap,
-    io,
-    sync::{Arc, Mutex},
-    time::{Duration, Instant},
-    vec,
-};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use std::{io, vec};
 
 use anyhow::{Result, ensure};
 use chrono::{DateTime, Utc};
-use tokio::{sync::mpsc, time::sleep};
-use towpath_disk::{
-    FileKind, FileStat, Hint, SettleRules, Tree, Walk, WalkEntry, hash_file, is_absent,
-};
-use towpath_node::lock;
+use tokio::sync::mpsc;
+use towpath_fs::{Hint, SettleRules, Tree, Walk, WalkEntry, hash_file, is_absent};
+use towpath_platform::{FileKind, FileStat};
+use towpath_runtime::lock;
+use towpath_runtime::time::{Instant, sleep};
 use towpath_wire::{Cause, InspectionResult, OverdueItem, RelPath, Selector, cause};
 
-use crate::files::{health::FolderHealthCell, journal::entry::JournalEntry, root::ShareRoot};
+use crate::files::health::FolderHealthCell;
+use crate::files::journal::entry::JournalEntry;
+use crate::files::root::ShareRoot;
 
 const PATHS_PER_WALK_STEP: usize = 200;
 const ENTRIES_PER_QUERY: u32 = 2000;

@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
-use towpath_disk::Tree;
-use towpath_node::blocking;
+use towpath_fs::Tree;
+use towpath_runtime::blocking;
 use towpath_wire::{Change, Item, Notice, Put};
 
-use super::{content::ContentStore, urls::DownloadUrls};
-use crate::files::{delays::DELAY_THRESHOLD, journal::entry::ListedChange, root::ShareRoot};
+use super::content::ContentStore;
+use super::urls::DownloadUrls;
+use crate::files::delays::DELAY_THRESHOLD;
+use crate::files::journal::entry::ListedChange;
+use crate::files::root::ShareRoot;
 
 /// Builds items, each with a download URL or with its content inline.
 pub(crate) struct ItemBuilder {

@@ -10,13 +10,12 @@ use towpath_wire::{
 };
 
 use super::items::ItemBuilder;
-use crate::{
-    files::{
-        delays::DELAY_THRESHOLD, groups::WorkGroups, health::FolderHealthCell,
-        journal::entry::ListedChange, root::ShareRoot,
-    },
-    subscribers::SubscriberKey,
-};
+use crate::files::delays::DELAY_THRESHOLD;
+use crate::files::groups::WorkGroups;
+use crate::files::health::FolderHealthCell;
+use crate::files::journal::entry::ListedChange;
+use crate::files::root::ShareRoot;
+use crate::subscribers::SubscriberKey;
 
 /// A page ends at about this size.
 const MAX_PAGE_BYTES: usize = 768 << 10;

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use aws_lc_rs::constant_time::verify_slices_are_equal;
-use towpath_node::Endpoint;
+use towpath_http::Endpoint;
 use towpath_wire::Hash;
 
 use crate::files::root::ShareRoot;

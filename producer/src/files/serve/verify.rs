@@ -4,22 +4,21 @@
 //! which compares the journal with the disk. That takes long, so it runs in the background and the
 //! subscriber polls it by a ticket.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex},
-};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, bail, ensure};
 use tokio::sync::mpsc;
-use towpath_disk::Hint;
-use towpath_node::{Scope, lock};
+use towpath_fs::Hint;
+use towpath_runtime::{Scope, lock};
 use towpath_wire::{
     Cause, DigestBuckets, DigestRequest, DigestResponse, InspectionRequest, InspectionResult,
     RelPath, Selector, cause,
 };
 
 use super::inspection::{FolderInspector, InspectionProgress};
-use crate::files::{health::FolderHealthCell, root::ShareRoot};
+use crate::files::health::FolderHealthCell;
+use crate::files::root::ShareRoot;
 
 const MAX_INSPECTIONS: usize = 64;
 const ENTRIES_PER_QUERY: u32 = 2000;

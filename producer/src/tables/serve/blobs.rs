@@ -1,19 +1,20 @@
 //! Keeps query results that are too large for one message in temporary files, until subscribers
 //! have pulled them as packets.
 
-use std::{
-    collections::HashMap,
-    fs::File,
-    io::{self, Write},
-    os::unix::fs::FileExt,
-    path::Path,
-    sync::{Arc, Mutex},
-    time::{Duration, Instant},
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{
+    Write, {self},
 };
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use towpath_node::{blocking, lock};
+use towpath_platform::PositionedIo;
+use towpath_runtime::time::Instant;
+use towpath_runtime::{blocking, lock};
 use towpath_wire::{BlobRef, Body, Hash, Packet, PacketRequest, RequestRefusal, cause};
 
 /// A blob is dropped when nobody has read it for this long.

@@ -8,19 +8,19 @@ pub(super) mod blobs;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use blobs::ResultBlobs;
 use tokio::sync::{mpsc, oneshot};
 use towpath_node::Node;
-use towpath_sql::source::{self, ChecksumQuery};
+use towpath_sql::source::{
+    ChecksumQuery, {self},
+};
 use towpath_wire::{
     Body, Name, PacketRequest, RowNotice, RowQuery, RowRequest, RowResult, StreamOffset, cause,
 };
 
-use super::{
-    capture_loop::{QueuedQuery, RowsAtOffset},
-    journal::{BatchLimits, RowJournal},
-};
+use super::capture_loop::{QueuedQuery, RowsAtOffset};
+use super::journal::{BatchLimits, RowJournal};
 use crate::subscribers::SubscriberKey;
-use blobs::ResultBlobs;
 
 /// One result holds changes up to about this size.
 const MAX_CHANGES_BYTES: usize = 1 << 20;

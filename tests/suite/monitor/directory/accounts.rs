@@ -1,6 +1,7 @@
 //! Users and tokens: who may manage which, and their page in Chromium.
 
-use super::{super::console::first_password, *};
+use super::super::console::first_password;
+use super::*;
 
 fn names(accounts: &Value) -> Vec<&str> {
     accounts

@@ -1,6 +1,7 @@
 //! From invitation to revocation, in Chromium.
 
-use super::{super::console::first_password, *};
+use super::super::console::first_password;
+use super::*;
 
 #[test]
 #[ignore = "needs RabbitMQ and Chromium: run tests/run"]

@@ -5,10 +5,8 @@ mod letters;
 mod pages;
 mod truthful;
 
-use super::{
-    ledger::{on_each_engine, totals},
-    *,
-};
+use super::ledger::{on_each_engine, totals};
+use super::*;
 
 fn ledger_queue(post: &Post) -> String {
     format!("Q.status.{}._ledger", post.monitor.name)

@@ -7,9 +7,9 @@ mod types;
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
+use types::KeyType;
 
 use super::*;
-use types::KeyType;
 
 /// More than the 64 rows of a first page, even where a collation takes some values for the same.
 const ROWS: usize = 100;

@@ -2,7 +2,8 @@
 
 use fastrand::Rng;
 
-use crate::harness::{Engine::*, *};
+use crate::harness::Engine::*;
+use crate::harness::*;
 
 pub(super) struct KeyType {
     /// Its tables are named after it.

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::harness::{Engine::*, *};
+use crate::harness::Engine::*;
+use crate::harness::*;
 
 /// Each table's columns. After a colon stands how a column is read, unless that is as it prints.
 #[rustfmt::skip]

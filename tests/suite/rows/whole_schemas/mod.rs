@@ -5,9 +5,10 @@
 mod checksum;
 mod workload;
 
-use super::*;
 use checksum::{Comparison, TABLES, VIEW};
 use workload::Application;
+
+use super::*;
 
 /// Turns off every periodic verification, so that none can pass for capture, however long a round takes.
 const NO_SCHEDULE: &str = "verify_every = 'never'\n";

@@ -2,7 +2,8 @@
 
 use fastrand::Rng;
 
-use crate::harness::{Engine::*, *};
+use crate::harness::Engine::*;
+use crate::harness::*;
 
 /// Their ids run from 1, and never change.
 const REGIONS: u32 = 4;

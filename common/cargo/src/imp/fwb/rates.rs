@@ -1,14 +1,12 @@
 //! Reads and writes the rate description (`RTD`) of an FWB: its charges and its goods, by line.
 
-use crate::{
-    imp::{
-        consignment::{format_dimensions, format_measure, format_uld, parse_dimensions, parse_uld},
-        field::{code, number, set_once, text},
-        segment::Segment,
-        writer::ImpWriter,
-    },
-    model::{Goods, Measure, RateLine, Waybill},
+use crate::imp::consignment::{
+    format_dimensions, format_measure, format_uld, parse_dimensions, parse_uld,
 };
+use crate::imp::field::{code, number, set_once, text};
+use crate::imp::segment::Segment;
+use crate::imp::writer::ImpWriter;
+use crate::model::{Goods, Measure, RateLine, Waybill};
 
 const MAX_RATE_LINES: usize = 12;
 

@@ -1,19 +1,14 @@
 //! Reads an FWB, an air waybill, segment by segment.
 
 use super::{TOTAL_CODES, rates};
-use crate::{
-    date::PartialDate,
-    diagnostics::Diagnostics,
-    imp::{
-        consignment::{awb_line_form, parse_consignment_line},
-        field::{FLIGHT, set_once, split_fields},
-        handling, party,
-        segment::{Segment, block_repeated_party_tags, block_repeated_tags},
-        valuation,
-    },
-    model::*,
-    problem::CargoProblem,
-};
+use crate::date::PartialDate;
+use crate::diagnostics::Diagnostics;
+use crate::imp::consignment::{awb_line_form, parse_consignment_line};
+use crate::imp::field::{FLIGHT, set_once, split_fields};
+use crate::imp::segment::{Segment, block_repeated_party_tags, block_repeated_tags};
+use crate::imp::{handling, party, valuation};
+use crate::model::*;
+use crate::problem::CargoProblem;
 
 /// Segments that may occur only once.
 const UNIQUE_TAGS: [&str; 12] = [

@@ -1,16 +1,12 @@
 //! Writes an FWB, an air waybill, with its segments in the order of the standard.
 
 use super::{TOTAL_CODES, rates};
-use crate::{
-    date::PartialDate,
-    imp::{
-        consignment::{format_consignment, format_measure, format_volume},
-        field::{code, identifier, number, remarks, split_fields, text},
-        handling, party, valuation,
-        writer::ImpWriter,
-    },
-    model::{CargoAgent, ChargeTotals, Measure, OtherCharge, Waybill},
-};
+use crate::date::PartialDate;
+use crate::imp::consignment::{format_consignment, format_measure, format_volume};
+use crate::imp::field::{code, identifier, number, remarks, split_fields, text};
+use crate::imp::writer::ImpWriter;
+use crate::imp::{handling, party, valuation};
+use crate::model::{CargoAgent, ChargeTotals, Measure, OtherCharge, Waybill};
 
 pub(in crate::imp) fn write(bill: &Waybill, out: &mut ImpWriter) {
     let handling = &bill.handling;

@@ -2,14 +2,10 @@
 
 use towpath_wire::cause;
 
-use crate::{
-    model::{Goods, Measure, RateLine, Waybill},
-    xml::{
-        consignment::{dimensions_element, read_dimensions, read_uld, uld_element},
-        element::Element,
-        value::{amount_element, measure_element, read_measure},
-    },
-};
+use crate::model::{Goods, Measure, RateLine, Waybill};
+use crate::xml::consignment::{dimensions_element, read_dimensions, read_uld, uld_element};
+use crate::xml::element::Element;
+use crate::xml::value::{amount_element, measure_element, read_measure};
 
 const RATE: &str = "ApplicableFreightRateServiceCharge";
 

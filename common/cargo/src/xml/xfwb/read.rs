@@ -3,18 +3,14 @@
 use towpath_wire::cause;
 
 use super::{DEPARTURE, MOVEMENT, SUMMATION, TOTALS, rates};
-use crate::{
-    date::PartialDate,
-    model::*,
-    xml::{
-        consignment::read_master_consignment,
-        element::{Element, MissingElement},
-        handling::read_handling,
-        party::read_party,
-        valuation::read_valuation,
-        value::{ignore_flight_mode, is_prepaid, read_date, require_currency},
-    },
-};
+use crate::date::PartialDate;
+use crate::model::*;
+use crate::xml::consignment::read_master_consignment;
+use crate::xml::element::{Element, MissingElement};
+use crate::xml::handling::read_handling;
+use crate::xml::party::read_party;
+use crate::xml::valuation::read_valuation;
+use crate::xml::value::{ignore_flight_mode, is_prepaid, read_date, require_currency};
 
 pub(in crate::xml) fn read(root: &Element) -> Result<CargoDocument, MissingElement> {
     let header = root

@@ -3,18 +3,14 @@
 use chrono::NaiveDate;
 
 use super::{DEPARTURE, MOVEMENT, SUMMATION, TOTALS, rates};
-use crate::{
-    date::PartialDate,
-    model::{CargoAgent, ChargeTotals, OtherCharge, Waybill},
-    xml::{
-        consignment::{route_elements, weight_and_volume_elements},
-        element::Element,
-        handling::{customs_elements, instruction_elements},
-        party::party_element,
-        valuation::{CURRENCY, valuation_elements},
-        value::{airport_element, amount_element, date_element},
-    },
-};
+use crate::date::PartialDate;
+use crate::model::{CargoAgent, ChargeTotals, OtherCharge, Waybill};
+use crate::xml::consignment::{route_elements, weight_and_volume_elements};
+use crate::xml::element::Element;
+use crate::xml::handling::{customs_elements, instruction_elements};
+use crate::xml::party::party_element;
+use crate::xml::valuation::{CURRENCY, valuation_elements};
+use crate::xml::value::{airport_element, amount_element, date_element};
 
 /// Returns the elements that follow the message header.
 pub(in crate::xml) fn write(bill: &Waybill, today: NaiveDate) -> Vec<Element> {

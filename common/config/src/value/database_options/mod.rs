@@ -13,11 +13,10 @@ mod tls;
 
 use std::path::Path;
 
-use towpath_wire::{Cause, cause};
-use url::Url;
-
 use dialect::{UrlDialect, normalize_key};
 use tls::{TlsOptions, UrlOptionError};
+use towpath_wire::{Cause, cause};
+use url::Url;
 
 /// Options that URLs for other clients often have, as normalised keys. They are dropped, because
 /// Towpath handles these things itself.

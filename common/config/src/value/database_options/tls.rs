@@ -2,14 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use TlsMode::*;
 use towpath_wire::{Cause, cause};
 
-use super::{
-    UrlContext,
-    dialect::{UrlDialect, normalize_key},
-};
+use super::UrlContext;
+use super::dialect::{UrlDialect, normalize_key};
 use crate::value::path::check_path;
-use TlsMode::*;
 
 /// What a URL's options say about TLS. Several options may affect the mode, so each sets a bound or
 /// a default for it.

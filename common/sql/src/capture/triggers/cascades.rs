@@ -3,10 +3,8 @@
 
 use std::collections::HashSet;
 
-use crate::{
-    foreign_key::{ForeignKey, ReferentialAction},
-    table::TableName,
-};
+use crate::foreign_key::{ForeignKey, ReferentialAction};
+use crate::table::TableName;
 
 /// A cycle of foreign keys, as in a tree of rows, is followed this many times.
 const MAX_CYCLE_LAPS: usize = 3;

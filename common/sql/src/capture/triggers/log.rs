@@ -3,12 +3,10 @@
 
 use std::sync::Arc;
 
-use crate::{
-    dialect::join_sql,
-    foreign_key::ForeignKey,
-    table::{Column, TableName},
-    value::Row,
-};
+use crate::dialect::join_sql;
+use crate::foreign_key::ForeignKey;
+use crate::table::{Column, TableName};
+use crate::value::Row;
 
 /// The trail of an entry from a trigger that could not log its keys.
 pub(crate) const LOST_TRAIL: &str = "!";

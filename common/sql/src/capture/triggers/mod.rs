@@ -16,16 +16,15 @@ mod postgres;
 mod sql_server;
 mod sqlite;
 
-pub(crate) use self::{
-    interface::TriggerDialect,
-    log::{InstalledTrigger, LOST_TRAIL, TriggerLog, UNSEEN_TRAIL},
-};
-
-use self::{
-    mysql::MySqlTriggers, oracle::OracleTriggers, postgres::PostgresTriggers,
-    sql_server::SqlServerTriggers, sqlite::SqliteTriggers,
-};
-use crate::dialect::{DatabaseKind, Dialect, mysql::MySql};
+pub(crate) use self::interface::TriggerDialect;
+pub(crate) use self::log::{InstalledTrigger, LOST_TRAIL, TriggerLog, UNSEEN_TRAIL};
+use self::mysql::MySqlTriggers;
+use self::oracle::OracleTriggers;
+use self::postgres::PostgresTriggers;
+use self::sql_server::SqlServerTriggers;
+use self::sqlite::SqliteTriggers;
+use crate::dialect::mysql::MySql;
+use crate::dialect::{DatabaseKind, Dialect};
 
 /// The triggers for the database that speaks this dialect.
 pub(crate) fn for_dialect(dialect: &dyn Dialect) -> &'static dyn TriggerDialect {

@@ -8,16 +8,15 @@ use std::collections::BTreeSet;
 
 use towpath_wire::cause;
 
-use super::{
-    cascades::{self, Cascade, CascadeChain, CascadeEvent},
-    interface::{TriggerDefiner, TriggerDialect},
-    log::{EVENTS, LOST_TRAIL, TriggerLog, UNSEEN_TRAIL, WantedTrigger},
+use super::cascades::{
+    Cascade, CascadeChain, CascadeEvent, {self},
 };
-use crate::{
-    dialect::{DiagnosticQuery, Dialect, join_sql, mysql},
-    table::{Column, TableName},
-    value::{ColumnType, digest::fingerprint},
-};
+use super::interface::{TriggerDefiner, TriggerDialect};
+use super::log::{EVENTS, LOST_TRAIL, TriggerLog, UNSEEN_TRAIL, WantedTrigger};
+use crate::dialect::{DiagnosticQuery, Dialect, join_sql, mysql};
+use crate::table::{Column, TableName};
+use crate::value::ColumnType;
+use crate::value::digest::fingerprint;
 
 /// The triggers for one flavour of MySQL.
 pub(super) struct MySqlTriggers(pub(super) mysql::MySql);

@@ -3,18 +3,14 @@
 //! A trigger that does not compile fails every write to its table. So these triggers name Towpath's
 //! own tables only in dynamic SQL, and are enabled only after they have compiled.
 
-use crate::dialect::oracle::{about_a_table, stored_name};
 use towpath_wire::cause;
 
-use super::{
-    interface::TriggerDialect,
-    log::{EVENTS, TriggerLog},
-};
-use crate::{
-    dialect::{DiagnosticQuery, Dialect, oracle},
-    table::{Column, TableName},
-    value::ColumnType,
-};
+use super::interface::TriggerDialect;
+use super::log::{EVENTS, TriggerLog};
+use crate::dialect::oracle::{about_a_table, stored_name};
+use crate::dialect::{DiagnosticQuery, Dialect, oracle};
+use crate::table::{Column, TableName};
+use crate::value::ColumnType;
 
 pub(super) struct OracleTriggers;
 

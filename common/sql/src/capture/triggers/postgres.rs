@@ -4,17 +4,12 @@
 //! partition, a child or a parent, nor for the writes of a logical replica. A trigger for each row
 //! covers those cases.
 
+use super::interface::TriggerDialect;
+use super::log::{EVENTS, InstalledTrigger, LOST_TRAIL, TriggerLog, WantedTrigger};
 use crate::dialect::postgres::about_a_table;
-
-use super::{
-    interface::TriggerDialect,
-    log::{EVENTS, InstalledTrigger, LOST_TRAIL, TriggerLog, WantedTrigger},
-};
-use crate::{
-    dialect::{Dialect, join_sql, postgres},
-    table::{Column, TableName},
-    value::{ColumnType, Row},
-};
+use crate::dialect::{Dialect, join_sql, postgres};
+use crate::table::{Column, TableName};
+use crate::value::{ColumnType, Row};
 
 pub(super) struct PostgresTriggers;
 

@@ -1,14 +1,10 @@
 //! Capture triggers for SQL Server. They fire for each statement, and log keys as text.
 
-use super::{
-    interface::TriggerDialect,
-    log::{EVENTS, TriggerLog},
-};
-use crate::{
-    dialect::{Dialect, sql_server},
-    table::{Column, TableName},
-    value::ColumnType,
-};
+use super::interface::TriggerDialect;
+use super::log::{EVENTS, TriggerLog};
+use crate::dialect::{Dialect, sql_server};
+use crate::table::{Column, TableName};
+use crate::value::ColumnType;
 
 pub(super) struct SqlServerTriggers;
 

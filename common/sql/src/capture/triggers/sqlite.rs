@@ -4,15 +4,12 @@
 //! A row that REPLACE removes fires no trigger. So before each write, the rows that it would
 //! collide with are logged.
 
-use super::{
-    interface::TriggerDialect,
-    log::{EVENTS, TriggerLog, WantedTrigger},
-};
-use crate::{
-    dialect::{Dialect, join_sql, sqlite},
-    table::Column,
-    value::{Row, Value, digest::fingerprint},
-};
+use super::interface::TriggerDialect;
+use super::log::{EVENTS, TriggerLog, WantedTrigger};
+use crate::dialect::{Dialect, join_sql, sqlite};
+use crate::table::Column;
+use crate::value::digest::fingerprint;
+use crate::value::{Row, Value};
 
 const CREATE_TRAIL_TABLE: &str = "CREATE TABLE IF NOT EXISTS towpath_trail (trail TEXT)";
 

@@ -9,28 +9,24 @@ mod reader;
 mod report;
 mod writer;
 
-use std::{collections::HashSet, sync::Arc};
+use std::collections::HashSet;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use tokio::sync::{Mutex, mpsc};
 use towpath_config::TableMapping;
 use towpath_wire::cause;
 
+use self::planning::{PlannedCopy, plan_table};
+use self::reader::read_source;
 pub use self::report::{CopyReport, RefusedCopyRow};
-
-use self::{
-    planning::{PlannedCopy, plan_table},
-    reader::read_source,
-    writer::CopyWriter,
+use self::writer::CopyWriter;
+use crate::database::Database;
+use crate::dialect::COUNT_AS_TEXT;
+use crate::sink::rollup::{
+    RollupTable, {self},
 };
-use crate::{
-    database::Database,
-    dialect::COUNT_AS_TEXT,
-    sink::{
-        rollup::{self, RollupTable},
-        write::{RulesSubject, TableRules},
-    },
-};
+use crate::sink::write::{RulesSubject, TableRules};
 
 /// Copies a list of tables, one at a time, with parents before their children.
 pub struct TableCopier {

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 use towpath_config::TableMapping;
 
-use crate::{
-    database::Database,
-    dialect::join_sql,
-    mapping::{plan::MappingPlan, planner},
-    sink::{rollup::RollupTable, write::TableRules},
-};
+use crate::database::Database;
+use crate::dialect::join_sql;
+use crate::mapping::plan::MappingPlan;
+use crate::mapping::planner;
+use crate::sink::rollup::RollupTable;
+use crate::sink::write::TableRules;
 
 /// One table to be copied.
 pub(super) struct PlannedCopy {

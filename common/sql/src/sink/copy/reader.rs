@@ -6,12 +6,11 @@ use anyhow::Result;
 use futures_util::{StreamExt, TryStreamExt};
 use tokio::sync::{Mutex, mpsc};
 
-use crate::{
-    database::Database,
-    dialect::join_sql,
-    mapping::plan::{MappingPlan, SourceRead},
-    value::{Row, Value, fit::interpret, row_size},
-};
+use crate::database::Database;
+use crate::dialect::join_sql;
+use crate::mapping::plan::{MappingPlan, SourceRead};
+use crate::value::fit::interpret;
+use crate::value::{Row, Value, row_size};
 
 const MAX_BATCH_ROWS: usize = 5000;
 

@@ -5,12 +5,11 @@ use std::collections::HashSet;
 use anyhow::Result;
 use towpath_wire::Cause;
 
-use super::{planning::PlannedCopy, report::CopyReport};
-use crate::{
-    database::Database,
-    sink::write::{RowAction, RowEdit, RowEdits, TransactionWriter, WriteTable},
-    value::{Row, row_size},
-};
+use super::planning::PlannedCopy;
+use super::report::CopyReport;
+use crate::database::Database;
+use crate::sink::write::{RowAction, RowEdit, RowEdits, TransactionWriter, WriteTable};
+use crate::value::{Row, row_size};
 
 /// Up to this many bytes of refused rows are kept for another try at the end, when their parents
 /// may have been stored.

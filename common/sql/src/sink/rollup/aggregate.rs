@@ -7,11 +7,10 @@ use bigdecimal::{BigDecimal, RoundingMode};
 use towpath_config::{Aggregate, AggregateFunction};
 use towpath_wire::cause;
 
-use crate::{
-    mapping::filter::compare,
-    table::Column,
-    value::{ColumnType, Value, fit::decimal},
-};
+use crate::mapping::filter::compare;
+use crate::table::Column;
+use crate::value::fit::decimal;
+use crate::value::{ColumnType, Value};
 
 /// The type of an aggregate of the column `input`. Fails if the function needs numbers and the
 /// column has none.

@@ -19,10 +19,12 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 pub use self::review::RollupReview;
-pub(crate) use self::{review::rebuild, table::RollupTable};
-
+pub(crate) use self::review::rebuild;
+pub(crate) use self::table::RollupTable;
 use self::table::{ComputedTotals, RollupGroup};
-use crate::{database::Database, sink::statements, value::Row};
+use crate::database::Database;
+use crate::sink::statements;
+use crate::value::Row;
 
 /// The groups that a write has touched, for each roll-up of its table. Groups are keyed by their
 /// digest.

@@ -9,11 +9,9 @@ use chrono_tz::Tz;
 use towpath_config::{RollupConfig, RollupPeriod};
 use towpath_wire::cause;
 
-use crate::{
-    mapping::rule::time_zone,
-    table::Column,
-    value::{ColumnType, Value},
-};
+use crate::mapping::rule::time_zone;
+use crate::table::Column;
+use crate::value::{ColumnType, Value};
 
 /// How a roll-up divides time into periods.
 pub(super) struct RollupCalendar {

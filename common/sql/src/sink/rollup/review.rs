@@ -6,12 +6,11 @@ use anyhow::Result;
 use towpath_wire::command::{Difference, DifferenceKind};
 
 use super::table::{ComputedTotals, RollupGroup, RollupTable};
-use crate::{
-    database::{Database, paging::PageBudget},
-    mapping::plan::MappingPlan,
-    sink::statements,
-    value::Row,
-};
+use crate::database::Database;
+use crate::database::paging::PageBudget;
+use crate::mapping::plan::MappingPlan;
+use crate::sink::statements;
+use crate::value::Row;
 
 const PAGE: PageBudget = PageBudget {
     rows: 5000,

@@ -5,21 +5,16 @@ use futures_util::TryStreamExt;
 use towpath_config::{Aggregate, RollupConfig, TableMapping};
 use towpath_wire::{Cause, cause};
 
-use super::{
-    aggregate::{Accumulator, result_type},
-    period::RollupCalendar,
-};
-use crate::{
-    database::Database,
-    dialect::{Dialect, Statement, TableShape, join_sql},
-    error::{IndexNameTaken, RowError},
-    mapping::{plan::MappingPlan, planner},
-    table::{Column, Table, TableName},
-    value::{
-        Row, Value,
-        digest::{fingerprint, hash_values},
-    },
-};
+use super::aggregate::{Accumulator, result_type};
+use super::period::RollupCalendar;
+use crate::database::Database;
+use crate::dialect::{Dialect, Statement, TableShape, join_sql};
+use crate::error::{IndexNameTaken, RowError};
+use crate::mapping::plan::MappingPlan;
+use crate::mapping::planner;
+use crate::table::{Column, Table, TableName};
+use crate::value::digest::{fingerprint, hash_values};
+use crate::value::{Row, Value};
 
 /// A table of totals over one target table, which is called the base table here.
 pub(crate) struct RollupTable {

@@ -5,19 +5,17 @@ use std::path::Path;
 use anyhow::Result;
 use towpath_wire::StreamOffset;
 
-use super::{
-    checkpoint::FeedCheckpoint,
-    counts::count_rows,
-    decode::SectionDecoder,
-    mapped::MappedTable,
-    progress::TableProgress,
-    refusal::RowRefusal,
-    spill::{TransactionSpill, WholeTransaction},
-};
-use crate::{
-    database::Database,
-    message::section::ComparisonReason,
-    sink::write::{BatchRowCounts, RefusedEdit, TransactionWriter, WriteOutcome, WriteTable},
+use super::checkpoint::FeedCheckpoint;
+use super::counts::count_rows;
+use super::decode::SectionDecoder;
+use super::mapped::MappedTable;
+use super::progress::TableProgress;
+use super::refusal::RowRefusal;
+use super::spill::{TransactionSpill, WholeTransaction};
+use crate::database::Database;
+use crate::message::section::ComparisonReason;
+use crate::sink::write::{
+    BatchRowCounts, RefusedEdit, TransactionWriter, WriteOutcome, WriteTable,
 };
 
 /// What kind of edits are applied, and so how the checkpoint moves.

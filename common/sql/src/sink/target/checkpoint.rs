@@ -10,13 +10,9 @@ use serde::{Deserialize, Serialize};
 use towpath_wire::{Cause, Name, ShareId, StreamOffset, cause};
 
 use super::progress::TableProgress;
-use crate::{
-    database::{
-        Database,
-        metadata_table::{MetadataTable, with_texts},
-    },
-    table::TableName,
-};
+use crate::database::Database;
+use crate::database::metadata_table::{MetadataTable, with_texts};
+use crate::table::TableName;
 
 /// The table of checkpoints. Its columns are a feed's key, its offset, and a [`StoredCheckpoint`].
 pub(super) const CHECKPOINTS: MetadataTable = MetadataTable {

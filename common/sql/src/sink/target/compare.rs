@@ -4,25 +4,21 @@
 //! feed requests those rows again. A suspect is a real difference if it still differs while the
 //! feed is at the offset at which the source read it.
 
-use std::{
-    collections::{HashMap, HashSet},
-    path::{Path, PathBuf},
-};
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use towpath_wire::cause;
 
-use super::{
-    mapped::MappedTable,
-    suspects::{ExtraRow, SuspectRow, SuspectRows},
+use super::mapped::MappedTable;
+use super::suspects::{ExtraRow, SuspectRow, SuspectRows};
+use crate::database::Database;
+use crate::dialect::join_sql;
+use crate::message::sums::{
+    BUCKETS, ListedRow, SumsPage, {self},
 };
-use crate::{
-    database::Database,
-    dialect::join_sql,
-    message::sums::{self, BUCKETS, ListedRow, SumsPage},
-    spool::SpooledList,
-    value::cell::JsonCell,
-};
+use crate::spool::SpooledList;
+use crate::value::cell::JsonCell;
 
 /// About this many rows of each side are in memory at once.
 const ROWS_PER_PARTITION: u64 = 100_000;

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 
-use super::{refusal::RowRefusal, spill::WholeTransaction};
+use super::refusal::RowRefusal;
+use super::spill::WholeTransaction;
 use crate::sink::write::{BatchRowCounts, EditParts, RowIntent};
 
 /// Counts a transaction's rows without the refused ones, and sets the `seq` of each refusal to the

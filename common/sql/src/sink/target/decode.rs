@@ -3,16 +3,16 @@
 use anyhow::{Context, Result, ensure};
 use towpath_wire::{Cause, cause};
 
-use super::{checkpoint::FeedCheckpoint, mapped::MappedTable, tables::FollowedTables};
-use crate::{
-    dialect::TableShape,
-    mapping::plan::MappingPlan,
-    message::section::{ComparisonReason, SectionColumn, TableSection},
-    sink::write::{BatchRow, RowAction, RowEdit, RowEdits, RowIntent},
-    value::{
-        Row,
-        cell::{self, JsonCell},
-    },
+use super::checkpoint::FeedCheckpoint;
+use super::mapped::MappedTable;
+use super::tables::FollowedTables;
+use crate::dialect::TableShape;
+use crate::mapping::plan::MappingPlan;
+use crate::message::section::{ComparisonReason, SectionColumn, TableSection};
+use crate::sink::write::{BatchRow, RowAction, RowEdit, RowEdits, RowIntent};
+use crate::value::Row;
+use crate::value::cell::{
+    JsonCell, {self},
 };
 
 /// The `seq` to give to [`super::Target::read`] for rows that the feed has requested, and that

@@ -2,15 +2,13 @@
 
 use anyhow::Result;
 
-use crate::{
-    database::Database,
-    dialect::Dialect,
-    error::LockTimeout,
-    mapping::plan::MappingPlan,
-    message::section::SectionColumn,
-    table::{Column, Table},
-    value::ColumnType,
-};
+use crate::database::Database;
+use crate::dialect::Dialect;
+use crate::error::LockTimeout;
+use crate::mapping::plan::MappingPlan;
+use crate::message::section::SectionColumn;
+use crate::table::{Column, Table};
+use crate::value::ColumnType;
 
 /// A source column that seems to have been renamed.
 #[derive(Clone, Copy)]

@@ -5,21 +5,20 @@ use std::collections::{BTreeMap, HashMap};
 use anyhow::Result;
 use towpath_wire::ShareId;
 
-use super::{progress::TableProgress, suspects::SuspectRow};
-use crate::{
-    database::{Database, paging::PageBudget},
-    mapping::plan::MappingPlan,
-    message::{
-        section::{ComparisonReason, TableSection},
-        sums::{self, Projection},
-    },
-    sink::{
-        rollup::RollupTable,
-        statements,
-        write::{RowAction, RowEdits, RulesSubject, TableRules},
-    },
-    value::{cell::JsonCell, digest::fingerprint},
+use super::progress::TableProgress;
+use super::suspects::SuspectRow;
+use crate::database::Database;
+use crate::database::paging::PageBudget;
+use crate::mapping::plan::MappingPlan;
+use crate::message::section::{ComparisonReason, TableSection};
+use crate::message::sums::{
+    Projection, {self},
 };
+use crate::sink::rollup::RollupTable;
+use crate::sink::statements;
+use crate::sink::write::{RowAction, RowEdits, RulesSubject, TableRules};
+use crate::value::cell::JsonCell;
+use crate::value::digest::fingerprint;
 
 /// A source table with all that is needed to write its rows. [`super::prepare`] builds it.
 pub struct MappedTable {

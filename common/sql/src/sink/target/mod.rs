@@ -30,45 +30,38 @@ mod storage_watch;
 mod suspects;
 mod tables;
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    path::PathBuf,
-    sync::Arc,
-};
+use std::collections::{BTreeMap, HashSet};
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use towpath_wire::{StreamOffset, command::Difference};
+use towpath_wire::StreamOffset;
+use towpath_wire::command::Difference;
 
-pub use self::{
-    apply::{AppliedEdits, EditsOrigin},
-    compare::BucketComparison,
-    decode::{REQUESTED_ROWS_SEQ, TableAltered},
-    mapped::MappedTable,
-    preflight::{CheckedSubscription, check},
-    refusal::{RowId, RowRefusal},
-    repair::ConcurrentWrites,
-    settings::TargetSettings,
-    spill::TransactionSpill,
-    suspects::{ExtraRow, SuspectRow, SuspectRows},
-};
-pub use super::{
-    rollup::RollupReview,
-    write::{BatchRowCounts, RowCount, RowEdits},
-};
-
-use self::{
-    apply::CommittedWrite, checkpoint::FeedCheckpoint, decode::SectionDecoder, open::open_tables,
-    progress::TableProgress, spill::WholeTransaction, tables::FollowedTables,
-};
-use crate::{
-    database::Database,
-    message::section::{ComparisonReason, TableSection},
-    sink::{
-        rollup,
-        write::{RowAction, TableRules},
-    },
-    table::TableName,
-};
+use self::apply::CommittedWrite;
+pub use self::apply::{AppliedEdits, EditsOrigin};
+use self::checkpoint::FeedCheckpoint;
+pub use self::compare::BucketComparison;
+use self::decode::SectionDecoder;
+pub use self::decode::{REQUESTED_ROWS_SEQ, TableAltered};
+pub use self::mapped::MappedTable;
+use self::open::open_tables;
+pub use self::preflight::{CheckedSubscription, check};
+use self::progress::TableProgress;
+pub use self::refusal::{RowId, RowRefusal};
+pub use self::repair::ConcurrentWrites;
+pub use self::settings::TargetSettings;
+pub use self::spill::TransactionSpill;
+use self::spill::WholeTransaction;
+pub use self::suspects::{ExtraRow, SuspectRow, SuspectRows};
+use self::tables::FollowedTables;
+pub use super::rollup::RollupReview;
+pub use super::write::{BatchRowCounts, RowCount, RowEdits};
+use crate::database::Database;
+use crate::message::section::{ComparisonReason, TableSection};
+use crate::sink::rollup;
+use crate::sink::write::{RowAction, TableRules};
+use crate::table::TableName;
 
 /// After this many rows that were all new, the next are inserted without a lookup. It is high
 /// because a wrong guess leaves an error in the server's log.

@@ -7,16 +7,15 @@ use anyhow::{Context, Result, ensure};
 use towpath_config::TableMapping;
 use towpath_wire::{StreamOffset, cause};
 
-use super::{
-    checkpoint::{FeedCheckpoint, OtherFeeds},
-    mapped::MappedTable,
-    prepare::{PreparedTable, TableHistory, prepare_table},
-    settings::TargetSettings,
-    tables::FollowedTables,
-};
-use crate::{
-    database::Database, message::section::TableSection, sink::write::TableRules, table::TableName,
-};
+use super::checkpoint::{FeedCheckpoint, OtherFeeds};
+use super::mapped::MappedTable;
+use super::prepare::{PreparedTable, TableHistory, prepare_table};
+use super::settings::TargetSettings;
+use super::tables::FollowedTables;
+use crate::database::Database;
+use crate::message::section::TableSection;
+use crate::sink::write::TableRules;
+use crate::table::TableName;
 
 /// A table of the share that the subscription wants.
 struct WantedTable<'a> {

@@ -6,13 +6,12 @@ use towpath_config::TableDestinationConfig;
 use towpath_wire::{Name, cause};
 
 use super::checkpoint::{CHECKPOINTS, FeedCheckpoint};
-use crate::{
-    database::{Database, metadata_table::with_texts},
-    dialect::RequiredRight,
-    driver::OpenMode,
-    sink::write::{RulesSubject, TableRules},
-    table::{Column, Table, TableName},
-};
+use crate::database::Database;
+use crate::database::metadata_table::with_texts;
+use crate::dialect::RequiredRight;
+use crate::driver::OpenMode;
+use crate::sink::write::{RulesSubject, TableRules};
+use crate::table::{Column, Table, TableName};
 
 /// A subscription, as far as the check of its target needs it.
 pub struct CheckedSubscription<'a> {

@@ -5,24 +5,22 @@ use anyhow::{Context, Result, bail, ensure};
 use towpath_config::TableMapping;
 use towpath_wire::{ShareId, cause};
 
-use super::{
-    evolve::{self, ColumnRename},
-    mapped::MappedTable,
-    progress::TableProgress,
-    settings::TargetSettings,
+use super::evolve::{
+    ColumnRename, {self},
 };
-use crate::{
-    database::Database,
-    error::PermissionDenied,
-    mapping::{plan::MappingPlan, planner},
-    message::{
-        section::{SectionColumn, TableSection},
-        sums::Projection,
-    },
-    sink::{rollup::RollupTable, write::TableRules},
-    table::{Column, TableName},
-    value::{ColumnType, family_in_words},
-};
+use super::mapped::MappedTable;
+use super::progress::TableProgress;
+use super::settings::TargetSettings;
+use crate::database::Database;
+use crate::error::PermissionDenied;
+use crate::mapping::plan::MappingPlan;
+use crate::mapping::planner;
+use crate::message::section::{SectionColumn, TableSection};
+use crate::message::sums::Projection;
+use crate::sink::rollup::RollupTable;
+use crate::sink::write::TableRules;
+use crate::table::{Column, TableName};
+use crate::value::{ColumnType, family_in_words};
 
 /// What the checkpoints say about a table before it is prepared.
 #[derive(Clone, Copy)]

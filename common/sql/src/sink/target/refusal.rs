@@ -4,7 +4,8 @@ use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 use towpath_wire::{Cause, cause};
 
-use crate::value::{cell::JsonCell, digest::fingerprint};
+use crate::value::cell::JsonCell;
+use crate::value::digest::fingerprint;
 
 /// When one transaction has more refused rows than this, the fault is with the table and not with
 /// its rows.

@@ -4,19 +4,14 @@
 use std::collections::{HashMap, HashSet};
 
 use anyhow::{Result, ensure};
-use towpath_wire::{
-    cause,
-    command::{Difference, DifferenceKind, DifferenceSubject},
-};
+use towpath_wire::cause;
+use towpath_wire::command::{Difference, DifferenceKind, DifferenceSubject};
 
-use super::{suspects::ExtraRow, tables::FollowedTables};
-use crate::{
-    database::Database,
-    sink::{
-        statements,
-        write::{RowAction, RowEdit, RowEdits},
-    },
-};
+use super::suspects::ExtraRow;
+use super::tables::FollowedTables;
+use crate::database::Database;
+use crate::sink::statements;
+use crate::sink::write::{RowAction, RowEdit, RowEdits};
 
 /// During one comparison, the keys of at most this many written rows are remembered.
 const MAX_TOUCHED_KEYS: usize = 2_000_000;

@@ -3,28 +3,22 @@
 //!
 //! The file has the batches as they came. They are decoded again each time that a part is needed.
 
-use std::{
-    borrow::Cow,
-    collections::{BTreeMap, BTreeSet},
-    fs::File,
-    io::Write,
-    ops::Range,
-    os::unix::fs::FileExt,
-    path::Path,
-};
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::Write;
+use std::ops::Range;
+use std::path::Path;
 
 use anyhow::{Context, Result};
+use towpath_platform::PositionedIo;
 use towpath_wire::cause;
 
-use super::{
-    decode::SectionDecoder,
-    refusal::{RowRefusal, require_few_refusals},
-    tables::FollowedTables,
-};
-use crate::{
-    message::section::ComparisonReason,
-    sink::write::{BatchRowCounts, EditParts, RowEdits, keep_stricter},
-};
+use super::decode::SectionDecoder;
+use super::refusal::{RowRefusal, require_few_refusals};
+use super::tables::FollowedTables;
+use crate::message::section::ComparisonReason;
+use crate::sink::write::{BatchRowCounts, EditParts, RowEdits, keep_stricter};
 
 /// All but the last part of one transaction.
 #[derive(Default)]

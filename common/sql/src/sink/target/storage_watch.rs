@@ -3,15 +3,14 @@
 
 use anyhow::Result;
 
-use super::{
-    checkpoint::FeedCheckpoint, mapped::MappedTable, progress::TableProgress,
-    tables::FollowedTables,
-};
-use crate::{
-    database::{Database, storage::StorageFacts},
-    error::LockTimeout,
-    message::section::ComparisonReason,
-};
+use super::checkpoint::FeedCheckpoint;
+use super::mapped::MappedTable;
+use super::progress::TableProgress;
+use super::tables::FollowedTables;
+use crate::database::Database;
+use crate::database::storage::StorageFacts;
+use crate::error::LockTimeout;
+use crate::message::section::ComparisonReason;
 
 /// Requests a comparison of each such table.
 ///

@@ -5,15 +5,13 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use towpath_wire::{Cause, ShareId, cause};
 
-use super::{
-    mapped::MappedTable,
-    refusal::{RowId, RowRefusal},
-};
-use crate::{
-    dialect::join_sql,
-    message::section::TableSection,
-    sink::write::{RowAction, RowEdits},
-    value::cell::{self, JsonCell},
+use super::mapped::MappedTable;
+use super::refusal::{RowId, RowRefusal};
+use crate::dialect::join_sql;
+use crate::message::section::TableSection;
+use crate::sink::write::{RowAction, RowEdits};
+use crate::value::cell::{
+    JsonCell, {self},
 };
 
 /// The tables of one share, and the target tables that they are mapped to.

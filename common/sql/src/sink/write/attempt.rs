@@ -8,26 +8,24 @@ use anyhow::{Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 use towpath_wire::{Cause, cause};
 
-use super::{
-    edits::EditId,
-    input::{TrailGroup, WriteInput},
-    outcome::{RefusedEdit, WriteOutcome},
-    read_back,
-    references::{self, RemovedParent},
-    step::{StepOutcome, StepRow, WriteOperation, WriteStep},
-    strategy::{RetryReason, WriteOrder, WriteStrategy},
-    whole_row::WholeRow,
+use super::edits::EditId;
+use super::input::{TrailGroup, WriteInput};
+use super::outcome::{RefusedEdit, WriteOutcome};
+use super::read_back;
+use super::references::{
+    RemovedParent, {self},
 };
-use crate::{
-    database::Database,
-    dialect::{ForeignKeySwitch, with_text},
-    error::RowError,
-    sink::statements::UnstorableKey,
-    spool::SpooledList,
-    value::{
-        Row,
-        cell::{self, JsonCell},
-    },
+use super::step::{StepOutcome, StepRow, WriteOperation, WriteStep};
+use super::strategy::{RetryReason, WriteOrder, WriteStrategy};
+use super::whole_row::WholeRow;
+use crate::database::Database;
+use crate::dialect::{ForeignKeySwitch, with_text};
+use crate::error::RowError;
+use crate::sink::statements::UnstorableKey;
+use crate::spool::SpooledList;
+use crate::value::Row;
+use crate::value::cell::{
+    JsonCell, {self},
 };
 
 /// When one write refuses this many rows, the fault is with the table and not with its rows.

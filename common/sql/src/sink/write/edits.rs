@@ -1,18 +1,15 @@
 //! What is to be done with each row of a transaction, and the counts for its receipts.
 
-use std::{
-    borrow::Cow,
-    collections::{BTreeMap, BTreeSet, HashMap},
-};
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use towpath_wire::{Cause, MAX_RELAY_HOPS, ShareId};
 
-use crate::{
-    message::section::ComparisonReason,
-    value::{Row, cell::JsonCell, row_size},
-};
+use crate::message::section::ComparisonReason;
+use crate::value::cell::JsonCell;
+use crate::value::{Row, row_size};
 
 /// The latest wanted state of some rows, in terms of the target.
 ///

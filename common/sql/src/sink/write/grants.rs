@@ -3,7 +3,8 @@
 
 use anyhow::Result;
 
-use crate::{database::Database, table::TableName};
+use crate::database::Database;
+use crate::table::TableName;
 
 /// The GRANT that the account lacks to see the table's triggers, if it lacks one.
 ///

@@ -1,16 +1,12 @@
 //! What a write is given, and how its edits are divided into groups that one step can write.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    path::Path,
-};
+use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
 
-use super::{
-    edits::{EditId, EditParts, RowEdits},
-    outcome::RefusedEdit,
-    step::StepRow,
-    table::WriteTable,
-};
+use super::edits::{EditId, EditParts, RowEdits};
+use super::outcome::RefusedEdit;
+use super::step::StepRow;
+use super::table::WriteTable;
 
 /// What every attempt of one write is given.
 #[derive(Clone, Copy)]

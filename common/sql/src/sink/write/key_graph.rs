@@ -5,12 +5,10 @@
 
 use anyhow::Result;
 
-use crate::{
-    ancestry::TableAncestry,
-    database::Database,
-    foreign_key::{ForeignKey, ForeignKeyEnd, ReferentialAction},
-    table::{Table, TableName},
-};
+use crate::ancestry::TableAncestry;
+use crate::database::Database;
+use crate::foreign_key::{ForeignKey, ForeignKeyEnd, ReferentialAction};
+use crate::table::{Table, TableName};
 
 /// A cascade is followed through at most this many tables that are not synced.
 const MAX_CASCADE_DEPTH: usize = 4;

@@ -34,30 +34,24 @@ mod trigger_reach;
 mod user_triggers;
 mod whole_row;
 
-use std::{collections::BTreeMap, path::Path};
+use std::collections::BTreeMap;
+use std::path::Path;
 
 use anyhow::Result;
 
+use self::attempt::WriteAttempt;
+use self::edits::EditId;
+pub(crate) use self::edits::{BatchRow, EditParts, RowAction, RowEdit, RowIntent, keep_stricter};
 pub use self::edits::{BatchRowCounts, RowCount, RowEdits};
-pub(crate) use self::{
-    edits::{BatchRow, EditParts, RowAction, RowEdit, RowIntent, keep_stricter},
-    key_graph::RulesSubject,
-    outcome::{RefusedEdit, WriteOutcome},
-    rules::TableRules,
-    table::WriteTable,
-};
-
-use self::{
-    attempt::WriteAttempt,
-    edits::EditId,
-    input::WriteInput,
-    strategy::{RetryReason, WriteStrategy},
-};
-use crate::{
-    database::Database,
-    dialect::{Dialect, ForeignKeySwitch},
-    error::RowError,
-};
+use self::input::WriteInput;
+pub(crate) use self::key_graph::RulesSubject;
+pub(crate) use self::outcome::{RefusedEdit, WriteOutcome};
+pub(crate) use self::rules::TableRules;
+use self::strategy::{RetryReason, WriteStrategy};
+pub(crate) use self::table::WriteTable;
+use crate::database::Database;
+use crate::dialect::{Dialect, ForeignKeySwitch};
+use crate::error::RowError;
 
 /// Writes one set of edits, in as many attempts as that takes.
 ///

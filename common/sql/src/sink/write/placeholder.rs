@@ -3,10 +3,9 @@
 use chrono::{DateTime, Days, NaiveDate};
 
 use super::table::WriteTable;
-use crate::{
-    table::Column,
-    value::{ColumnType, Row, Value, fit::fit},
-};
+use crate::table::Column;
+use crate::value::fit::fit;
+use crate::value::{ColumnType, Row, Value};
 
 /// The stored row with a placeholder in each unique key that `wanted` changes.
 ///

@@ -6,17 +6,16 @@ use anyhow::Result;
 use chrono::{DateTime, NaiveTime, Utc};
 use towpath_wire::{Cause, cause};
 
-use super::{table::WriteTable, whole_row::WholeRow};
-use crate::{
-    database::Database,
-    dialect::{Dialect, join_sql},
-    error::RowError,
-    sink::{
-        rollup::TouchedGroups,
-        statements::{self, RowDiff, pick},
-    },
-    value::{Row, Value},
+use super::table::WriteTable;
+use super::whole_row::WholeRow;
+use crate::database::Database;
+use crate::dialect::{Dialect, join_sql};
+use crate::error::RowError;
+use crate::sink::rollup::TouchedGroups;
+use crate::sink::statements::{
+    RowDiff, pick, {self},
 };
+use crate::value::{Row, Value};
 
 /// The corrections in the order in which they are tried. `Replace` comes twice, because its first
 /// run may reveal a timestamp, to which the second then sets the clock.

@@ -8,17 +8,17 @@ use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use towpath_wire::{Cause, cause};
 
-use super::{edits::EditId, key_graph::ForeignKeyRule, table::WriteTable};
-use crate::{
-    database::Database,
-    dialect::{Dialect, TableShape, join_sql},
-    foreign_key::ForeignKey,
-    sink::statements,
-    table::Column,
-    value::{
-        Row,
-        cell::{self, JsonCell},
-    },
+use super::edits::EditId;
+use super::key_graph::ForeignKeyRule;
+use super::table::WriteTable;
+use crate::database::Database;
+use crate::dialect::{Dialect, TableShape, join_sql};
+use crate::foreign_key::ForeignKey;
+use crate::sink::statements;
+use crate::table::Column;
+use crate::value::Row;
+use crate::value::cell::{
+    JsonCell, {self},
 };
 
 /// A row that had children when it was removed, or when the values changed by which they refer to

@@ -5,20 +5,18 @@
 use anyhow::Result;
 use towpath_wire::{Cause, cause};
 
-use super::{
-    grants,
-    key_graph::{ForeignKeyRule, RulesSubject, SubjectGraph},
-    trigger_reach::{self, StoredCode},
-    user_triggers::UserTriggers,
+use super::grants;
+use super::key_graph::{ForeignKeyRule, RulesSubject, SubjectGraph};
+use super::trigger_reach::{
+    StoredCode, {self},
 };
-use crate::{
-    ancestry::TableAncestry,
-    database::Database,
-    dialect::{ForeignKeySwitch, table_query},
-    error::RowError,
-    foreign_key::ReferentialAction,
-    table::{Table, TableName},
-};
+use super::user_triggers::UserTriggers;
+use crate::ancestry::TableAncestry;
+use crate::database::Database;
+use crate::dialect::{ForeignKeySwitch, table_query};
+use crate::error::RowError;
+use crate::foreign_key::ReferentialAction;
+use crate::table::{Table, TableName};
 
 /// The foreign keys and triggers of one target table, and the ways to bypass them.
 #[derive(Default, PartialEq)]

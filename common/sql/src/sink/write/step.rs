@@ -6,27 +6,24 @@ use std::collections::HashMap;
 use anyhow::{Result, bail, ensure};
 use towpath_wire::cause;
 
-use super::{
-    edits::EditId,
-    placeholder,
-    references::{self, RemovedParent},
-    table::WriteTable,
-    whole_row::WholeRow,
+use super::edits::EditId;
+use super::placeholder;
+use super::references::{
+    RemovedParent, {self},
 };
-use crate::{
-    database::Database,
-    error::RowError,
-    sink::{
-        rollup::TouchedGroups,
-        statements::{self, RowDiff, pick},
-    },
-    table::Column,
-    value::{
-        Row,
-        cell::{self, JsonCell},
-        row_size,
-    },
+use super::table::WriteTable;
+use super::whole_row::WholeRow;
+use crate::database::Database;
+use crate::error::RowError;
+use crate::sink::rollup::TouchedGroups;
+use crate::sink::statements::{
+    RowDiff, pick, {self},
 };
+use crate::table::Column;
+use crate::value::cell::{
+    JsonCell, {self},
+};
+use crate::value::{Row, row_size};
 
 /// An operation on one table, with the settings of the current attempt.
 pub(super) struct WriteStep<'a> {

@@ -1,7 +1,8 @@
 //! What a write needs to know about one target table.
 
 use super::rules::TableRules;
-use crate::{mapping::plan::MappingPlan, sink::rollup::RollupTable};
+use crate::mapping::plan::MappingPlan;
+use crate::sink::rollup::RollupTable;
 
 /// A table that a transaction writes.
 pub(crate) struct WriteTable<'a> {

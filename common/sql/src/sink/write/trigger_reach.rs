@@ -8,7 +8,9 @@ use std::collections::{BTreeSet, HashMap};
 
 use anyhow::Result;
 
-use crate::{database::Database, table::TableName, value::Value};
+use crate::database::Database;
+use crate::table::TableName;
+use crate::value::Value;
 
 /// The words that begin a statement which writes.
 const WRITE_KEYWORDS: [&str; 6] = ["insert", "replace", "update", "delete", "merge", "truncate"];

@@ -3,11 +3,13 @@
 
 use anyhow::Result;
 
-use super::{
-    grants,
-    trigger_reach::{self, CodeText, StoredCode, TriggerReach},
+use super::grants;
+use super::trigger_reach::{
+    CodeText, StoredCode, TriggerReach, {self},
 };
-use crate::{database::Database, dialect::table_query, table::TableName};
+use crate::database::Database;
+use crate::dialect::table_query;
+use crate::table::TableName;
 
 /// The enabled triggers of one table, other than Towpath's own.
 #[derive(Default, PartialEq)]

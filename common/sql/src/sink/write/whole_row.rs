@@ -4,13 +4,11 @@
 use anyhow::Result;
 
 use super::table::WriteTable;
-use crate::{
-    database::Database,
-    dialect::TableShape,
-    sink::statements,
-    table::Column,
-    value::{Row, Value},
-};
+use crate::database::Database;
+use crate::dialect::TableShape;
+use crate::sink::statements;
+use crate::table::Column;
+use crate::value::{Row, Value};
 
 /// All the columns of a table that can be written: first those that Towpath writes, then the
 /// others.

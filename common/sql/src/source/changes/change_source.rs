@@ -1,15 +1,18 @@
 //! The interface between a round of capture and one way of finding changes.
 
-use std::{path::Path, time::Instant};
+use std::path::Path;
 
 use anyhow::Result;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
+use towpath_runtime::time::Instant;
 
-use crate::{
-    Database, cell::JsonCell, engine::Dialect, section::ComparisonReason,
-    source::published_table::PublishedTable, spool::SpooledList,
-};
+use crate::Database;
+use crate::cell::JsonCell;
+use crate::engine::Dialect;
+use crate::section::ComparisonReason;
+use crate::source::published_table::PublishedTable;
+use crate::spool::SpooledList;
 
 /// Finds the keys of one table that have changed since an offset.
 ///

@@ -8,16 +8,15 @@ use async_trait::async_trait;
 use towpath_config::ChangeTableConfig;
 use towpath_wire::cause;
 
-use super::{
-    change_source::{ChangeSet, ChangeSource, ReadContext},
-    entry_table::EntryTable,
-    polling::WindowPoller,
-    queue::EntryQueue,
-};
-use crate::{
-    Database, cell::JsonCell, engine::Dialect, source::published_table::PublishedTable,
-    table::Table,
-};
+use super::change_source::{ChangeSet, ChangeSource, ReadContext};
+use super::entry_table::EntryTable;
+use super::polling::WindowPoller;
+use super::queue::EntryQueue;
+use crate::Database;
+use crate::cell::JsonCell;
+use crate::engine::Dialect;
+use crate::source::published_table::PublishedTable;
+use crate::table::Table;
 
 pub(super) enum ChangeTableSource {
     /// With `delete`: entries are deleted once they are journalled.

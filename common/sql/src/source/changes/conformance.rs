@@ -1,17 +1,17 @@
 //! One suite for the contract of [`ChangeSource`], run against every implementation on SQLite.
 
-use std::{collections::BTreeSet, time::Instant};
+use std::collections::BTreeSet;
 
 use tempfile::TempDir;
 use towpath_config::{Config, TableShareConfig};
+use towpath_runtime::time::Instant;
 use towpath_wire::ShareId;
 
 use super::change_source::{ChangeSource, ReadContext};
-use crate::{
-    Database, OpenMode,
-    cell::JsonCell,
-    source::{InstallOptions, TriggerInstaller, published_table::PublishedTable, trigger_logs},
-};
+use crate::cell::JsonCell;
+use crate::source::published_table::PublishedTable;
+use crate::source::{InstallOptions, TriggerInstaller, trigger_logs};
+use crate::{Database, OpenMode};
 
 /// The shared table, and a change table that the application's own triggers fill.
 const SCHEMA: &[&str] = &[

@@ -4,22 +4,23 @@
 //! This source needs only the right to read. It does not see a delete, a change that leaves the
 //! cursor as it was, or a transaction that commits later than `window` after it wrote.
 
-use std::{collections::HashSet, time::Instant};
+use std::collections::HashSet;
 
 use anyhow::Result;
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
 use towpath_config::CursorConfig;
+use towpath_runtime::time::Instant;
 
-use super::{
-    change_source::{ChangeSet, ChangeSource, ReadContext},
-    entry_table::EntryTable,
-    polling::WindowPoller,
-};
-use crate::{
-    Database, cell::JsonCell, database::COUNT_AS_TEXT, engine::Dialect, section::ComparisonReason,
-    source::published_table::PublishedTable,
-};
+use super::change_source::{ChangeSet, ChangeSource, ReadContext};
+use super::entry_table::EntryTable;
+use super::polling::WindowPoller;
+use crate::Database;
+use crate::cell::JsonCell;
+use crate::database::COUNT_AS_TEXT;
+use crate::engine::Dialect;
+use crate::section::ComparisonReason;
+use crate::source::published_table::PublishedTable;
 
 /// The first read reports at most this many rows with a NULL cursor. If there are more, it is
 /// cheaper for subscribers to compare the table.

@@ -4,18 +4,13 @@
 use anyhow::Result;
 
 use super::change_source::{ChangeSet, ChangedKey, PriorRow};
-use crate::{
-    engine::{
-        Dialect, Statement, TableShape,
-        triggers::{LOST_TRAIL, UNSEEN_TRAIL},
-        typed,
-    },
-    fit::fit,
-    section::ComparisonReason,
-    source::published_table::PublishedTable,
-    table::{Column, Table},
-    value::{ColumnLength, ColumnType, Row, Value},
-};
+use crate::engine::triggers::{LOST_TRAIL, UNSEEN_TRAIL};
+use crate::engine::{Dialect, Statement, TableShape, typed};
+use crate::fit::fit;
+use crate::section::ComparisonReason;
+use crate::source::published_table::PublishedTable;
+use crate::table::{Column, Table};
+use crate::value::{ColumnLength, ColumnType, Row, Value};
 
 /// Which columns of the entries are read, and what each means.
 pub(super) struct EntryTable {

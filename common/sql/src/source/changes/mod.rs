@@ -26,14 +26,17 @@ mod queue;
 mod triggers;
 
 use anyhow::{Context, Result};
-use towpath_config::CaptureConfig;
-
-use super::{published_table::PublishedTable, trigger_logs::triggers_missing};
-use crate::{Database, cell::JsonCell, engine::triggers::TriggerLog};
 use change_source::ChangeSource;
 use change_table::ChangeTableSource;
 use cursor::CursorSource;
+use towpath_config::CaptureConfig;
 use triggers::TriggerSource;
+
+use super::published_table::PublishedTable;
+use super::trigger_logs::triggers_missing;
+use crate::Database;
+use crate::cell::JsonCell;
+use crate::engine::triggers::TriggerLog;
 
 /// Opens the change source that a table's `capture` setting names. This changes nothing in the
 /// database.

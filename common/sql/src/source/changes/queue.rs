@@ -6,11 +6,11 @@
 use anyhow::Result;
 use futures_util::TryStreamExt;
 
-use super::{
-    change_source::{ChangeSet, ReadContext},
-    entry_table::EntryTable,
-};
-use crate::{Database, engine::Dialect, value::Value};
+use super::change_source::{ChangeSet, ReadContext};
+use super::entry_table::EntryTable;
+use crate::Database;
+use crate::engine::Dialect;
+use crate::value::Value;
 
 pub(super) struct EntryQueue {
     entries: EntryTable,

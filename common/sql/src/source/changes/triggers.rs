@@ -6,20 +6,15 @@
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 
-use super::{
-    change_source::{ChangeSet, ChangeSource, ReadContext},
-    entry_table::EntryTable,
-    queue::EntryQueue,
-};
-use crate::{
-    Database,
-    cell::JsonCell,
-    engine::{Dialect, triggers::TriggerLog},
-    source::{
-        published_table::PublishedTable,
-        trigger_logs::{logged_columns, triggers_missing},
-    },
-};
+use super::change_source::{ChangeSet, ChangeSource, ReadContext};
+use super::entry_table::EntryTable;
+use super::queue::EntryQueue;
+use crate::Database;
+use crate::cell::JsonCell;
+use crate::engine::Dialect;
+use crate::engine::triggers::TriggerLog;
+use crate::source::published_table::PublishedTable;
+use crate::source::trigger_logs::{logged_columns, triggers_missing};
 
 pub(super) struct TriggerSource {
     queue: EntryQueue,

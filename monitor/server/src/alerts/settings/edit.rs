@@ -5,16 +5,16 @@ use anyhow::Context;
 use axum::http::StatusCode;
 use chrono::Utc;
 use towpath_config::AlertingConfig;
-use towpath_node::api::{ApiError, ApiResult};
+use towpath_http::api::{ApiError, ApiResult};
 use towpath_wire::Name;
 use towpath_words::Locale;
 
-use super::{
-    effective::EffectiveSettings,
-    entry::{SettingEntry, SettingOrigin},
-    form_errors,
-    kind::SettingKind,
-    values::{self, SettingValues},
+use super::effective::EffectiveSettings;
+use super::entry::{SettingEntry, SettingOrigin};
+use super::form_errors;
+use super::kind::SettingKind;
+use super::values::{
+    SettingValues, {self},
 };
 use crate::access_scope::{AccessScope, OrganisationScope};
 

@@ -10,16 +10,11 @@ use towpath_config::{
 use towpath_wire::{Cause, Name};
 use towpath_words::Locale;
 
-use super::{
-    entry::{SettingEntry, SettingOrigin},
-    form_errors,
-    kind::SettingKind,
-    values,
-};
-use crate::{
-    access_scope::NodeOwners,
-    alerts::key::{AlertKey, qualified_name},
-};
+use super::entry::{SettingEntry, SettingOrigin};
+use super::kind::SettingKind;
+use super::{form_errors, values};
+use crate::access_scope::NodeOwners;
+use crate::alerts::key::{AlertKey, qualified_name};
 
 /// An immutable snapshot of all alert settings. Every change makes a new snapshot.
 ///

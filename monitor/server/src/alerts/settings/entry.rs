@@ -6,15 +6,16 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
-use sqlx::{Row, sqlite::SqliteRow};
+use sqlx::Row;
+use sqlx::sqlite::SqliteRow;
 use towpath_config::{AlertLevel, AlertingConfig};
 use towpath_store::StoreQuery;
 use towpath_words::Locale;
 use utoipa::ToSchema;
 
-use super::{
-    kind::SettingKind,
-    values::{self, SettingValues, to_form_text},
+use super::kind::SettingKind;
+use super::values::{
+    SettingValues, to_form_text, {self},
 };
 use crate::alerts::wording;
 

@@ -1,7 +1,7 @@
 //! Turns the config parser's mistakes into advice for the fields of the console's forms.
 
 use towpath_config::ConfigMistake;
-use towpath_node::api::ApiError;
+use towpath_http::api::ApiError;
 use towpath_wire::Cause;
 use towpath_words::Locale;
 
@@ -121,7 +121,8 @@ fn advice_for_field(kind: SettingKind, key: &str, locale: Locale) -> Option<&'st
 mod tests {
     use serde_json::{Value, json};
 
-    use super::{SettingKind::*, *};
+    use super::SettingKind::*;
+    use super::*;
     use crate::alerts::settings::values::parse;
 
     /// Changes some keys of a setting, and checks the field and the advice of the refusal.

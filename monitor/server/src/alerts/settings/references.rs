@@ -2,15 +2,13 @@
 //! channels and contacts by name, so a renaming or a removal could cut somebody off from pages.
 
 use serde_json::Value;
-use towpath_node::api::ApiResult;
+use towpath_http::api::ApiResult;
 use towpath_words::Locale;
 
-use super::{
-    edit::conflict,
-    effective::EffectiveSettings,
-    entry::{SettingEntry, SettingOrigin},
-    kind::SettingKind,
-};
+use super::edit::conflict;
+use super::effective::EffectiveSettings;
+use super::entry::{SettingEntry, SettingOrigin};
+use super::kind::SettingKind;
 
 /// Returns the entries that refer to `old`, changed to refer to `new`. They must be stored together
 /// with `new`. Refuses the renaming if the config file refers to `old`.

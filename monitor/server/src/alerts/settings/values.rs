@@ -1,6 +1,7 @@
 //! Converts between a typed setting and its keys and values, which are those of the config file.
 
-use std::{path::Path, time::Duration};
+use std::path::Path;
+use std::time::Duration;
 
 use serde_json::{Map, Value, json};
 use towpath_config::{

@@ -1,13 +1,17 @@
 //! The settings as one [`AccessScope`] sees them. The console has no other way to read them.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use towpath_config::{AlertLevel, WEB_CHANNEL};
 use towpath_pager::PageRoute;
 use towpath_wire::{Name, ShareId};
 
-use super::{effective::EffectiveSettings, entry::SettingEntry, kind::SettingKind};
-use crate::{access_scope::AccessScope, alerts::recipients::Roster};
+use super::effective::EffectiveSettings;
+use super::entry::SettingEntry;
+use super::kind::SettingKind;
+use crate::access_scope::AccessScope;
+use crate::alerts::recipients::Roster;
 
 /// Reads the settings in one scope, without their secrets.
 pub(crate) struct SettingsView<'a> {

@@ -11,15 +11,17 @@ mod unknown_names;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use sqlx::{SqlitePool, sqlite::SqliteConnectOptions};
+pub use problem::SettingsProblem;
+use sqlx::SqlitePool;
+use sqlx::sqlite::SqliteConnectOptions;
 use towpath_config::{AlertingConfig, Config};
 use towpath_wire::Name;
 use towpath_words::Locale;
-
-pub use problem::SettingsProblem;
 use unknown_names::NameChecker;
 
-use super::{nodes::KnownNode, recipients::Roster, settings::EffectiveSettings};
+use super::nodes::KnownNode;
+use super::recipients::Roster;
+use super::settings::EffectiveSettings;
 use crate::access_scope::{AccessScope, NodeOwners};
 
 /// Finds the problems in the network's alert settings, for `towpath check`. This includes the

@@ -7,14 +7,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::Utc;
 use towpath_config::{AlertingConfig, Config, ExpectationConfig, Metric, RuleConfig};
-use towpath_wire::{Name, ShareId, ShareKind, SharePattern, health::HealthReport};
+use towpath_wire::health::HealthReport;
+use towpath_wire::{Name, ShareId, ShareKind, SharePattern};
 use towpath_words::Locale;
 
 use super::problem::SettingsProblem;
-use crate::{
-    access_scope::AccessScope,
-    alerts::{nodes::KnownNode, readings, wording},
-};
+use crate::access_scope::AccessScope;
+use crate::alerts::nodes::KnownNode;
+use crate::alerts::{readings, wording};
 
 /// A health report leaves out shares when their list nears 300 KiB. A list below this size is
 /// therefore complete.

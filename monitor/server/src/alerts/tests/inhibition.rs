@@ -1,7 +1,9 @@
 //! When one fault explains another, only the cause is paged.
 
 use serde_json::{Value, json};
-use towpath_config::Metric::{self, *};
+use towpath_config::Metric::{
+    *, {self},
+};
 
 use super::rig::{AlertRig, NO_PAGES};
 

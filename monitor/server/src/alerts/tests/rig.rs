@@ -5,7 +5,10 @@ use serde_json::{Value, json};
 use towpath_config::{Config, Metric};
 use towpath_wire::{Cause, Message};
 
-use crate::alerts::{alert::EventAuthor, paging, settings::EffectiveSettings, state::AlertState};
+use crate::alerts::alert::EventAuthor;
+use crate::alerts::paging;
+use crate::alerts::settings::EffectiveSettings;
+use crate::alerts::state::AlertState;
 
 /// The result of [`AlertRig::advance`] when nobody is paged.
 pub(super) const NO_PAGES: [&str; 0] = [];

@@ -4,7 +4,8 @@ use chrono::{DateTime, TimeDelta};
 use towpath_config::Metric;
 
 use super::rig::{AlertRig, NO_PAGES};
-use crate::alerts::{alert::AlertEventKind, silence::Silence};
+use crate::alerts::alert::AlertEventKind;
+use crate::alerts::silence::Silence;
 
 /// A silence for everything, which lasts for the first 600 s of a test.
 fn silence() -> Silence {

@@ -1,7 +1,9 @@
 //! Rules give levels by their thresholds, `for` and `margin`.
 
 use serde_json::json;
-use towpath_config::AlertLevel::{self, *};
+use towpath_config::AlertLevel::{
+    *, {self},
+};
 
 use super::rig::{AlertRig, NO_PAGES};
 

@@ -1,19 +1,20 @@
 //! The API for users, tokens, passwords and sessions. An admin with an organisation sees and
 //! changes only that organisation's accounts.
 
-use axum::{Json, extract::Path, http::StatusCode, response::IntoResponse};
+use axum::Json;
+use axum::extract::Path;
+use axum::http::StatusCode;
+use axum::response::IntoResponse;
 use serde::{Deserialize, Serialize};
-use towpath_node::api::{ApiError, ApiResult};
+use towpath_http::api::{ApiError, ApiResult};
 use utoipa::ToSchema;
 
-use crate::{
-    accounts::{Account, AccountRole, PASSWORD_LENGTHS},
-    console::{
-        access::{self, AdminCaller, ViewerCaller},
-        request::{JsonBody, JsonReply},
-    },
-    directory::FieldParser,
+use crate::accounts::{Account, AccountRole, PASSWORD_LENGTHS};
+use crate::console::access::{
+    AdminCaller, ViewerCaller, {self},
 };
+use crate::console::request::{JsonBody, JsonReply};
+use crate::directory::FieldParser;
 
 /// A user or a token to create.
 #[derive(Deserialize, ToSchema)]

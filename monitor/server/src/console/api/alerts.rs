@@ -3,23 +3,27 @@
 
 use std::cmp::Reverse;
 
-use axum::{Json, extract::Path, http::StatusCode};
+use axum::Json;
+use axum::extract::Path;
+use axum::http::StatusCode;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use towpath_config::{AlertLevel, Metric};
-use towpath_node::api::{ApiError, ApiResult, QueryParameters, parse_optional_parameter};
+use towpath_http::api::{ApiError, ApiResult, QueryParameters, parse_optional_parameter};
 use towpath_pager::PageAttempt;
-use towpath_wire::{Cause, cause::beside};
+use towpath_wire::Cause;
+use towpath_wire::cause::beside;
 use towpath_words::Locale;
 use utoipa::{IntoParams, ToSchema};
 
-use crate::{
-    alerts::{self, AlertHistoryEvent, AlertSearch, AlertsView, audit::AuditDetail, wording},
-    console::{
-        access::{OperatorCaller, ViewerCaller},
-        filters,
-        request::{self, JsonBody, JsonReply},
-    },
+use crate::alerts::audit::AuditDetail;
+use crate::alerts::{
+    AlertHistoryEvent, AlertSearch, AlertsView, wording, {self},
+};
+use crate::console::access::{OperatorCaller, ViewerCaller};
+use crate::console::filters;
+use crate::console::request::{
+    JsonBody, JsonReply, {self},
 };
 
 /// An alert, with its texts in the caller's language.

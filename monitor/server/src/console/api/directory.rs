@@ -1,24 +1,24 @@
 //! The API for the catalogue of shares, and for who may have which share. A caller sees only what
 //! concerns its organisation, unless it is an admin of the whole network.
 
-use axum::{Json, extract::Path, http::StatusCode};
+use axum::Json;
+use axum::extract::Path;
+use axum::http::StatusCode;
 use chrono::Utc;
 use serde::Deserialize;
-use towpath_node::api::{ApiError, ApiResult, QueryParameters};
+use towpath_http::api::{ApiError, ApiResult, QueryParameters};
 use towpath_wire::trust::{AuditEvent, CatalogueResults, CatalogueSearch};
 use utoipa::IntoParams;
 
-use crate::{
-    DirectoryChangeRequest,
-    console::{
-        access::{OperatorCaller, ViewerCaller},
-        filters,
-        request::{self, JsonBody, JsonReply},
-    },
-    directory::{
-        AuditSearch, CategoryView, DirectoryChangeOutcome, FieldParser, MemberView, RequestView,
-        RightView, ShareView,
-    },
+use crate::DirectoryChangeRequest;
+use crate::console::access::{OperatorCaller, ViewerCaller};
+use crate::console::filters;
+use crate::console::request::{
+    JsonBody, JsonReply, {self},
+};
+use crate::directory::{
+    AuditSearch, CategoryView, DirectoryChangeOutcome, FieldParser, MemberView, RequestView,
+    RightView, ShareView,
 };
 
 /// Parses a filter's field, unless it is empty.

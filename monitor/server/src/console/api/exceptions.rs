@@ -6,18 +6,16 @@ use std::collections::BTreeSet;
 use axum::Json;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use towpath_node::api::{ApiResult, QueryParameters};
+use towpath_http::api::{ApiResult, QueryParameters};
 use towpath_words::Locale;
 use utoipa::{IntoParams, ToSchema};
 
-use crate::{
-    console::{
-        access::ViewerCaller,
-        filters,
-        request::{self, JsonReply},
-    },
-    ledger::{ExceptionSearch, LedgerException},
+use crate::console::access::ViewerCaller;
+use crate::console::filters;
+use crate::console::request::{
+    JsonReply, {self},
 };
+use crate::ledger::{ExceptionSearch, LedgerException};
 
 /// The kinds of exception.
 pub(crate) const KINDS: [&str; 5] = ["transfer", "letter", "verification", "outage", "gap"];

@@ -2,22 +2,25 @@
 
 use std::collections::BTreeSet;
 
-use axum::{Json, extract::Path, http::StatusCode};
+use axum::Json;
+use axum::extract::Path;
+use axum::http::StatusCode;
 use serde::Deserialize;
-use towpath_node::api::{ApiError, ApiResult, QueryParameters};
-use towpath_wire::{Address, Cause, TextPattern, status::MailboxStatus};
+use towpath_http::api::{ApiError, ApiResult, QueryParameters};
+use towpath_wire::status::MailboxStatus;
+use towpath_wire::{Address, Cause, TextPattern};
 use towpath_words::{Locale, half_width};
 use utoipa::IntoParams;
 
-use super::nodes::{self, NodeOverview};
-use crate::{
-    console::{
-        access::ViewerCaller,
-        filters,
-        request::{self, JsonReply},
-    },
-    ledger::{FoundLetters, LedgerLetter, LetterSearch, LetterTerm},
+use super::nodes::{
+    NodeOverview, {self},
 };
+use crate::console::access::ViewerCaller;
+use crate::console::filters;
+use crate::console::request::{
+    JsonReply, {self},
+};
+use crate::ledger::{FoundLetters, LedgerLetter, LetterSearch, LetterTerm};
 
 /// An air waybill's number has a prefix of 3 digits and a serial of 8.
 const AWB_DIGITS: usize = 11;

@@ -2,18 +2,16 @@
 
 use axum::Json;
 use serde::Deserialize;
-use towpath_node::api::QueryParameters;
+use towpath_http::api::QueryParameters;
 use towpath_wire::log::{LogSearch, Severity};
 use utoipa::IntoParams;
 
-use crate::{
-    console::{
-        access::ViewerCaller,
-        filters,
-        request::{self, JsonReply},
-    },
-    orders::LogLinesPage,
+use crate::console::access::ViewerCaller;
+use crate::console::filters;
+use crate::console::request::{
+    JsonReply, {self},
 };
+use crate::orders::LogLinesPage;
 
 #[derive(Clone, Default, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]

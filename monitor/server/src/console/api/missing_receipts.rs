@@ -5,17 +5,18 @@
 use std::collections::BTreeSet;
 
 use axum::Json;
-use towpath_node::api::ApiResult;
-use towpath_wire::{Name, RelPath, Selector, ShareId, health::SubscriptionHealth};
+use towpath_http::api::ApiResult;
+use towpath_wire::health::SubscriptionHealth;
+use towpath_wire::{Name, RelPath, Selector, ShareId};
 use towpath_words::Locale;
 
-use super::nodes::{self, NodeOverview};
-use crate::{
-    access_scope::AccessScope,
-    alerts::readings::{is_stalled, lacks_access},
-    console::access::ViewerCaller,
-    ledger::{ItemDelivery, LedgerItem, MissingReceipt},
+use super::nodes::{
+    NodeOverview, {self},
 };
+use crate::access_scope::AccessScope;
+use crate::alerts::readings::{is_stalled, lacks_access};
+use crate::console::access::ViewerCaller;
+use crate::ledger::{ItemDelivery, LedgerItem, MissingReceipt};
 
 /// What is known now of the subscribers in the caller's scope.
 pub(super) struct SubscriberStates {

@@ -22,8 +22,9 @@ pub(super) mod transfers;
 pub(super) mod verify;
 
 use axum::Router;
-use towpath_node::api::with_openapi;
-use utoipa_axum::{router::OpenApiRouter, routes};
+use towpath_http::api::with_openapi;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 
 use super::access::ViewerCaller;
 use crate::Monitor;

@@ -2,26 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use axum::{Json, extract::Path, http::StatusCode};
+use axum::Json;
+use axum::extract::Path;
+use axum::http::StatusCode;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use towpath_node::api::{ApiError, ApiResult, QueryParameters};
-use towpath_wire::{
-    Name,
-    health::{HealthReport, HostSample},
-};
+use towpath_http::api::{ApiError, ApiResult, QueryParameters};
+use towpath_wire::Name;
+use towpath_wire::health::{HealthReport, HostSample};
 use towpath_words::Locale;
 use utoipa::{IntoParams, ToSchema};
 
-use crate::{
-    access_scope::AccessScope,
-    alerts::{AlertsView, NodePresence, readings},
-    console::{
-        access::{AdminCaller, ViewerCaller},
-        request::{ChartRange, JsonReply},
-    },
-    ledger::LagSample,
-};
+use crate::access_scope::AccessScope;
+use crate::alerts::{AlertsView, NodePresence, readings};
+use crate::console::access::{AdminCaller, ViewerCaller};
+use crate::console::request::{ChartRange, JsonReply};
+use crate::ledger::LagSample;
 
 /// The state of a node that has stopped reporting.
 pub(crate) const SILENT: &str = "silent";

@@ -1,24 +1,24 @@
 //! The API for the overview of the whole network: its nodes, its feeds and its throughput.
 
-use std::{collections::HashMap, time::Duration};
+use std::collections::HashMap;
+use std::time::Duration;
 
 use anyhow::Result;
 use axum::Json;
 use chrono::{TimeDelta, Utc};
 use serde::Serialize;
-use towpath_node::api::QueryParameters;
-use towpath_wire::{Cause, cause, health::SubscriptionHealth};
+use towpath_http::api::QueryParameters;
+use towpath_wire::health::SubscriptionHealth;
+use towpath_wire::{Cause, cause};
 use utoipa::ToSchema;
 
-use super::nodes::{self, NodeOverview};
-use crate::{
-    alerts::{AlertsView, readings},
-    console::{
-        access::ViewerCaller,
-        request::{ChartRange, ChartWindow, JsonReply},
-    },
-    ledger::{LagSample, PeriodTotal, TransferAmount},
+use super::nodes::{
+    NodeOverview, {self},
 };
+use crate::alerts::{AlertsView, readings};
+use crate::console::access::ViewerCaller;
+use crate::console::request::{ChartRange, ChartWindow, JsonReply};
+use crate::ledger::{LagSample, PeriodTotal, TransferAmount};
 
 /// The period that a flow's `recent` covers.
 const RECENT_WINDOW: TimeDelta = TimeDelta::minutes(5);
@@ -159,7 +159,7 @@ impl LedgerFigures {
                 ledger.daily_totals([today; 2], None, None, 100_000),
             )
         };
-        let Ok(results) = tokio::time::timeout(LEDGER_TIMEOUT, queries).await else {
+        let Ok(results) = towpath_runtime::time::timeout(LEDGER_TIMEOUT, queries).await else {
             anyhow::bail!(cause!("ledger-silent", "the ledger does not answer"));
         };
         let (throughput, delays, recent, today) = results?;

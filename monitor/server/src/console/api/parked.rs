@@ -1,17 +1,14 @@
 //! The API for what a node has parked, which means set aside after failures, and for retrying it.
 
-use axum::{Json, extract::Path};
+use axum::Json;
+use axum::extract::Path;
 use serde::{Deserialize, Serialize};
 use towpath_wire::command::ParkedItem;
 use utoipa::ToSchema;
 
-use crate::{
-    alerts::audit::AuditDetail,
-    console::{
-        access::{OperatorCaller, ViewerCaller},
-        request::{JsonBody, JsonReply},
-    },
-};
+use crate::alerts::audit::AuditDetail;
+use crate::console::access::{OperatorCaller, ViewerCaller};
+use crate::console::request::{JsonBody, JsonReply};
 
 /// Requests from a node the list of what it has parked.
 #[utoipa::path(get, path = "/nodes/{node}/parked", responses((status = OK, body = Vec<Object>)))]

@@ -3,20 +3,18 @@
 
 use std::collections::BTreeMap;
 
-use axum::{Json, extract::Path, http::StatusCode};
+use axum::Json;
+use axum::extract::Path;
+use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
 use towpath_cargo::{CargoMessage, split};
-use towpath_node::api::{ApiError, ApiResult};
+use towpath_http::api::{ApiError, ApiResult};
 use towpath_wire::Cause;
 use utoipa::ToSchema;
 
-use crate::{
-    console::{
-        access::{AdminCaller, OperatorCaller, ViewerCaller},
-        request::{JsonBody, JsonReply},
-    },
-    directory::{FieldParser, RouteTableVersion},
-};
+use crate::console::access::{AdminCaller, OperatorCaller, ViewerCaller};
+use crate::console::request::{JsonBody, JsonReply};
+use crate::directory::{FieldParser, RouteTableVersion};
 
 /// Returns the route tables that the monitor keeps, as CSV by name. An organisation gets those that
 /// its mailboxes use.

@@ -1,21 +1,19 @@
 //! The API for the settings of alerts: rules, expectations, contacts, escalation and channels.
 
-use axum::{Json, extract::Path, http::StatusCode};
+use axum::Json;
+use axum::extract::Path;
+use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
-use towpath_node::api::{ApiError, ApiResult, QueryParameters};
+use towpath_http::api::{ApiError, ApiResult, QueryParameters};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::{
-    SettingsProblem,
-    accounts::AccountRole,
-    alerts::audit::{AuditDetail, ENGLISH},
-    console::{
-        access::{OperatorCaller, ViewerCaller},
-        request::{JsonBody, JsonReply},
-        setting_fields,
-    },
-    settings::{SettingEdit, SettingEntry, SettingKind, SettingTarget, SettingValues},
-};
+use crate::SettingsProblem;
+use crate::accounts::AccountRole;
+use crate::alerts::audit::{AuditDetail, ENGLISH};
+use crate::console::access::{OperatorCaller, ViewerCaller};
+use crate::console::request::{JsonBody, JsonReply};
+use crate::console::setting_fields;
+use crate::settings::{SettingEdit, SettingEntry, SettingKind, SettingTarget, SettingValues};
 
 /// The settings that the caller may see.
 #[derive(Serialize, ToSchema)]

@@ -1,21 +1,20 @@
 //! The API for silences. A silence keeps the alerts that match it from paging anybody, for a time.
 
-use axum::{Json, extract::Path, http::StatusCode};
+use axum::Json;
+use axum::extract::Path;
+use axum::http::StatusCode;
 use chrono::Utc;
 use serde::Deserialize;
-use towpath_node::api::{ApiError, ApiResult, parse_optional_parameter};
+use towpath_http::api::{ApiError, ApiResult, parse_optional_parameter};
 use towpath_wire::Name;
 use towpath_words::Locale;
 use utoipa::ToSchema;
 
 use super::alerts::limited_text;
-use crate::{
-    alerts::{AlertsView, Silence, audit::AuditDetail, wording},
-    console::{
-        access::{OperatorCaller, ViewerCaller},
-        request::{JsonBody, JsonReply},
-    },
-};
+use crate::alerts::audit::AuditDetail;
+use crate::alerts::{AlertsView, Silence, wording};
+use crate::console::access::{OperatorCaller, ViewerCaller};
+use crate::console::request::{JsonBody, JsonReply};
 
 const MAX_SILENCE_SECONDS: u64 = 366 * 86_400;
 

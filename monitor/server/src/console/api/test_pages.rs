@@ -1,12 +1,14 @@
 //! The API that sends a test page, to show that a channel works or that a contact can be reached.
 
-use axum::{extract::Path, http::StatusCode};
+use axum::extract::Path;
+use axum::http::StatusCode;
 use serde::Deserialize;
-use towpath_node::api::{ApiError, ApiResult, QueryParameters};
+use towpath_http::api::{ApiError, ApiResult, QueryParameters};
 use towpath_pager::PageRoute;
 use utoipa::{IntoParams, ToSchema};
 
-use crate::console::{access::OperatorCaller, request::JsonBody};
+use crate::console::access::OperatorCaller;
+use crate::console::request::JsonBody;
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -33,7 +35,7 @@ pub(crate) async fn test_channel(
         )));
     };
     if !test.to.is_empty() {
-        let name = towpath_node::api::parse_parameter(&name)?;
+        let name = towpath_http::api::parse_parameter(&name)?;
         let named = towpath_pager::test_routes(
             &name,
             caller.monitor.pager.channel(&name).as_ref(),

@@ -1,20 +1,20 @@
 //! The API for transfers of files and rows, and for their daily totals. It answers where a file is,
 //! who has it, who does not, and why.
 
-use axum::{Json, extract::Path, http::StatusCode};
+use axum::Json;
+use axum::extract::Path;
+use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
-use towpath_node::api::{ApiError, QueryParameters};
+use towpath_http::api::{ApiError, QueryParameters};
 use utoipa::{IntoParams, ToSchema};
 
 use super::missing_receipts::SubscriberStates;
-use crate::{
-    console::{
-        access::ViewerCaller,
-        filters,
-        request::{self, JsonReply},
-    },
-    ledger::{FoundItems, ItemSearch, LedgerItem, PeriodTotal, RelayHop},
+use crate::console::access::ViewerCaller;
+use crate::console::filters;
+use crate::console::request::{
+    JsonReply, {self},
 };
+use crate::ledger::{FoundItems, ItemSearch, LedgerItem, PeriodTotal, RelayHop};
 
 /// The outcomes that a delivery can have.
 pub(crate) const OUTCOMES: [&str; 8] = [

@@ -1,22 +1,24 @@
 //! The API that orders verifications and repairs, and lists their results. A verification compares
 //! a subscriber's copy with its source.
 
-use axum::{Json, extract::Path, http::StatusCode};
+use axum::Json;
+use axum::extract::Path;
+use axum::http::StatusCode;
 use serde::Deserialize;
-use towpath_node::api::{ApiError, ApiResult, QueryParameters};
-use towpath_wire::{ShareId, health::SubscriptionHealth};
+use towpath_http::api::{ApiError, ApiResult, QueryParameters};
+use towpath_wire::ShareId;
+use towpath_wire::health::SubscriptionHealth;
 use utoipa::{IntoParams, ToSchema};
 
 use super::nodes;
-use crate::{
-    alerts::{NodePresence, audit::AuditDetail},
-    console::{
-        access::{OperatorCaller, ViewerCaller},
-        filters,
-        request::{self, JsonBody, JsonReply},
-    },
-    ledger::{VerificationRecord, VerificationSearch, VerificationTask},
+use crate::alerts::NodePresence;
+use crate::alerts::audit::AuditDetail;
+use crate::console::access::{OperatorCaller, ViewerCaller};
+use crate::console::filters;
+use crate::console::request::{
+    JsonBody, JsonReply, {self},
 };
+use crate::ledger::{VerificationRecord, VerificationSearch, VerificationTask};
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]

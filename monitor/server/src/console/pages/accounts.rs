@@ -4,11 +4,10 @@ use askama::Template;
 use axum::response::Response;
 use serde_json::json;
 
-use super::{context::PageContext, render::render_or_error};
-use crate::{
-    accounts::{Account, AccountRole},
-    directory::is_only_dots,
-};
+use super::context::PageContext;
+use super::render::render_or_error;
+use crate::accounts::{Account, AccountRole};
+use crate::directory::is_only_dots;
 
 #[derive(Template)]
 #[template(path = "access.html")]

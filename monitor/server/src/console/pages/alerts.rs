@@ -4,23 +4,19 @@
 use std::collections::BTreeSet;
 
 use askama::Template;
-use axum::{Json, extract::Path, response::Response};
+use axum::Json;
+use axum::extract::Path;
+use axum::response::Response;
 use towpath_config::{AlertLevel, Metric};
-use towpath_node::api::{ApiResult, QueryParameters};
+use towpath_http::api::{ApiResult, QueryParameters};
 use towpath_pager::PageAttempt;
 
-use super::{context::PageContext, render::render_or_error};
-use crate::{
-    alerts::Silence,
-    console::{
-        api::{
-            alerts as api,
-            alerts::{AlertDetail, AlertQuery, PageQuery},
-            silences,
-        },
-        request,
-    },
-};
+use super::context::PageContext;
+use super::render::render_or_error;
+use crate::alerts::Silence;
+use crate::console::api::alerts::{AlertDetail, AlertQuery, PageQuery};
+use crate::console::api::{alerts as api, silences};
+use crate::console::request;
 
 /// How many names a field suggests.
 pub(super) const MAX_SUGGESTIONS: usize = 2000;

@@ -4,25 +4,27 @@
 //! A test finds the phrases to translate by the calls of `t` and `n` that have a literal, so those
 //! two keep their short names.
 
-use std::{borrow::Borrow, fmt::Display};
+use std::borrow::Borrow;
+use std::fmt::Display;
 
 use anyhow::Result;
-use axum::{
-    extract::FromRequestParts,
-    http::{HeaderMap, StatusCode, Uri, request::Parts},
-    response::{IntoResponse, Redirect, Response},
-};
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, StatusCode, Uri};
+use axum::response::{IntoResponse, Redirect, Response};
 use chrono::{DateTime, Utc};
 use towpath_config::{AlertLevel, Language, Metric, MetricUnit};
 use towpath_wire::Cause;
 use towpath_words::Locale;
 
-use crate::{
-    Monitor, SettingsProblem,
-    accounts::AccountRole,
-    alerts::{self, wording},
-    console::access::{self, ViewerCaller},
+use crate::accounts::AccountRole;
+use crate::alerts::{
+    wording, {self},
 };
+use crate::console::access::{
+    ViewerCaller, {self},
+};
+use crate::{Monitor, SettingsProblem};
 
 /// The query's fields that say where a list goes on. They hold only for the filters with which they
 /// were made.

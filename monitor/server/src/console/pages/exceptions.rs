@@ -2,20 +2,16 @@
 //! and gaps.
 
 use askama::Template;
-use axum::{Json, response::Response};
-use towpath_node::api::{ApiResult, QueryParameters};
+use axum::Json;
+use axum::response::Response;
+use towpath_http::api::{ApiResult, QueryParameters};
 
-use super::{context::PageContext, render::render_or_error};
-use crate::{
-    console::{
-        api::{
-            exceptions as api,
-            exceptions::{ExceptionQuery, KINDS},
-        },
-        request,
-    },
-    ledger::LedgerException,
-};
+use super::context::PageContext;
+use super::render::render_or_error;
+use crate::console::api::exceptions as api;
+use crate::console::api::exceptions::{ExceptionQuery, KINDS};
+use crate::console::request;
+use crate::ledger::LedgerException;
 
 #[derive(Template)]
 #[template(path = "exceptions.html")]

@@ -4,13 +4,11 @@
 //! `assets/filters.js` then puts what was typed back into the form, with the mistake beside it, and
 //! hides the results.
 
-use axum::{
-    body::Body,
-    extract::Request,
-    http::{Method, StatusCode, Uri},
-    middleware::Next,
-    response::Response,
-};
+use axum::body::Body;
+use axum::extract::Request;
+use axum::http::{Method, StatusCode, Uri};
+use axum::middleware::Next;
+use axum::response::Response;
 
 /// An extension on the response of a page that was refused because of one field.
 #[derive(Clone)]

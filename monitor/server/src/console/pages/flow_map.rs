@@ -1,12 +1,14 @@
 //! Computes the overview's map of who sends to whom: shares on the left, their subscribers on the
 //! right, and a line for each feed.
 
-use std::{cmp::Reverse, collections::BTreeSet};
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use towpath_config::MetricUnit;
 
 use super::context::PageContext;
-use crate::console::api::{nodes, overview::FeedFlow};
+use crate::console::api::nodes;
+use crate::console::api::overview::FeedFlow;
 
 /// The height of one box with its margin, in pixels.
 const ROW_HEIGHT: usize = 52;

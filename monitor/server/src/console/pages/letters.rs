@@ -1,20 +1,18 @@
 //! The page that searches for letters, and the page of one letter with its trail.
 
 use askama::Template;
-use axum::{Json, extract::Path, response::Response};
-use towpath_node::api::{ApiResult, QueryParameters};
+use axum::Json;
+use axum::extract::Path;
+use axum::response::Response;
+use towpath_http::api::{ApiResult, QueryParameters};
 use towpath_wire::Address;
 
-use super::{context::PageContext, render::render_or_error};
-use crate::{
-    console::api::{
-        exceptions::{LedgerGaps, gaps_of_page},
-        letters as api,
-        letters::LetterQuery,
-        nodes,
-    },
-    ledger::{FoundLetters, LedgerLetter, LedgerLetterStep},
-};
+use super::context::PageContext;
+use super::render::render_or_error;
+use crate::console::api::exceptions::{LedgerGaps, gaps_of_page};
+use crate::console::api::letters::LetterQuery;
+use crate::console::api::{letters as api, nodes};
+use crate::ledger::{FoundLetters, LedgerLetter, LedgerLetterStep};
 
 /// A row of the search's results lists no more recipients than this.
 const MAX_LISTED: usize = 12;

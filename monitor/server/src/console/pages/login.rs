@@ -3,17 +3,17 @@
 use std::net::SocketAddr;
 
 use askama::Template;
-use axum::{
-    Form,
-    extract::{ConnectInfo, State},
-    http::{HeaderMap, StatusCode},
-    response::{IntoResponse, Redirect, Response},
-};
+use axum::Form;
+use axum::extract::{ConnectInfo, State};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Redirect, Response};
 use serde::Deserialize;
-use towpath_node::api::{ApiError, QueryParameters};
+use towpath_http::api::{ApiError, QueryParameters};
 
-use super::{context::PageAppearance, render::render};
-use crate::{Monitor, console::access};
+use super::context::PageAppearance;
+use super::render::render;
+use crate::Monitor;
+use crate::console::access;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

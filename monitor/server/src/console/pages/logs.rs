@@ -1,19 +1,18 @@
 //! The page that searches the logs of nodes.
 
 use askama::Template;
-use axum::{Json, response::Response};
+use axum::Json;
+use axum::response::Response;
 use chrono::{DateTime, Utc};
-use towpath_node::api::{ApiResult, QueryParameters};
+use towpath_http::api::{ApiResult, QueryParameters};
 use towpath_wire::log::Severity;
 
-use super::{context::PageContext, render::render_or_error};
-use crate::{
-    console::{
-        api::{logs as api, logs::LogQuery},
-        request,
-    },
-    orders::LogLinesPage,
-};
+use super::context::PageContext;
+use super::render::render_or_error;
+use crate::console::api::logs as api;
+use crate::console::api::logs::LogQuery;
+use crate::console::request;
+use crate::orders::LogLinesPage;
 
 /// The components by which the form can filter.
 const COMPONENTS: [&str; 10] = [

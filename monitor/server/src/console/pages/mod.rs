@@ -25,15 +25,17 @@ mod totals;
 mod transfers;
 mod verify;
 
-use axum::{
-    Router, extract::DefaultBodyLimit, http::StatusCode, middleware::from_fn, response::Response,
-    routing::get,
-};
-use towpath_node::api::ApiError;
-
-use crate::Monitor;
+use axum::Router;
+use axum::extract::DefaultBodyLimit;
+use axum::http::StatusCode;
+use axum::middleware::from_fn;
+use axum::response::Response;
+use axum::routing::get;
 use context::PageContext;
 use render::error_page;
+use towpath_http::api::ApiError;
+
+use crate::Monitor;
 
 /// The login form has a small limit, because it is the only body that is read before its sender is
 /// known.

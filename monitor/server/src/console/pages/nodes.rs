@@ -3,31 +3,23 @@
 use std::collections::BTreeMap;
 
 use askama::Template;
-use axum::{Json, extract::Path, response::Response};
+use axum::Json;
+use axum::extract::Path;
+use axum::response::Response;
 use towpath_config::Metric;
-use towpath_node::api::{ApiResult, QueryParameters, parse_parameter};
-use towpath_wire::{
-    Cause, Name,
-    health::{DiskSample, HostSample},
-};
+use towpath_http::api::{ApiResult, QueryParameters, parse_parameter};
+use towpath_wire::health::{DiskSample, HostSample};
+use towpath_wire::{Cause, Name};
 
-use super::{
-    alerts::OpenAlerts,
-    chart::{ChartPoints, ChartSeries, LineChart},
-    context::PageContext,
-    render::render_or_error,
-};
-use crate::{
-    alerts::readings,
-    console::{
-        api::{
-            nodes as api,
-            nodes::{NodeHistory, NodeOverview},
-            overview::feed_state,
-        },
-        request::{ChartRange, ChartWindow},
-    },
-};
+use super::alerts::OpenAlerts;
+use super::chart::{ChartPoints, ChartSeries, LineChart};
+use super::context::PageContext;
+use super::render::render_or_error;
+use crate::alerts::readings;
+use crate::console::api::nodes as api;
+use crate::console::api::nodes::{NodeHistory, NodeOverview};
+use crate::console::api::overview::feed_state;
+use crate::console::request::{ChartRange, ChartWindow};
 
 #[derive(Template)]
 #[template(path = "nodes.html")]

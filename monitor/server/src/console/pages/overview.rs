@@ -4,28 +4,23 @@
 use std::collections::HashMap;
 
 use askama::Template;
-use axum::{Json, response::Response};
+use axum::Json;
+use axum::response::Response;
 use chrono::{DateTime, Utc};
 use towpath_config::MetricUnit;
-use towpath_node::api::{ApiResult, QueryParameters};
+use towpath_http::api::{ApiResult, QueryParameters};
 
-use super::{
-    alerts::OpenAlerts,
-    chart::{ChartSeries, LineChart},
-    context::PageContext,
-    flow_map::FlowMap,
-    render::render_or_error,
+use super::alerts::OpenAlerts;
+use super::chart::{ChartSeries, LineChart};
+use super::context::PageContext;
+use super::flow_map::FlowMap;
+use super::render::render_or_error;
+use crate::console::api::overview::{FeedFlow, NetworkOverview, RECEIVES};
+use crate::console::api::{
+    nodes, {self},
 };
-use crate::{
-    console::{
-        api::{
-            self, nodes,
-            overview::{FeedFlow, NetworkOverview, RECEIVES},
-        },
-        request::{ChartRange, ChartWindow},
-    },
-    ledger::{PeriodTotal, TransferAmount},
-};
+use crate::console::request::{ChartRange, ChartWindow};
+use crate::ledger::{PeriodTotal, TransferAmount};
 
 #[derive(Template)]
 #[template(path = "overview.html")]

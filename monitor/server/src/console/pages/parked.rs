@@ -2,21 +2,22 @@
 
 use anyhow::Result;
 use askama::Template;
-use axum::{Json, extract::Path, response::Response};
+use axum::Json;
+use axum::extract::Path;
+use axum::response::Response;
 use chrono::{TimeDelta, Utc};
 use futures_util::{StreamExt, stream};
-use towpath_node::api::{ApiResult, QueryParameters};
-use towpath_wire::{command::ParkedItem, status::MailboxStatus};
+use towpath_http::api::{ApiResult, QueryParameters};
+use towpath_wire::command::ParkedItem;
+use towpath_wire::status::MailboxStatus;
 
-use super::{context::PageContext, render::render_or_error};
-use crate::{
-    console::api::{
-        exceptions,
-        nodes::{self, NodeFilter, NodeOverview},
-        parked as api,
-    },
-    ledger::{ExceptionSearch, LedgerException},
+use super::context::PageContext;
+use super::render::render_or_error;
+use crate::console::api::nodes::{
+    NodeFilter, NodeOverview, {self},
 };
+use crate::console::api::{exceptions, parked as api};
+use crate::ledger::{ExceptionSearch, LedgerException};
 
 /// Each of a node's lists shows no more rows than this.
 const MAX_ROWS: usize = 200;

@@ -1,14 +1,13 @@
 //! Turns a page's template, or the refusal that kept it from being made, into a response.
 
 use askama::Template;
-use axum::{
-    Extension,
-    http::StatusCode,
-    response::{Html, IntoResponse, Response},
-};
-use towpath_node::api::{ApiError, ApiResult};
+use axum::Extension;
+use axum::http::StatusCode;
+use axum::response::{Html, IntoResponse, Response};
+use towpath_http::api::{ApiError, ApiResult};
 
-use super::{context::PageContext, filter_errors::RefusedField};
+use super::context::PageContext;
+use super::filter_errors::RefusedField;
 
 /// Awaits a page and renders it, or renders an error page that says why it cannot be made.
 pub(super) async fn render_or_error<T: Template>(

@@ -3,18 +3,20 @@
 //! setting.
 
 use askama::Template;
-use axum::{Json, http::StatusCode, response::Response};
+use axum::Json;
+use axum::http::StatusCode;
+use axum::response::Response;
 use serde_json::Value;
 use towpath_config::{AlertLevel, Metric, MetricUnit, WEB_CHANNEL};
 
-use super::{alerts::MAX_SUGGESTIONS, context::PageContext, render::render};
-use crate::{
-    console::{
-        api,
-        setting_fields::{self, SettingField},
-    },
-    settings::{SettingEntry, SettingKind, SettingOrigin, SettingsView},
+use super::alerts::MAX_SUGGESTIONS;
+use super::context::PageContext;
+use super::render::render;
+use crate::console::api;
+use crate::console::setting_fields::{
+    SettingField, {self},
 };
+use crate::settings::{SettingEntry, SettingKind, SettingOrigin, SettingsView};
 
 #[derive(Template)]
 #[template(path = "settings.html")]

@@ -1,21 +1,17 @@
 //! The page of daily totals: what each share announced, and what each node saved.
 
 use askama::Template;
-use axum::{Json, response::Response};
-use towpath_node::api::{ApiResult, QueryParameters};
+use axum::Json;
+use axum::response::Response;
+use towpath_http::api::{ApiResult, QueryParameters};
 
-use super::{context::PageContext, render::render_or_error};
-use crate::{
-    console::{
-        api::{
-            exceptions::{LedgerGaps, gaps_between},
-            transfers as api,
-            transfers::TotalQuery,
-        },
-        filters,
-    },
-    ledger::{PeriodTotal, TransferAmount},
-};
+use super::context::PageContext;
+use super::render::render_or_error;
+use crate::console::api::exceptions::{LedgerGaps, gaps_between};
+use crate::console::api::transfers as api;
+use crate::console::api::transfers::TotalQuery;
+use crate::console::filters;
+use crate::ledger::{PeriodTotal, TransferAmount};
 
 pub(super) async fn totals(
     ctx: PageContext,

@@ -2,20 +2,19 @@
 //! timeline.
 
 use askama::Template;
-use axum::{Json, extract::Path, response::Response};
+use axum::Json;
+use axum::extract::Path;
+use axum::response::Response;
 use chrono::{DateTime, Utc};
-use towpath_node::api::{ApiResult, QueryParameters};
+use towpath_http::api::{ApiResult, QueryParameters};
 use towpath_wire::Cause;
 
-use super::{context::PageContext, render::render_or_error};
-use crate::{
-    console::api::{
-        exceptions::{LedgerGaps, gaps_of_page},
-        transfers as api,
-        transfers::{OUTCOMES, TransferDetail, TransferQuery},
-    },
-    ledger::{FoundItems, ItemDelivery, LedgerItem},
-};
+use super::context::PageContext;
+use super::render::render_or_error;
+use crate::console::api::exceptions::{LedgerGaps, gaps_of_page};
+use crate::console::api::transfers as api;
+use crate::console::api::transfers::{OUTCOMES, TransferDetail, TransferQuery};
+use crate::ledger::{FoundItems, ItemDelivery, LedgerItem};
 
 /// A row of the search's results lists this many deliveries, and beyond that only those that need
 /// attention.

@@ -6,26 +6,26 @@
 use std::collections::BTreeMap;
 
 use askama::Template;
-use axum::{Json, response::Response};
+use axum::Json;
+use axum::response::Response;
 use chrono::{DateTime, TimeDelta, Utc};
-use towpath_node::api::{ApiResult, QueryParameters};
-use towpath_wire::{ShareKind, command::DifferenceKind, health::SubscriptionHealth};
+use towpath_http::api::{ApiResult, QueryParameters};
+use towpath_wire::ShareKind;
+use towpath_wire::command::DifferenceKind;
+use towpath_wire::health::SubscriptionHealth;
 
-use super::{context::PageContext, render::render_or_error};
-use crate::{
-    alerts::{AlertsView, readings},
-    console::{
-        api::{
-            nodes::{self, NodeOverview},
-            overview::feed_state,
-            verify as api,
-            verify::VerificationQuery,
-        },
-        filters, request,
-    },
-    ledger::{VerificationFindings, VerificationRecord, VerificationSearch},
-    stored_text,
+use super::context::PageContext;
+use super::render::render_or_error;
+use crate::alerts::{AlertsView, readings};
+use crate::console::api::nodes::{
+    NodeOverview, {self},
 };
+use crate::console::api::overview::feed_state;
+use crate::console::api::verify as api;
+use crate::console::api::verify::VerificationQuery;
+use crate::console::{filters, request};
+use crate::ledger::{VerificationFindings, VerificationRecord, VerificationSearch};
+use crate::stored_text;
 
 /// A repair is offered for this long after the verification that has shown what it would do.
 const PREVIEW_LIFETIME: TimeDelta = TimeDelta::minutes(30);

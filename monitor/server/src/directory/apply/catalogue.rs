@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use towpath_node::api::{ApiError, ApiResult};
-use towpath_wire::{ShareId, trust::Category};
+use towpath_http::api::{ApiError, ApiResult};
+use towpath_wire::ShareId;
+use towpath_wire::trust::Category;
 
 use super::checks::{conflict, not_found, require_network_admin, require_operator_of, share_mut};
-use crate::directory::{
-    commands::AboutShare, draft::RegistryDraft, form_fields::to_strings, records::ShareRecord,
-};
+use crate::directory::commands::AboutShare;
+use crate::directory::draft::RegistryDraft;
+use crate::directory::form_fields::to_strings;
+use crate::directory::records::ShareRecord;
 
 /// Overrides parts of a share's description. An empty value brings back the config's.
 pub(super) fn describe_share(

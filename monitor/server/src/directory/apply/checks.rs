@@ -1,13 +1,11 @@
 //! The permission checks, look-ups and refusals that several changes share.
 
 use axum::http::StatusCode;
-use towpath_node::api::{ApiError, ApiResult};
+use towpath_http::api::{ApiError, ApiResult};
 use towpath_wire::{Cause, Name, ShareId};
 
-use crate::directory::{
-    draft::RegistryDraft,
-    records::{NodeRecord, ShareRecord},
-};
+use crate::directory::draft::RegistryDraft;
+use crate::directory::records::{NodeRecord, ShareRecord};
 
 pub(super) fn require_network_admin(draft: &RegistryDraft) -> ApiResult<()> {
     if draft.actor.is_network_admin() {

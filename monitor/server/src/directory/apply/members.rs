@@ -2,23 +2,17 @@
 
 use std::time::Duration;
 
-use towpath_node::api::{ApiError, ApiResult};
-use towpath_wire::{
-    Name,
-    trust::{EndReason, MembershipState, OrganisationChange, RandomSecret},
-};
+use towpath_http::api::{ApiError, ApiResult};
+use towpath_wire::Name;
+use towpath_wire::trust::{EndReason, MembershipState, OrganisationChange, RandomSecret};
 
 use super::checks::{conflict, forbidden, node_mut, not_found, require_network_admin};
-use crate::{
-    accounts::AccountRole,
-    directory::{
-        commands::AboutNode,
-        departure::{clear_removed, end_grants, leave_organisation},
-        draft::RegistryDraft,
-        form_fields::to_strings,
-        records::{NodeRecord, PendingInvitation},
-    },
-};
+use crate::accounts::AccountRole;
+use crate::directory::commands::AboutNode;
+use crate::directory::departure::{clear_removed, end_grants, leave_organisation};
+use crate::directory::draft::RegistryDraft;
+use crate::directory::form_fields::to_strings;
+use crate::directory::records::{NodeRecord, PendingInvitation};
 
 const DEFAULT_TOKEN_LIFETIME: Duration = Duration::from_secs(86_400);
 const MAX_TOKEN_LIFETIME: Duration = Duration::from_secs(30 * 86_400);

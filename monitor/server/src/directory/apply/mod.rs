@@ -11,19 +11,15 @@ mod requests;
 mod rights;
 mod routes;
 
-use towpath_node::api::ApiResult;
-use towpath_wire::{
-    Name,
-    trust::{Invitation, MembershipState, PublicKeys, RequestState},
-};
+use towpath_http::api::ApiResult;
+use towpath_wire::Name;
+use towpath_wire::trust::{Invitation, MembershipState, PublicKeys, RequestState};
 
-use super::{
-    commands::{DirectoryChange, DirectoryChangeRequest},
-    draft::RegistryDraft,
-    outcome::DirectoryChangeOutcome,
-    reconcile::reconcile,
-    versions,
-};
+use super::commands::{DirectoryChange, DirectoryChangeRequest};
+use super::draft::RegistryDraft;
+use super::outcome::DirectoryChangeOutcome;
+use super::reconcile::reconcile;
+use super::versions;
 
 /// What a change needs from outside the registry.
 pub(super) struct ChangeContext<'a> {

@@ -1,18 +1,14 @@
 //! Requests for shares, and the owners' decisions on them.
 
-use towpath_node::api::{ApiError, ApiResult};
-use towpath_wire::{
-    Name, ShareId,
-    trust::{MembershipState, RequestState},
-};
+use towpath_http::api::{ApiError, ApiResult};
+use towpath_wire::trust::{MembershipState, RequestState};
+use towpath_wire::{Name, ShareId};
 use towpath_words::Locale;
 
 use super::checks::{conflict, node_mut, not_found, require_operator_of, share_mut};
-use crate::directory::{
-    draft::RegistryDraft,
-    form_fields::to_strings,
-    records::{NodeRecord, ShareRecord},
-};
+use crate::directory::draft::RegistryDraft;
+use crate::directory::form_fields::to_strings;
+use crate::directory::records::{NodeRecord, ShareRecord};
 
 /// Approves, returns or revokes a request, as `state` says. An approval may come before the
 /// request.

@@ -2,15 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use towpath_node::api::{ApiError, ApiResult};
+use towpath_http::api::{ApiError, ApiResult};
 use towpath_wire::Name;
 
 use super::checks::{node_mut, not_found, require_network_admin, require_operator_of, share_mut};
-use crate::directory::{
-    commands::RightsSelection,
-    draft::RegistryDraft,
-    rights::{RequestRight, RightSubject},
-};
+use crate::directory::commands::RightsSelection;
+use crate::directory::draft::RegistryDraft;
+use crate::directory::rights::{RequestRight, RightSubject};
 
 const MAX_RIGHTS_AT_ONCE: usize = 10_000;
 

@@ -1,9 +1,10 @@
 //! Changes to the central route tables. Only an admin of the whole network may make them.
 
-use towpath_node::api::ApiResult;
+use towpath_http::api::ApiResult;
 
 use super::checks::{not_found, require_network_admin};
-use crate::directory::{draft::RegistryDraft, form_fields::to_strings};
+use crate::directory::draft::RegistryDraft;
+use crate::directory::form_fields::to_strings;
 
 /// Adds a table, or replaces the table of that name.
 pub(super) fn set_routes(draft: &mut RegistryDraft, name: &str, csv: String) -> ApiResult<()> {

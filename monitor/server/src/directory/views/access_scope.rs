@@ -1,14 +1,14 @@
 //! Derives an account's [`AccessScope`] from the registry.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use towpath_wire::Name;
 
-use crate::{
-    access_scope::{AccessScope, OrganisationScope, OwnershipChange, OwnershipPeriod},
-    accounts::Actor,
-    directory::{records::NodeRecord, registry::Registry},
-};
+use crate::access_scope::{AccessScope, OrganisationScope, OwnershipChange, OwnershipPeriod};
+use crate::accounts::Actor;
+use crate::directory::records::NodeRecord;
+use crate::directory::registry::Registry;
 
 pub(super) fn of_actor(registry: &Registry, actor: &Actor) -> AccessScope {
     if actor.organisation.is_empty() {

@@ -1,18 +1,17 @@
 //! The catalogue of shares: its search, one share's page, and the tree of categories.
 
 use serde::Serialize;
-use towpath_wire::{
-    Name, ShareId,
-    trust::{CatalogueEntry, CatalogueResults, CatalogueSearch, Category, ShareListing},
+use towpath_wire::trust::{
+    CatalogueEntry, CatalogueResults, CatalogueSearch, Category, ShareListing,
 };
+use towpath_wire::{Name, ShareId};
 use utoipa::ToSchema;
 
-use crate::{
-    accounts::Actor,
-    directory::{
-        form_fields::to_strings, records::ShareRecord, registry::Registry, versions::share_version,
-    },
-};
+use crate::accounts::Actor;
+use crate::directory::form_fields::to_strings;
+use crate::directory::records::ShareRecord;
+use crate::directory::registry::Registry;
+use crate::directory::versions::share_version;
 
 /// Further words of a search are ignored.
 const MAX_SEARCH_WORDS: usize = 20;

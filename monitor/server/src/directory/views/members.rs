@@ -7,10 +7,10 @@ use serde::Serialize;
 use towpath_wire::trust::MembershipState;
 use utoipa::ToSchema;
 
-use crate::{
-    accounts::Actor,
-    directory::{form_fields::to_strings, registry::Registry, versions::node_version},
-};
+use crate::accounts::Actor;
+use crate::directory::form_fields::to_strings;
+use crate::directory::registry::Registry;
+use crate::directory::versions::node_version;
 
 /// A node that has been invited, or has joined.
 #[derive(Serialize, ToSchema)]

@@ -11,23 +11,23 @@ mod rights;
 mod route_tables;
 mod suggestions;
 
-use std::{collections::BTreeSet, ops::Deref, sync::Arc};
-
-use chrono::{DateTime, Utc};
-use towpath_wire::{
-    Address, Name, ShareId,
-    trust::{CatalogueEntry, CatalogueResults, CatalogueSearch},
-};
+use std::collections::BTreeSet;
+use std::ops::Deref;
+use std::sync::Arc;
 
 pub(crate) use catalogue::{CategoryView, ShareView};
+use chrono::{DateTime, Utc};
 pub(crate) use members::MemberView;
 pub(crate) use requests::RequestView;
 pub(crate) use rights::RightView;
 pub(crate) use route_tables::RouteTableView;
 pub(crate) use suggestions::NameSuggestions;
+use towpath_wire::trust::{CatalogueEntry, CatalogueResults, CatalogueSearch};
+use towpath_wire::{Address, Name, ShareId};
 
 use super::registry::Registry;
-use crate::{access_scope::AccessScope, accounts::Actor};
+use crate::access_scope::AccessScope;
+use crate::accounts::Actor;
 
 /// The registry as of one commit. Later changes do not affect it.
 pub(crate) struct RegistrySnapshot(Arc<Registry>);

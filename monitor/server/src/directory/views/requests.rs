@@ -2,21 +2,15 @@
 
 use chrono::{DateTime, Utc};
 use serde::Serialize;
-use towpath_wire::{
-    Name, ShareId,
-    trust::{MembershipState, RequestState},
-};
+use towpath_wire::trust::{MembershipState, RequestState};
+use towpath_wire::{Name, ShareId};
 use utoipa::ToSchema;
 
-use crate::{
-    accounts::Actor,
-    directory::{
-        records::{RequestRecord, ShareRecord},
-        registry::Registry,
-        versions::request_version,
-    },
-    stored_text,
-};
+use crate::accounts::Actor;
+use crate::directory::records::{RequestRecord, ShareRecord};
+use crate::directory::registry::Registry;
+use crate::directory::versions::request_version;
+use crate::stored_text;
 
 /// A node's request for a share.
 #[derive(Serialize, ToSchema)]

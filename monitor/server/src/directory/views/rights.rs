@@ -3,13 +3,9 @@
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::{
-    accounts::Actor,
-    directory::{
-        registry::Registry,
-        rights::{RequestRight, RightSubject},
-    },
-};
+use crate::accounts::Actor;
+use crate::directory::registry::Registry;
+use crate::directory::rights::{RequestRight, RightSubject};
 
 /// A right of some nodes to request some shares. A group is written as `@name`.
 #[derive(Serialize, ToSchema)]

@@ -2,13 +2,11 @@
 
 use towpath_wire::Address;
 
-use crate::{
-    accounts::Actor,
-    directory::{
-        form_fields::to_strings, registry::Registry, route_history::rule_count,
-        versions::routes_version,
-    },
-};
+use crate::accounts::Actor;
+use crate::directory::form_fields::to_strings;
+use crate::directory::registry::Registry;
+use crate::directory::route_history::rule_count;
+use crate::directory::versions::routes_version;
 
 /// The current version of a route table.
 pub(crate) struct RouteTableView {

@@ -4,10 +4,9 @@
 use std::collections::BTreeSet;
 
 use super::{members, rights};
-use crate::{
-    accounts::Actor,
-    directory::{registry::Registry, rights::RightSubject},
-};
+use crate::accounts::Actor;
+use crate::directory::registry::Registry;
+use crate::directory::rights::RightSubject;
 
 /// The names to offer, for each kind of field.
 #[derive(Default)]

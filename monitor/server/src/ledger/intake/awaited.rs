@@ -8,7 +8,9 @@ use anyhow::Result;
 use chrono::{DateTime, Utc};
 use towpath_wire::{Name, cause};
 
-use super::{gaps::gap_statements, offset::LedgerGap, offset_table::load_offsets};
+use super::gaps::gap_statements;
+use super::offset::LedgerGap;
+use super::offset_table::load_offsets;
 use crate::ledger::db::{LedgerDb, Sql, row, sql};
 
 /// How far the ledger has come. The ledger and the monitor's state each keep a copy. The copies

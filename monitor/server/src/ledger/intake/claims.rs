@@ -2,14 +2,13 @@
 //! falsify another organisation's records.
 
 use anyhow::Result;
-use towpath_node::DirectoryView;
-use towpath_wire::{Body, Message, Name, ShareId, mail::ReceiptOrigin};
+use towpath_messaging::DirectoryView;
+use towpath_wire::mail::ReceiptOrigin;
+use towpath_wire::{Body, Message, Name, ShareId};
 
-use crate::ledger::{
-    db::{LedgerDb, sql},
-    letters::totals::delivered_at,
-    registry::RegistryFacts,
-};
+use crate::ledger::db::{LedgerDb, sql};
+use crate::ledger::letters::totals::delivered_at;
+use crate::ledger::registry::RegistryFacts;
 
 /// Removes the messages that are in the name of another node's mailbox, and the receipts for a
 /// share that their sender was never allowed to have.

@@ -1,13 +1,14 @@
 //! Records a gap: a period of which the ledger lacks some of a node's messages for good.
 
 use chrono::{DateTime, Utc};
-use towpath_wire::{Cause, Name, cause, outbox::OUTBOX_RETENTION};
+use towpath_wire::outbox::OUTBOX_RETENTION;
+use towpath_wire::{Cause, Name, cause};
 
 use super::offset::LedgerGap;
-use crate::ledger::{
-    columns::row_id,
-    db::{LedgerDb, Sql},
-    exceptions::{self, ExceptionOrigin},
+use crate::ledger::columns::row_id;
+use crate::ledger::db::{LedgerDb, Sql};
+use crate::ledger::exceptions::{
+    ExceptionOrigin, {self},
 };
 
 /// Returns the explanation of a gap that the node's messages have shown.

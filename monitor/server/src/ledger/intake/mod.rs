@@ -21,15 +21,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use chrono::{DateTime, TimeDelta, Utc};
-use towpath_wire::{Body, Message, Name};
-
-use super::{
-    db::{LedgerDb, Sql},
-    exceptions,
-};
 use gaps::{gap_cause, gap_statements};
 use offset::{AcceptedMessages, ClockBounds, OutboxOffset};
 use offset_table::load_offsets;
+use towpath_wire::{Body, Message, Name};
+
+use super::db::{LedgerDb, Sql};
+use super::exceptions;
 
 /// A message may be published this long after it was made, without its sender's clock being wrong.
 const MAX_PUBLISH_DELAY: TimeDelta = TimeDelta::seconds(30);

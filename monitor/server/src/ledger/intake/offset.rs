@@ -6,10 +6,8 @@
 //! requested to resend everything after it.
 
 use chrono::{DateTime, TimeDelta, Utc};
-use towpath_wire::{
-    Body, Message, StreamOffset,
-    outbox::{OutboxHeader, OutboxStart, ResendResponse},
-};
+use towpath_wire::outbox::{OutboxHeader, OutboxStart, ResendResponse};
+use towpath_wire::{Body, Message, StreamOffset};
 
 /// An offset remembers this many epochs, each of which is one run of the node. A node that is
 /// restored from an older backup has its whole outbox recorded again.

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use chrono::{DateTime, Utc, serde::ts_milliseconds};
+use chrono::serde::ts_milliseconds;
+use chrono::{DateTime, Utc};
 use serde::Deserialize;
 use towpath_wire::Name;
 

@@ -1,13 +1,13 @@
 //! Decides when each node is requested to resend its outbox, and whether the ledger is still
 //! catching up with it. The caller passes the time in, and sends the requests.
 
-use std::{
-    collections::HashMap,
-    time::{Duration, Instant},
-};
+use std::collections::HashMap;
+use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use towpath_wire::{Name, outbox::ResendRequest};
+use towpath_runtime::time::Instant;
+use towpath_wire::Name;
+use towpath_wire::outbox::ResendRequest;
 
 use super::Intake;
 

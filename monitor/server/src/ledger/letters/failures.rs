@@ -5,21 +5,19 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use chrono::{DateTime, Utc};
-use towpath_wire::{
-    Address, Body, Message, Name,
-    mail::{LetterId, LetterStage, LetterTrail, TrailStep},
-    status::MailboxStatus,
-};
+use towpath_wire::mail::{LetterId, LetterStage, LetterTrail, TrailStep};
+use towpath_wire::status::MailboxStatus;
+use towpath_wire::{Address, Body, Message, Name};
 
-use crate::ledger::{
-    columns::{row_id, truncated},
-    db::{LedgerDb, Sql},
-    exceptions::{self, ExceptionOrigin},
-    failures::FailureTracker,
-    registry::RegistryFacts,
-    totals::{TotalsAccumulator, TransferAmount},
-    writes::LedgerWrites,
+use crate::ledger::columns::{row_id, truncated};
+use crate::ledger::db::{LedgerDb, Sql};
+use crate::ledger::exceptions::{
+    ExceptionOrigin, {self},
 };
+use crate::ledger::failures::FailureTracker;
+use crate::ledger::registry::RegistryFacts;
+use crate::ledger::totals::{TotalsAccumulator, TransferAmount};
+use crate::ledger::writes::LedgerWrites;
 
 /// Begins, updates and ends exceptions by the steps that senders report in these messages.
 pub(super) async fn record_failures(

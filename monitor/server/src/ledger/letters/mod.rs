@@ -11,10 +11,12 @@ mod trails;
 
 use anyhow::Result;
 use chrono::{DateTime, Utc};
-use towpath_node::DirectoryView;
+use towpath_messaging::DirectoryView;
 use towpath_wire::{Body, Message};
 
-use super::{db::LedgerDb, registry::RegistryFacts, writes::LedgerWrites};
+use super::db::LedgerDb;
+use super::registry::RegistryFacts;
+use super::writes::LedgerWrites;
 
 /// Adds to `writes` all that these messages say of letters. Records from before `horizon` may have
 /// been deleted.

@@ -9,17 +9,15 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use chrono::{DateTime, Utc};
 use serde::Deserialize;
-use towpath_wire::{
-    Address, Body, Message, Name,
-    mail::{LetterId, LetterOutcome, LetterReceipts, LetterStage, TrailBatch, TrailStep},
+use towpath_wire::mail::{
+    LetterId, LetterOutcome, LetterReceipts, LetterStage, TrailBatch, TrailStep,
 };
+use towpath_wire::{Address, Body, Message, Name};
 
-use crate::ledger::{
-    columns::row_id,
-    db::{LedgerDb, MAX_LIST_LENGTH, Sql, row, sql},
-    totals::TransferAmount,
-    writes::LedgerWrites,
-};
+use crate::ledger::columns::row_id;
+use crate::ledger::db::{LedgerDb, MAX_LIST_LENGTH, Sql, row, sql};
+use crate::ledger::totals::TransferAmount;
+use crate::ledger::writes::LedgerWrites;
 
 /// One sending or one delivery of a letter.
 struct CountedLetter {

@@ -7,19 +7,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use chrono::{DateTime, SubsecRound, Utc, serde::ts_milliseconds};
+use chrono::serde::ts_milliseconds;
+use chrono::{DateTime, SubsecRound, Utc};
 use serde::Deserialize;
-use towpath_node::DirectoryView;
-use towpath_wire::{
-    Address, Body, Cause, Message, Name,
-    mail::{LetterId, LetterOutcome, LetterReceipts, LetterStage, TrailBatch},
-};
+use towpath_messaging::DirectoryView;
+use towpath_wire::mail::{LetterId, LetterOutcome, LetterReceipts, LetterStage, TrailBatch};
+use towpath_wire::{Address, Body, Cause, Message, Name};
 
 use super::terms::LetterTerm;
-use crate::ledger::{
-    columns::{row_id, truncated},
-    db::{BoundValue, LedgerDb, MAX_LIST_LENGTH, Sql, row, sql},
-};
+use crate::ledger::columns::{row_id, truncated};
+use crate::ledger::db::{BoundValue, LedgerDb, MAX_LIST_LENGTH, Sql, row, sql};
 
 /// Returns the statements that store the letters, steps and search terms in these messages.
 pub(super) async fn trail_statements(

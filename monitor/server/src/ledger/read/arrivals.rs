@@ -3,15 +3,16 @@
 use std::collections::HashSet;
 
 use anyhow::Result;
-use chrono::{DateTime, Utc, serde::ts_milliseconds};
+use chrono::serde::ts_milliseconds;
+use chrono::{DateTime, Utc};
 use serde::Deserialize;
 use towpath_config::ExpectationConfig;
 use towpath_wire::{Name, RelPath, Selector};
 
-use super::{
-    relays::{self, RelayHop},
-    scoped_db::ScopedDb,
+use super::relays::{
+    RelayHop, {self},
 };
+use super::scoped_db::ScopedDb;
 use crate::ledger::db::{MAX_LIST_LENGTH, Sql, sql};
 
 /// The items that an expectation waits for.

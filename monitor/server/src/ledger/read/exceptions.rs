@@ -2,12 +2,11 @@
 //! the ledger is behind.
 
 use anyhow::Result;
-use chrono::{
-    DateTime, Utc,
-    serde::{ts_milliseconds, ts_milliseconds_option},
-};
+use chrono::serde::{ts_milliseconds, ts_milliseconds_option};
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use towpath_wire::{Cause, Name, cause::beside};
+use towpath_wire::cause::beside;
+use towpath_wire::{Cause, Name};
 use utoipa::ToSchema;
 
 use super::scoped_db::ScopedDb;

@@ -7,15 +7,13 @@ use serde::Serialize;
 use towpath_wire::{Name, ShareId, TextPattern};
 use utoipa::ToSchema;
 
-use super::{
-    items::{LedgerItem, attach_deliveries},
-    scan::{self, like_pattern},
-    scoped_db::ScopedDb,
+use super::items::{LedgerItem, attach_deliveries};
+use super::scan::{
+    like_pattern, {self},
 };
-use crate::ledger::{
-    columns::truncated,
-    db::{Sql, sql},
-};
+use super::scoped_db::ScopedDb;
+use crate::ledger::columns::truncated;
+use crate::ledger::db::{Sql, sql};
 
 /// The length of the indexed columns `path_key` and `name_key`, which hold the start of the path
 /// and of the name in lower case.

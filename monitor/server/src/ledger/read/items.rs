@@ -2,19 +2,16 @@
 //! transfer.
 
 use anyhow::Result;
-use chrono::{
-    DateTime, Utc,
-    serde::{ts_milliseconds, ts_milliseconds_option},
-};
+use chrono::serde::{ts_milliseconds, ts_milliseconds_option};
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use towpath_wire::{Cause, cause::beside};
+use towpath_wire::Cause;
+use towpath_wire::cause::beside;
 use utoipa::ToSchema;
 
 use super::scoped_db::ScopedDb;
-use crate::ledger::{
-    columns::truncated,
-    db::{Sql, sql},
-};
+use crate::ledger::columns::truncated;
+use crate::ledger::db::{Sql, sql};
 
 /// One change of a share: a version of a file, a removal, or some rows of a table.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]

@@ -1,7 +1,8 @@
 //! Finds letters by their search terms, name and time, newest first. The search reads the ledger in
 //! windows, as [`scan`] explains.
 
-use std::{fmt, str::FromStr};
+use std::fmt;
+use std::str::FromStr;
 
 use anyhow::{Context, Result};
 use chrono::{DateTime, Utc};
@@ -9,15 +10,13 @@ use serde::Serialize;
 use towpath_wire::TextPattern;
 use utoipa::ToSchema;
 
-use super::{
-    letters::{LedgerLetter, attach_trails},
-    scan::{self, like_pattern},
-    scoped_db::ScopedDb,
+use super::letters::{LedgerLetter, attach_trails};
+use super::scan::{
+    like_pattern, {self},
 };
-use crate::ledger::{
-    db::{Sql, sql},
-    letters::terms::LetterTerm,
-};
+use super::scoped_db::ScopedDb;
+use crate::ledger::db::{Sql, sql};
+use crate::ledger::letters::terms::LetterTerm;
 
 /// A filter for letters. All that is given must match.
 #[derive(Default)]

@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use chrono::{DateTime, Utc, serde::ts_milliseconds};
+use chrono::serde::ts_milliseconds;
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Deserializer, Serialize};
-use towpath_wire::{Cause, cause::beside};
+use towpath_wire::Cause;
+use towpath_wire::cause::beside;
 use utoipa::ToSchema;
 
 use super::scoped_db::ScopedDb;

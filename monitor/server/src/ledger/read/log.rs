@@ -1,16 +1,17 @@
 //! Finds the warnings and errors that nodes have sent to the monitor.
 
-use std::{fmt, str::FromStr};
+use std::fmt;
+use std::str::FromStr;
 
 use anyhow::{Context, Result};
-use chrono::{DateTime, Utc, serde::ts_microseconds};
+use chrono::serde::ts_microseconds;
+use chrono::{DateTime, Utc};
 use serde::Deserialize;
-use towpath_wire::{
-    Name, TextPattern,
-    log::{LogLine, LogSearch, Severity},
-};
+use towpath_wire::log::{LogLine, LogSearch, Severity};
+use towpath_wire::{Name, TextPattern};
 
-use super::{scan::like_pattern, scoped_db::ScopedDb};
+use super::scan::like_pattern;
+use super::scoped_db::ScopedDb;
 use crate::ledger::db::{Sql, sql};
 
 /// At least this many lines are read in one query.

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use towpath_wire::MAX_RELAY_HOPS;
 use utoipa::ToSchema;
 
-use super::{items::LedgerItem, scoped_db::ScopedDb};
+use super::items::LedgerItem;
+use super::scoped_db::ScopedDb;
 use crate::ledger::db::{MAX_LIST_LENGTH, Sql, sql};
 
 /// One version of a file in one share.

@@ -2,9 +2,11 @@
 //! and each bucket keeps the worst values, so that a short peak stays visible.
 
 use anyhow::Result;
-use chrono::{DateTime, Utc, serde::ts_milliseconds};
+use chrono::serde::ts_milliseconds;
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use towpath_wire::{Name, health::HostSample};
+use towpath_wire::Name;
+use towpath_wire::health::HostSample;
 use utoipa::ToSchema;
 
 use super::scoped_db::ScopedDb;

@@ -3,7 +3,9 @@
 //! No index finds a part of a name. So such a search reads the entries in *windows*, each larger
 //! than the one before. When its time is up, it returns what it has found and where to go on.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use towpath_runtime::time::Instant;
 
 use crate::ledger::db::{Sql, sql};
 

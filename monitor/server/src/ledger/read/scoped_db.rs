@@ -10,14 +10,12 @@ use chrono::{DateTime, Utc};
 use serde::de::DeserializeOwned;
 use towpath_wire::{Name, ShareId};
 
-use super::visible::{self, TABLES};
-use crate::{
-    access_scope::{AccessScope, OrganisationScope, OwnershipChange},
-    ledger::{
-        db::{LedgerDb, Sql, sql},
-        store::LedgerStore,
-    },
+use super::visible::{
+    TABLES, {self},
 };
+use crate::access_scope::{AccessScope, OrganisationScope, OwnershipChange};
+use crate::ledger::db::{LedgerDb, Sql, sql};
+use crate::ledger::store::LedgerStore;
 
 /// The database as one scope may read it. This is all that a query gets.
 #[derive(Clone, Copy)]

@@ -1,19 +1,14 @@
 //! Tests the searches on each engine: what they find, and that paging loses nothing.
 
-use towpath_wire::{TextPattern, log::LogSearch};
+use towpath_wire::TextPattern;
+use towpath_wire::log::LogSearch;
 
-use super::{
-    tests::{empty_ledger, organisation},
-    *,
-};
-use crate::{
-    access_scope::AccessScope,
-    ledger::{
-        Ledger, LetterTerm,
-        columns::truncated,
-        db::{row, sql},
-    },
-};
+use super::tests::{empty_ledger, organisation};
+use super::*;
+use crate::access_scope::AccessScope;
+use crate::ledger::columns::truncated;
+use crate::ledger::db::{row, sql};
+use crate::ledger::{Ledger, LetterTerm};
 
 /// More entries than the first windows of a search hold.
 const MANY: i64 = 1500;

@@ -6,13 +6,9 @@ use chrono::{DateTime, NaiveDate};
 use towpath_wire::log::LogSearch;
 
 use super::*;
-use crate::{
-    access_scope::{AccessScope, OrganisationScope, OwnershipChange, OwnershipPeriod},
-    ledger::{
-        Ledger, LetterTerm,
-        db::{LedgerDb, sql},
-    },
-};
+use crate::access_scope::{AccessScope, OrganisationScope, OwnershipChange, OwnershipPeriod};
+use crate::ledger::db::{LedgerDb, sql};
+use crate::ledger::{Ledger, LetterTerm};
 
 /// A small ledger, in which `centre` produces and sends, and `harbour` and `airport` subscribe and
 /// receive.

@@ -3,15 +3,14 @@
 use std::cmp::Reverse;
 
 use anyhow::Result;
-use chrono::{DateTime, NaiveDate, Utc, serde::ts_milliseconds};
+use chrono::serde::ts_milliseconds;
+use chrono::{DateTime, NaiveDate, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::scoped_db::ScopedDb;
-use crate::ledger::{
-    db::{Sql, sql},
-    totals::{TransferAmount, midnight_millis, node_minutes_condition},
-};
+use crate::ledger::db::{Sql, sql};
+use crate::ledger::totals::{TransferAmount, midnight_millis, node_minutes_condition};
 
 /// What was announced or saved of one share in a minute, a day or another period.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]

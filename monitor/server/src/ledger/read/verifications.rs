@@ -1,9 +1,11 @@
 //! Lists the verifications of feeds, with their results.
 
 use anyhow::Result;
-use chrono::{DateTime, Utc, serde::ts_milliseconds};
+use chrono::serde::ts_milliseconds;
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use towpath_wire::{Cause, Name, cause::beside};
+use towpath_wire::cause::beside;
+use towpath_wire::{Cause, Name};
 use utoipa::ToSchema;
 
 use super::scoped_db::ScopedDb;

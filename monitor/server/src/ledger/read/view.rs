@@ -2,30 +2,47 @@
 
 use anyhow::Result;
 use chrono::{DateTime, NaiveDate, Utc};
-use towpath_wire::{
-    Name, ShareId,
-    health::HostSample,
-    log::{LogLine, LogSearch},
-};
+use towpath_wire::health::HostSample;
+use towpath_wire::log::{LogLine, LogSearch};
+use towpath_wire::{Name, ShareId};
 
-use super::{
-    arrivals::{self, ExpectedArrivals},
-    exceptions::{self, ExceptionSearch, LedgerException},
-    item_search::{self, FoundItems, ItemSearch},
-    items::{self, LedgerItem},
-    letter_search::{self, FoundLetters, LetterSearch},
-    letters::{self, LedgerLetter},
-    log::{self, LogCursor},
-    relays::{self, RelayHop},
-    samples::{self, LagSample},
-    scoped_db::ScopedDb,
-    totals::{self, PeriodTotal},
-    verifications::{self, VerificationRecord, VerificationSearch},
+use super::arrivals::{
+    ExpectedArrivals, {self},
 };
-use crate::{
-    access_scope::AccessScope,
-    ledger::{letters::terms::LetterTerm, store::LedgerStore},
+use super::exceptions::{
+    ExceptionSearch, LedgerException, {self},
 };
+use super::item_search::{
+    FoundItems, ItemSearch, {self},
+};
+use super::items::{
+    LedgerItem, {self},
+};
+use super::letter_search::{
+    FoundLetters, LetterSearch, {self},
+};
+use super::letters::{
+    LedgerLetter, {self},
+};
+use super::log::{
+    LogCursor, {self},
+};
+use super::relays::{
+    RelayHop, {self},
+};
+use super::samples::{
+    LagSample, {self},
+};
+use super::scoped_db::ScopedDb;
+use super::totals::{
+    PeriodTotal, {self},
+};
+use super::verifications::{
+    VerificationRecord, VerificationSearch, {self},
+};
+use crate::access_scope::AccessScope;
+use crate::ledger::letters::terms::LetterTerm;
+use crate::ledger::store::LedgerStore;
 
 /// The ledger as one [`AccessScope`] sees it. No query returns or counts a record outside the
 /// scope.

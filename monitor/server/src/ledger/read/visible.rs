@@ -7,13 +7,9 @@
 
 use anyhow::{Result, bail};
 
-use crate::{
-    access_scope::{OrganisationScope, OwnershipPeriod},
-    ledger::{
-        db::{Sql, sql},
-        totals::{midnight_millis, node_minutes_condition},
-    },
-};
+use crate::access_scope::{OrganisationScope, OwnershipPeriod};
+use crate::ledger::db::{Sql, sql};
+use crate::ledger::totals::{midnight_millis, node_minutes_condition};
 
 /// The part of one table that an organisation sees. In `columns` and `rows`, braces stand for a
 /// list or a condition of the organisation: see [`expand_placeholder`].

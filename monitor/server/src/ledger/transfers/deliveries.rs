@@ -3,18 +3,15 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use anyhow::Result;
-use chrono::{
-    DateTime, Utc,
-    serde::{ts_milliseconds, ts_milliseconds_option},
-};
+use chrono::serde::{ts_milliseconds, ts_milliseconds_option};
+use chrono::{DateTime, Utc};
 use serde::Deserialize;
-use towpath_wire::{Cause, cause::beside};
+use towpath_wire::Cause;
+use towpath_wire::cause::beside;
 
 use super::receipts::ReceiptContext;
-use crate::ledger::{
-    db::{LedgerDb, MAX_LIST_LENGTH, Sql, row, sql},
-    registry::RegistryFacts,
-};
+use crate::ledger::db::{LedgerDb, MAX_LIST_LENGTH, Sql, row, sql};
+use crate::ledger::registry::RegistryFacts;
 
 /// The key of a row in the table `deliveries`.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -4,11 +4,9 @@ use anyhow::Result;
 use chrono::{DateTime, Utc};
 use towpath_wire::{FileSummary, Receipt, ReceiptOutcome, RelPath};
 
-use super::{
-    items::ItemChange,
-    receipts::{ReceiptContext, outcome_of, reason_of},
-    recorder::TransferRecorder,
-};
+use super::items::ItemChange;
+use super::receipts::{ReceiptContext, outcome_of, reason_of};
+use super::recorder::TransferRecorder;
 use crate::ledger::totals::TransferAmount;
 
 /// Records that a producer has announced a file. It counts only the first time.

@@ -1,17 +1,16 @@
 //! Finds the items that a group of messages is about, and adds those that are new. An item is one
 //! change of a share: a version of a file, a removal, or a batch of rows.
 
-use std::collections::{BTreeSet, HashMap, hash_map::Entry};
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeSet, HashMap};
 
 use anyhow::Result;
 use chrono::{DateTime, Utc};
 use serde::Deserialize;
 use towpath_wire::ShareId;
 
-use crate::ledger::{
-    columns::truncated,
-    db::{BoundValue, LedgerDb, MAX_LIST_LENGTH, Sql, row, sql},
-};
+use crate::ledger::columns::truncated;
+use crate::ledger::db::{BoundValue, LedgerDb, MAX_LIST_LENGTH, Sql, row, sql};
 
 /// An item's id is its time in milliseconds, times this number, plus a counter. So ids are in the
 /// order of time however late an item is recorded, and still fit a number in JavaScript.

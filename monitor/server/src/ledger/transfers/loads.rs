@@ -1,23 +1,21 @@
 //! Tracks first loads, in which a subscriber copies a whole table page by page. No summary
 //! announces a load, so its item grows with the receipts for its pages.
 
-use std::collections::{BTreeMap, btree_map::Entry};
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
 use anyhow::Result;
-use chrono::{DateTime, Utc, serde::ts_milliseconds};
+use chrono::serde::ts_milliseconds;
+use chrono::{DateTime, Utc};
 use serde::Deserialize;
 use towpath_wire::{Receipt, RowSource};
 
-use super::{
-    deliveries::DeliveryTracker,
-    items::{ItemChange, ItemTracker},
-    receipts::ReceiptContext,
-};
-use crate::ledger::{
-    columns::row_id,
-    db::{LedgerDb, Sql, row, sql},
-    totals::{TotalsAccumulator, TransferAmount},
-};
+use super::deliveries::DeliveryTracker;
+use super::items::{ItemChange, ItemTracker};
+use super::receipts::ReceiptContext;
+use crate::ledger::columns::row_id;
+use crate::ledger::db::{LedgerDb, Sql, row, sql};
+use crate::ledger::totals::{TotalsAccumulator, TransferAmount};
 
 /// A subscription's latest load of one table.
 #[derive(Deserialize)]

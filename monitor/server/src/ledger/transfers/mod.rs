@@ -17,11 +17,13 @@ mod rows;
 
 use anyhow::Result;
 use chrono::{DateTime, Utc};
-use towpath_wire::{Body, Message, Name, Receipt, ReceiptOutcome, Summary};
-
-use super::{db::LedgerDb, registry::RegistryFacts, writes::LedgerWrites};
 use receipts::ReceiptContext;
 use recorder::TransferRecorder;
+use towpath_wire::{Body, Message, Name, Receipt, ReceiptOutcome, Summary};
+
+use super::db::LedgerDb;
+use super::registry::RegistryFacts;
+use super::writes::LedgerWrites;
 
 /// Adds to `writes` the items, deliveries, exceptions and totals that follow from these messages.
 pub(super) async fn record(

@@ -3,10 +3,8 @@
 use chrono::{DateTime, Utc};
 use towpath_wire::{Body, Cause, Message, Receipt, ReceiptOutcome, Receipts};
 
-use crate::ledger::{
-    columns::{row_id, truncated},
-    exceptions::ExceptionOrigin,
-};
+use crate::ledger::columns::{row_id, truncated};
+use crate::ledger::exceptions::ExceptionOrigin;
 
 /// The feed and the time that all receipts of one message have in common.
 pub(super) struct ReceiptContext<'a> {

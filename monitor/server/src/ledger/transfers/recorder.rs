@@ -6,15 +6,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use towpath_wire::{Body, Message, Receipt, RowSource};
 
-use super::{
-    deliveries::DeliveryTracker, items::ItemTracker, loads::LoadTracker, receipts::ReceiptContext,
-};
-use crate::ledger::{
-    db::{LedgerDb, Sql},
-    failures::FailureTracker,
-    registry::RegistryFacts,
-    totals::TotalsAccumulator,
-};
+use super::deliveries::DeliveryTracker;
+use super::items::ItemTracker;
+use super::loads::LoadTracker;
+use super::receipts::ReceiptContext;
+use crate::ledger::db::{LedgerDb, Sql};
+use crate::ledger::failures::FailureTracker;
+use crate::ledger::registry::RegistryFacts;
+use crate::ledger::totals::TotalsAccumulator;
 
 /// The working state for one group of messages.
 pub(super) struct TransferRecorder<'a> {

@@ -5,12 +5,11 @@ use anyhow::Result;
 use chrono::{DateTime, Utc};
 use towpath_wire::{BatchSummary, Epoch, Receipt, ReceiptOutcome, RowSource};
 
-use super::{
-    items::ItemChange,
-    receipts::{ReceiptContext, outcome_of, reason_of},
-    recorder::TransferRecorder,
-};
-use crate::ledger::{columns::truncated, totals::TransferAmount};
+use super::items::ItemChange;
+use super::receipts::{ReceiptContext, outcome_of, reason_of};
+use super::recorder::TransferRecorder;
+use crate::ledger::columns::truncated;
+use crate::ledger::totals::TransferAmount;
 
 /// Records that a producer has announced a batch. It counts only the first time.
 pub(super) async fn announce(

@@ -1,6 +1,7 @@
 //! How each route and page is called so that it aims at the owner's things. One that is not known here fails the test.
 
-use super::{super::*, Network};
+use super::super::*;
+use super::Network;
 
 pub(super) struct Call {
     pub(super) method: String,

@@ -8,9 +8,10 @@ mod walk;
 
 use std::collections::BTreeSet;
 
-use super::*;
 use calls::Call;
 use network::Network;
+
+use super::*;
 
 /// Reads that have none of the markers even for their owner: they hold only numbers, or nothing in this network.
 const WITHOUT_MARKERS: [&str; 4] = [

@@ -1,6 +1,7 @@
 //! What each organisation sees of a node that has passed from one to the other.
 
-use super::{receivers::finds_the_file, *};
+use super::receivers::finds_the_file;
+use super::*;
 use crate::monitor::ledger::on_each_engine;
 
 /// The sum of a field of the totals of one node. The empty name stands for what was announced.

@@ -1,6 +1,7 @@
 //! Every page in Chromium, as users of two organisations, while faults are going on.
 
-use super::{super::super::console::PAGES, *};
+use super::super::super::console::PAGES;
+use super::*;
 
 #[test]
 #[ignore = "needs RabbitMQ and Chromium: run tests/run"]

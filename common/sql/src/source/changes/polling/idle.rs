@@ -1,11 +1,14 @@
 //! Saves the database from reading a large window again and again while nothing changes, as after
 //! an update of every row.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
+use towpath_runtime::time::Instant;
 
-use crate::{Database, engine::Statement, value::Row};
+use crate::Database;
+use crate::engine::Statement;
+use crate::value::Row;
 
 /// A window with fewer rows is read at every poll.
 const MIN_ROWS: u64 = 1000;

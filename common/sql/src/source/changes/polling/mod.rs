@@ -10,31 +10,28 @@
 mod idle;
 mod window;
 
-use std::{
-    collections::HashSet,
-    time::{Duration, Instant},
-};
+use std::collections::HashSet;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use chrono::{DateTime, SubsecRound, Utc};
 use futures_util::TryStreamExt;
-use towpath_wire::cause;
-
-use super::{
-    change_source::{ChangeSet, ReadContext},
-    entry_table::{EntryTable, OrderBounds},
-};
-use crate::{
-    Database,
-    cell::{self, JsonCell},
-    database::COUNT_AS_TEXT,
-    engine::{Dialect, Statement, TableShape},
-    section::ComparisonReason,
-    source::published_table::PublishedTable,
-    value::{ColumnType, Row, Value},
-};
 use idle::{HIGHEST_VALUES, IdleWindowCheck, WindowProbes};
+use towpath_runtime::time::Instant;
+use towpath_wire::cause;
 use window::{CursorWindow, WindowPoll};
+
+use super::change_source::{ChangeSet, ReadContext};
+use super::entry_table::{EntryTable, OrderBounds};
+use crate::Database;
+use crate::cell::{
+    JsonCell, {self},
+};
+use crate::database::COUNT_AS_TEXT;
+use crate::engine::{Dialect, Statement, TableShape};
+use crate::section::ComparisonReason;
+use crate::source::published_table::PublishedTable;
+use crate::value::{ColumnType, Row, Value};
 
 /// Without an offset, the first poll reads at least the last this many entries. A numeric cursor
 /// cannot be turned into a range of time at first, and a time may be wrong.

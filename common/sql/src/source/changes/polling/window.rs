@@ -4,15 +4,15 @@
 //! is longer ago than the window's length, every transaction from before it has committed, and the
 //! low end may rise to that floor.
 
-use std::{
-    cmp::Ordering,
-    collections::{HashSet, VecDeque},
-    time::{Duration, Instant},
-};
+use std::cmp::Ordering;
+use std::collections::{HashSet, VecDeque};
+use std::time::Duration;
 
 use chrono::{DateTime, TimeDelta, Utc};
+use towpath_runtime::time::Instant;
 
-use crate::{filter::compare, value::Value};
+use crate::filter::compare;
+use crate::value::Value;
 
 /// A floor is below all that this many polls have last found. So a few rows with values that are
 /// far too high do not carry the window past the rows that are written after them.

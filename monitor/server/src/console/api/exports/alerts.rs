@@ -1,18 +1,18 @@
 //! Exports the history of alerts.
 
-use axum::{Json, extract::Path, response::Response};
-use towpath_node::api::{ApiResult, QueryParameters};
+use axum::Json;
+use axum::extract::Path;
+use axum::response::Response;
+use towpath_http::api::{ApiResult, QueryParameters};
 use towpath_words::Locale;
 
 use super::common::{EXPORT_PAGE_SIZE, pin_period, time_cell};
-use crate::{
-    console::{
-        access::ViewerCaller,
-        api::alerts::{self, AlertDetail, AlertQuery},
-        download::{ExportDownload, ExportPage},
-    },
-    export::{ExportLayout, ExportRow},
+use crate::console::access::ViewerCaller;
+use crate::console::api::alerts::{
+    AlertDetail, AlertQuery, {self},
 };
+use crate::console::download::{ExportDownload, ExportPage};
+use crate::export::{ExportLayout, ExportRow};
 
 /// Alerts as xlsx, docx or csv.
 #[utoipa::path(get, path = "/export/alerts/{format}", operation_id = "export_alerts", params(AlertQuery), responses((status = OK)))]

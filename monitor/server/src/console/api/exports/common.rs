@@ -1,13 +1,13 @@
 //! What several exports share: the page size, the period, and the notes about the ledger's gaps.
 
 use chrono::{DateTime, Utc};
-use towpath_node::api::ApiResult;
+use towpath_http::api::ApiResult;
 use towpath_words::Locale;
 
-use crate::{
-    console::{access::ViewerCaller, api::exceptions::gaps_between, filters},
-    export::ExportCell,
-};
+use crate::console::access::ViewerCaller;
+use crate::console::api::exceptions::gaps_between;
+use crate::console::filters;
+use crate::export::ExportCell;
 
 /// How many entries an export reads at once.
 pub(super) const EXPORT_PAGE_SIZE: u32 = 1000;

@@ -1,19 +1,19 @@
 //! Exports the ledger's exceptions.
 
-use axum::{Json, extract::Path, response::Response};
-use towpath_node::api::{ApiResult, QueryParameters};
+use axum::Json;
+use axum::extract::Path;
+use axum::response::Response;
+use towpath_http::api::{ApiResult, QueryParameters};
 use towpath_words::Locale;
 
 use super::common::{EXPORT_PAGE_SIZE, pin_period, time_cell};
-use crate::{
-    console::{
-        access::ViewerCaller,
-        api::exceptions::{self, ExceptionQuery},
-        download::{ExportDownload, ExportPage},
-    },
-    export::{ExportLayout, ExportRow},
-    ledger::LedgerException,
+use crate::console::access::ViewerCaller;
+use crate::console::api::exceptions::{
+    ExceptionQuery, {self},
 };
+use crate::console::download::{ExportDownload, ExportPage};
+use crate::export::{ExportLayout, ExportRow};
+use crate::ledger::LedgerException;
 
 /// Exceptions as xlsx, docx or csv.
 #[utoipa::path(get, path = "/export/exceptions/{format}", operation_id = "export_exceptions", params(ExceptionQuery), responses((status = OK)))]

@@ -1,19 +1,19 @@
 //! Exports letters, with a row for each recipient.
 
-use axum::{Json, extract::Path, response::Response};
-use towpath_node::api::{ApiResult, QueryParameters};
+use axum::Json;
+use axum::extract::Path;
+use axum::response::Response;
+use towpath_http::api::{ApiResult, QueryParameters};
 use towpath_words::Locale;
 
 use super::common::{EXPORT_PAGE_SIZE, gap_notes, pin_period, time_cell};
-use crate::{
-    console::{
-        access::ViewerCaller,
-        api::letters::{self, LetterQuery},
-        download::{ExportDownload, ExportPage},
-    },
-    export::{ExportCell, ExportLayout, ExportRow},
-    ledger::{LedgerLetter, LedgerLetterStep},
+use crate::console::access::ViewerCaller;
+use crate::console::api::letters::{
+    LetterQuery, {self},
 };
+use crate::console::download::{ExportDownload, ExportPage};
+use crate::export::{ExportCell, ExportLayout, ExportRow};
+use crate::ledger::{LedgerLetter, LedgerLetterStep};
 
 /// Letters as xlsx, docx or csv, with a row for each recipient.
 #[utoipa::path(get, path = "/export/letters/{format}", operation_id = "export_letters", params(LetterQuery), responses((status = OK)))]

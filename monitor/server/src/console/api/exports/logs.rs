@@ -1,17 +1,17 @@
 //! Exports log lines.
 
-use axum::{Json, extract::Path, response::Response};
-use towpath_node::api::{ApiResult, QueryParameters};
+use axum::Json;
+use axum::extract::Path;
+use axum::response::Response;
+use towpath_http::api::{ApiResult, QueryParameters};
 
 use super::common::{EXPORT_PAGE_SIZE, pin_period};
-use crate::{
-    console::{
-        access::ViewerCaller,
-        api::logs::{self, LogQuery},
-        download::{ExportDownload, ExportPage},
-    },
-    export::LogRows,
+use crate::console::access::ViewerCaller;
+use crate::console::api::logs::{
+    LogQuery, {self},
 };
+use crate::console::download::{ExportDownload, ExportPage};
+use crate::export::LogRows;
 
 /// What one page of the export passes on to the next.
 struct LogExportCursor {

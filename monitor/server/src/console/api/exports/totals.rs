@@ -1,21 +1,18 @@
 //! Exports the daily totals, one day at a time.
 
-use axum::{extract::Path, response::Response};
+use axum::extract::Path;
+use axum::response::Response;
 use chrono::NaiveDate;
-use towpath_node::api::{ApiResult, QueryParameters};
+use towpath_http::api::{ApiResult, QueryParameters};
 use towpath_words::Locale;
 
 use super::common::gap_notes;
-use crate::{
-    console::{
-        access::ViewerCaller,
-        api::transfers::TotalQuery,
-        download::{ExportDownload, ExportPage},
-        filters,
-    },
-    export::{ExportCell, ExportLayout, ExportRow},
-    ledger::PeriodTotal,
-};
+use crate::console::access::ViewerCaller;
+use crate::console::api::transfers::TotalQuery;
+use crate::console::download::{ExportDownload, ExportPage};
+use crate::console::filters;
+use crate::export::{ExportCell, ExportLayout, ExportRow};
+use crate::ledger::PeriodTotal;
 
 /// The totals that are still to be exported.
 struct RemainingTotals {

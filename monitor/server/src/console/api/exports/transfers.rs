@@ -1,21 +1,21 @@
 //! Exports transfers, with a row for each subscriber.
 
-use axum::{Json, extract::Path, response::Response};
+use axum::Json;
+use axum::extract::Path;
+use axum::response::Response;
 use chrono::{DateTime, Utc};
-use towpath_node::api::{ApiResult, QueryParameters};
+use towpath_http::api::{ApiResult, QueryParameters};
 use towpath_words::Locale;
 
 use super::common::{EXPORT_PAGE_SIZE, gap_notes, pin_period, time_cell};
-use crate::{
-    console::{
-        access::ViewerCaller,
-        api::transfers::{self, TransferQuery},
-        download::{ExportDownload, ExportPage},
-        filters,
-    },
-    export::{ExportCell, ExportLayout, ExportRow},
-    ledger::LedgerItem,
+use crate::console::access::ViewerCaller;
+use crate::console::api::transfers::{
+    TransferQuery, {self},
 };
+use crate::console::download::{ExportDownload, ExportPage};
+use crate::console::filters;
+use crate::export::{ExportCell, ExportLayout, ExportRow};
+use crate::ledger::LedgerItem;
 
 /// Transfers as xlsx, docx or csv, with a row for each delivery.
 #[utoipa::path(get, path = "/export/transfers/{format}", operation_id = "export_transfers", params(TransferQuery), responses((status = OK)))]

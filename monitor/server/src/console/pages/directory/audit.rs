@@ -2,17 +2,15 @@
 
 use askama::Template;
 use axum::response::Response;
-use towpath_node::api::{ApiResult, QueryParameters};
+use towpath_http::api::{ApiResult, QueryParameters};
 use towpath_wire::trust::AuditEvent;
 
 use super::suggestions::directory_suggestions;
-use crate::{
-    console::{
-        api::{directory as api, directory::AuditQuery},
-        pages::{context::PageContext, render::render_or_error},
-    },
-    directory::NameSuggestions,
-};
+use crate::console::api::directory as api;
+use crate::console::api::directory::AuditQuery;
+use crate::console::pages::context::PageContext;
+use crate::console::pages::render::render_or_error;
+use crate::directory::NameSuggestions;
 
 const AUDIT_PAGE_SIZE: usize = 50;
 

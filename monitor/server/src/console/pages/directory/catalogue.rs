@@ -1,22 +1,20 @@
 //! The catalogue of shares, and the page of one share with its requests and its history.
 
 use askama::Template;
-use axum::{Json, extract::Path, response::Response};
+use axum::Json;
+use axum::extract::Path;
+use axum::response::Response;
 use serde_json::json;
-use towpath_node::api::{ApiResult, QueryParameters};
+use towpath_http::api::{ApiResult, QueryParameters};
 use towpath_wire::trust::{AuditEvent, CatalogueResults, ShareAccess};
 
-use super::{request_row, suggestions::directory_suggestions};
-use crate::{
-    console::{
-        api::{
-            directory as api,
-            directory::{AuditQuery, CatalogueQuery, ShareFilter},
-        },
-        pages::{context::PageContext, render::render_or_error},
-    },
-    directory::{CategoryView, NameSuggestions, RequestView, ShareView},
-};
+use super::request_row;
+use super::suggestions::directory_suggestions;
+use crate::console::api::directory as api;
+use crate::console::api::directory::{AuditQuery, CatalogueQuery, ShareFilter};
+use crate::console::pages::context::PageContext;
+use crate::console::pages::render::render_or_error;
+use crate::directory::{CategoryView, NameSuggestions, RequestView, ShareView};
 
 #[derive(Template)]
 #[template(path = "catalogue.html")]

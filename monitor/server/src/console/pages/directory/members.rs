@@ -6,13 +6,10 @@ use axum::response::Response;
 use serde_json::json;
 
 use super::suggestions::directory_suggestions;
-use crate::{
-    console::{
-        api::directory as api,
-        pages::{context::PageContext, render::render_or_error},
-    },
-    directory::{MemberView, NameSuggestions},
-};
+use crate::console::api::directory as api;
+use crate::console::pages::context::PageContext;
+use crate::console::pages::render::render_or_error;
+use crate::directory::{MemberView, NameSuggestions};
 
 pub(in crate::console::pages) async fn members(ctx: PageContext) -> Response {
     render_or_error(&ctx, async {

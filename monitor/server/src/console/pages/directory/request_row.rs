@@ -2,7 +2,8 @@
 
 use serde_json::json;
 
-use crate::{console::pages::context::PageContext, directory::RequestView};
+use crate::console::pages::context::PageContext;
+use crate::directory::RequestView;
 
 /// Returns the JSON with which the request's dialogs are filled.
 pub(super) fn form_values(request: &RequestView) -> String {

@@ -2,16 +2,15 @@
 
 use askama::Template;
 use axum::response::Response;
-use towpath_node::api::QueryParameters;
+use towpath_http::api::QueryParameters;
 
-use super::{request_row, suggestions::directory_suggestions};
-use crate::{
-    console::{
-        api::{directory as api, directory::ShareFilter},
-        pages::{context::PageContext, render::render_or_error},
-    },
-    directory::{NameSuggestions, RequestView},
-};
+use super::request_row;
+use super::suggestions::directory_suggestions;
+use crate::console::api::directory as api;
+use crate::console::api::directory::ShareFilter;
+use crate::console::pages::context::PageContext;
+use crate::console::pages::render::render_or_error;
+use crate::directory::{NameSuggestions, RequestView};
 
 pub(in crate::console::pages) async fn requests(ctx: PageContext) -> Response {
     render_or_error(&ctx, async {

@@ -4,13 +4,10 @@ use askama::Template;
 use axum::response::Response;
 
 use super::suggestions::directory_suggestions;
-use crate::{
-    console::{
-        api::directory as api,
-        pages::{context::PageContext, render::render_or_error},
-    },
-    directory::{NameSuggestions, RightView},
-};
+use crate::console::api::directory as api;
+use crate::console::pages::context::PageContext;
+use crate::console::pages::render::render_or_error;
+use crate::directory::{NameSuggestions, RightView};
 
 pub(in crate::console::pages) async fn rights(ctx: PageContext) -> Response {
     render_or_error(&ctx, async {

@@ -4,13 +4,10 @@ use askama::Template;
 use axum::response::Response;
 use serde_json::json;
 
-use crate::{
-    console::{
-        api::directory as api,
-        pages::{context::PageContext, render::render_or_error},
-    },
-    directory::{RouteTableVersion, RouteTableView},
-};
+use crate::console::api::directory as api;
+use crate::console::pages::context::PageContext;
+use crate::console::pages::render::render_or_error;
+use crate::directory::{RouteTableVersion, RouteTableView};
 
 pub(in crate::console::pages) async fn routes(ctx: PageContext) -> Response {
     let directory = &ctx.caller.monitor.directory;
