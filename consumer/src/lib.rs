@@ -40,3 +40,5 @@ mod tables;
 mod verify;
 
 pub use role::Consumer;
+pub use sink::database::copy::{CopyReport, RefusedCopyRow, TableCopier};
+pub use sink::database::target;

@@ -43,6 +43,7 @@ use files::FolderShare;
 pub use files::hold::spool::HELD_FILES;
 use shares::RunningShares;
 use tables::TableShare;
+pub use tables::capture;
 use towpath_config::Config;
 use towpath_http::Endpoint;
 use towpath_node::commands::ReplySender;

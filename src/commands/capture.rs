@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use towpath_config::{CaptureConfig, Config, TableShareConfig};
-use towpath_sql::source::{InstallOptions, TriggerInstaller};
+use towpath_producer::capture::{InstallOptions, TriggerInstaller};
 use towpath_wire::ShareId;
 
 use crate::cli::{CaptureArgs, CaptureCommand};

@@ -4,7 +4,8 @@
 use anyhow::{Context, Result};
 use serde_json::json;
 use towpath_config::{DatabaseUrl, TableMapping};
-use towpath_sql::{CopyReport, Database, OpenMode, TableCopier};
+use towpath_consumer::{CopyReport, TableCopier};
+use towpath_sql::{Database, OpenMode};
 
 use crate::output::{Output, UsageError, count, print_line, print_stderr};
 use crate::{cli, progress};

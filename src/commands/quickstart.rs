@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use towpath_config::Config;
-use towpath_sql::source::{InstallOptions, TriggerInstaller};
+use towpath_producer::capture::{InstallOptions, TriggerInstaller};
 use towpath_sql::{Database, OpenMode};
 use towpath_wire::{Hash, ShareId};
 

@@ -2,7 +2,7 @@
 //!
 //! It is tokio's clock, so unit tests can pause it. With `TOWPATH_TIME_SCALE=n` it runs n times as
 //! fast, so that a test of a whole node need not wait a real minute for a one-minute deadline. The
-//! time of day is not affected. Clippy refuses tokio's and the standard library's timers elsewhere.
+//! time of day is not affected. The layout test refuses any other timer.
 
 use std::ops::{Add, AddAssign, Sub};
 use std::sync::LazyLock;

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 /// For each table, the indexes of the tables that it depends on, directly or through others.
-pub(crate) struct TableAncestry(Vec<BTreeSet<usize>>);
+pub struct TableAncestry(Vec<BTreeSet<usize>>);
 
 impl TableAncestry {
     /// Computes the ancestry of `count` tables. `is_parent` gets the index of a child, and then
     /// that of a possible parent.
-    pub(crate) fn new(count: usize, is_parent: impl Fn(usize, usize) -> bool) -> Self {
+    pub fn new(count: usize, is_parent: impl Fn(usize, usize) -> bool) -> Self {
         let parents_of =
             |child| Vec::from_iter((0..count).filter(|&parent| is_parent(child, parent)));
         let parents = Vec::from_iter((0..count).map(parents_of));
@@ -26,12 +26,12 @@ impl TableAncestry {
     }
 
     /// Whether `child` depends on `ancestor`. A table in a cycle descends from itself.
-    pub(crate) fn descends(&self, child: usize, ancestor: usize) -> bool {
+    pub fn descends(&self, child: usize, ancestor: usize) -> bool {
         self.0[child].contains(&ancestor)
     }
 
     /// Puts each table after its ancestors. Otherwise, and within a cycle, the given order is kept.
-    pub(crate) fn parents_first<T>(&self, tables: Vec<T>) -> Vec<T> {
+    pub fn parents_first<T>(&self, tables: Vec<T>) -> Vec<T> {
         let mut unsorted = Vec::from_iter(tables.into_iter().map(Some));
         let mut sorted = Vec::new();
         let is_ready = |unsorted: &[Option<T>], table: usize| {

@@ -10,16 +10,16 @@ use towpath_wire::{Cause, cause};
 /// The data of a row is at fault, and not the connection, the rights or the disk.
 #[derive(Debug, thiserror::Error)]
 #[error("{reason}")]
-pub(crate) struct RowError {
+pub struct RowError {
     reason: Cause,
     /// Another row is in the way, or is missing. In another order of writes, the row may be
     /// accepted.
-    pub(crate) is_conflict: bool,
+    pub is_conflict: bool,
 }
 
 impl RowError {
     /// A row that is unacceptable in itself.
-    pub(crate) fn value(reason: impl Into<Cause>) -> Self {
+    pub fn value(reason: impl Into<Cause>) -> Self {
         Self {
             reason: reason.into(),
             is_conflict: false,
@@ -27,7 +27,7 @@ impl RowError {
     }
 
     /// A row that is unacceptable beside the other rows.
-    pub(crate) fn conflict(reason: impl Into<Cause>) -> Self {
+    pub fn conflict(reason: impl Into<Cause>) -> Self {
         Self {
             reason: reason.into(),
             is_conflict: true,
@@ -43,29 +43,27 @@ pub struct PermissionDenied(String);
 /// The server has ended a wait for a lock, by a timeout or because of a deadlock.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub(crate) struct LockTimeout(String);
+pub struct LockTimeout(String);
 
 /// An index of that name exists already.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub(crate) struct IndexNameTaken(String);
+pub struct IndexNameTaken(String);
 
 /// The code that a server has given to an error. The texts are SQLSTATEs.
 #[derive(Clone, Copy)]
-pub(crate) enum DatabaseErrorCode<'a> {
+pub enum DatabaseErrorCode<'a> {
     SqlState(&'a str),
     /// MySQL gives many errors the general SQLSTATE `HY000`, so its own number counts first.
     MySql(i32, &'a str),
     /// The extended result code.
     Sqlite(u32),
-    #[cfg_attr(not(feature = "odbc"), expect(dead_code))]
     Oracle(i32, &'a str),
-    #[cfg_attr(not(feature = "odbc"), expect(dead_code))]
     SqlServer(i32, &'a str),
 }
 
 /// Turns a server's error into one of this module's types, if its code is known.
-pub(crate) fn classify(code: DatabaseErrorCode, message: String) -> anyhow::Error {
+pub fn classify(code: DatabaseErrorCode, message: String) -> anyhow::Error {
     match code {
         // A unique key, a foreign key or an exclusion constraint is violated.
         DatabaseErrorCode::MySql(
@@ -152,7 +150,7 @@ pub(crate) fn classify(code: DatabaseErrorCode, message: String) -> anyhow::Erro
 
 /// Classifies an error of sqlx, and keeps only the database's own message. sqlx would wrap that in
 /// its own words, and show its cause twice.
-pub(crate) fn from_sqlx(error: sqlx::Error) -> anyhow::Error {
+pub fn from_sqlx(error: sqlx::Error) -> anyhow::Error {
     match error {
         sqlx::Error::Database(reported) => {
             let state = reported.code().unwrap_or_default();

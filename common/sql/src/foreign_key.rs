@@ -6,26 +6,26 @@ use crate::value::{Row, Value};
 
 /// A constraint by which the rows of `child` refer to those of `parent`.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct ForeignKey {
-    pub(crate) name: String,
-    pub(crate) child: ForeignKeyEnd,
-    pub(crate) parent: ForeignKeyEnd,
-    pub(crate) on_delete: ReferentialAction,
-    pub(crate) on_update: ReferentialAction,
+pub struct ForeignKey {
+    pub name: String,
+    pub child: ForeignKeyEnd,
+    pub parent: ForeignKeyEnd,
+    pub on_delete: ReferentialAction,
+    pub on_update: ReferentialAction,
 }
 
 /// One table of a foreign key, and its columns in that key.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct ForeignKeyEnd {
-    pub(crate) table: TableName,
+pub struct ForeignKeyEnd {
+    pub table: TableName,
     /// The partitioned table of which `table` is a partition, or else `table` itself.
-    pub(crate) root: TableName,
-    pub(crate) columns: Vec<String>,
+    pub root: TableName,
+    pub columns: Vec<String>,
 }
 
 /// What happens to the children when their parent is deleted, or its key changes.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum ReferentialAction {
+pub enum ReferentialAction {
     /// RESTRICT or NO ACTION.
     Restrict,
     Cascade,
@@ -48,7 +48,7 @@ impl ReferentialAction {
 
 impl ForeignKey {
     /// The condition that the row with the alias `child` refers to the row with the alias `parent`.
-    pub(crate) fn join_condition(&self, engine: &dyn Dialect, child: &str, parent: &str) -> String {
+    pub fn join_condition(&self, engine: &dyn Dialect, child: &str, parent: &str) -> String {
         let pairs = self.child.columns.iter().zip(&self.parent.columns);
         let equal = |(child_column, parent_column): (&String, &String)| {
             format!(
@@ -62,7 +62,7 @@ impl ForeignKey {
 
     /// Reads one key from its rows of the dialect's `foreign_keys` query. `None` if those are too
     /// short.
-    pub(crate) fn from_catalogue(rows: &[Row]) -> Option<Self> {
+    pub fn from_catalogue(rows: &[Row]) -> Option<Self> {
         let first: &[Value; 13] = rows[0].first_chunk()?;
         // A name takes two values: the schema, and then the table.
         let name_at = |index: usize| TableName {
@@ -88,7 +88,7 @@ impl ForeignKey {
     }
 
     /// Takes the actions from the child table's definition, as `SHOW CREATE TABLE` prints it.
-    pub(crate) fn set_actions_from(&mut self, dialect: &dyn Dialect, definition: &str) {
+    pub fn set_actions_from(&mut self, dialect: &dyn Dialect, definition: &str) {
         let start = format!("CONSTRAINT {} FOREIGN KEY", dialect.quote(&self.name));
         let line = definition
             .lines()

@@ -8,43 +8,32 @@
 //! - Rows are committed in the same transaction as the checkpoint that covers them.
 //! - Every call to a database has a deadline.
 //! - The crate knows no broker. Rows come and go as the JSON of a message's `tables`.
-//! - The core never depends on `source`, `capture` or `sink`.
 //!
 //! # Where to start
-//!
-//! The core, which both roles need:
 //!
 //! - `value` is one type for the values of all databases, and `table` describes a table.
 //! - `dialect` makes each database's SQL, and `driver` holds its connections.
 //! - [`Database`] joins the two, and `error` classifies what goes wrong.
 //! - `mapping` turns source rows into target rows, and `message` is their form on the wire.
 //!
-//! For the producer, [`source`] finds the rows that have changed, with the triggers of `capture`.
-//!
-//! For the consumer, `sink` applies rows to a database. Its entry point is [`target::Target`].
+//! The producer's `tables::capture` finds the rows that have changed, and the consumer's
+//! `sink::database` applies them.
 
-mod ancestry;
-mod capture;
-mod database;
-mod dialect;
-mod driver;
-mod error;
-mod foreign_key;
-mod mapping;
-mod message;
-mod sink;
-pub mod source;
-mod source_paths;
-mod spool;
-mod table;
-mod value;
+pub mod ancestry;
+pub mod database;
+pub mod dialect;
+pub mod driver;
+pub mod error;
+pub mod foreign_key;
+pub mod mapping;
+pub mod message;
+pub mod spool;
+pub mod table;
+pub mod value;
 
 pub use database::Database;
 pub use driver::{DatabaseStalled, OpenMode, Watchdog};
 pub use error::PermissionDenied;
 #[doc(hidden)]
 pub use message::schema::message_schema;
-pub use sink::copy::{CopyReport, RefusedCopyRow, TableCopier};
-pub use sink::target;
-use source_paths::*;
 pub use value::cell::JsonCell;

@@ -15,7 +15,7 @@ const ITEMS_PER_CHUNK: usize = 2000;
 ///
 /// All chunks but the last are in an unnamed file, one line of JSON each. A short list needs no
 /// file.
-pub(crate) struct SpooledList<T> {
+pub struct SpooledList<T> {
     folder: PathBuf,
     file: Option<File>,
     last_chunk: Vec<T>,
@@ -23,7 +23,7 @@ pub(crate) struct SpooledList<T> {
 
 impl<T: Serialize + DeserializeOwned + Send> SpooledList<T> {
     /// An empty list, whose file will be in `folder`.
-    pub(crate) fn new(folder: &Path) -> Self {
+    pub fn new(folder: &Path) -> Self {
         Self {
             folder: folder.to_owned(),
             file: None,
@@ -32,7 +32,7 @@ impl<T: Serialize + DeserializeOwned + Send> SpooledList<T> {
     }
 
     /// Appends an item. After an error, the list must not be used.
-    pub(crate) fn push(&mut self, item: T) -> Result<()> {
+    pub fn push(&mut self, item: T) -> Result<()> {
         if self.last_chunk.len() == ITEMS_PER_CHUNK {
             let mut line = serde_json::to_vec(&std::mem::take(&mut self.last_chunk))?;
             line.push(b'\n');
@@ -55,7 +55,7 @@ impl<T: Serialize + DeserializeOwned + Send> SpooledList<T> {
     }
 
     /// Reads the list, an item at a time.
-    pub(crate) fn items(self) -> Result<impl Iterator<Item = Result<T>> + Send + use<T>> {
+    pub fn items(self) -> Result<impl Iterator<Item = Result<T>> + Send + use<T>> {
         let items = |chunk: Result<Vec<T>>| match chunk {
             Ok(items) => items.into_iter().map(Ok).collect(),
             Err(error) => vec![Err(error)],
@@ -64,7 +64,7 @@ impl<T: Serialize + DeserializeOwned + Send> SpooledList<T> {
     }
 
     /// Reads the list, a chunk at a time. No chunk is empty.
-    pub(crate) fn chunks(mut self) -> Result<impl Iterator<Item = Result<Vec<T>>> + Send + use<T>> {
+    pub fn chunks(mut self) -> Result<impl Iterator<Item = Result<Vec<T>>> + Send + use<T>> {
         if let Some(file) = &mut self.file {
             file.rewind()?;
         }

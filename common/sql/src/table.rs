@@ -14,64 +14,60 @@ use crate::value::{ColumnLength, ColumnType};
 
 /// A table or view.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Table {
-    pub(crate) name: TableName,
-    pub(crate) columns: Vec<Column>,
+pub struct Table {
+    pub name: TableName,
+    pub columns: Vec<Column>,
     /// The unique keys as lists of column names, with the primary key first.
-    pub(crate) uniques: Vec<Vec<String>>,
+    pub uniques: Vec<Vec<String>>,
     /// The names of the tables that its foreign keys refer to, without their schemas.
-    pub(crate) parents: Vec<String>,
+    pub parents: Vec<String>,
 }
 
 /// A column of a table or view.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Column {
-    pub(crate) name: String,
+pub struct Column {
+    pub name: String,
     #[serde(rename = "type")]
-    pub(crate) kind: ColumnType,
+    pub kind: ColumnType,
     /// The type as the database spells it.
-    pub(crate) declared: String,
+    pub declared: String,
     /// The database computes its values.
-    pub(crate) generated: bool,
+    pub generated: bool,
     /// The values are padded with spaces, as in PostgreSQL's `char(n)`. They are read, and travel,
     /// without the padding.
     #[serde(default)]
-    pub(crate) is_padded: bool,
+    pub is_padded: bool,
     /// The column is an identity, which can be inserted but not updated.
     #[serde(skip)]
-    pub(crate) is_immutable: bool,
+    pub is_immutable: bool,
     /// The database may silently store another value than it is given, so rows must be read back.
     #[serde(skip)]
-    pub(crate) may_alter: bool,
+    pub may_alter: bool,
     /// The column has no default, collation or comment of a user's. So declaring it again with a
     /// wider type loses nothing.
     #[serde(skip)]
-    pub(crate) has_only_type: bool,
+    pub has_only_type: bool,
     /// The column is NOT NULL.
     #[serde(skip)]
-    pub(crate) is_required: bool,
+    pub is_required: bool,
     /// The real encoding of its stored bytes, if the config gives one.
     #[serde(skip)]
-    pub(crate) encoding: Option<&'static Encoding>,
+    pub encoding: Option<&'static Encoding>,
     /// A value longer than this need not be read whole, since its row will be refused.
     #[serde(skip)]
-    pub(crate) max_bytes: Option<usize>,
+    pub max_bytes: Option<usize>,
 }
 
 /// The name of a table or view, unquoted. Without a schema, it is in the connection's default one.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct TableName {
-    pub(crate) schema: Option<String>,
-    pub(crate) name: String,
+pub struct TableName {
+    pub schema: Option<String>,
+    pub name: String,
 }
 
 impl Column {
     /// A column with no special properties.
-    pub(crate) fn new(
-        name: impl Into<String>,
-        kind: ColumnType,
-        declared: impl Into<String>,
-    ) -> Self {
+    pub fn new(name: impl Into<String>, kind: ColumnType, declared: impl Into<String>) -> Self {
         Self {
             name: name.into(),
             kind,
@@ -89,7 +85,7 @@ impl Column {
 
     /// The type of a new column for this column's values. It is a `char(n)` only if this column
     /// pads its values.
-    pub(crate) fn kind_to_create(&self) -> ColumnType {
+    pub fn kind_to_create(&self) -> ColumnType {
         match self.kind {
             ColumnType::Text(ColumnLength::Fixed(size)) if !self.is_padded => {
                 ColumnType::Text(ColumnLength::AtMost(size))
@@ -101,7 +97,7 @@ impl Column {
 
 impl TableName {
     /// Reads `name` or `schema.name`. A dot inside either part is written `\.`.
-    pub(crate) fn parse(text: &str) -> Self {
+    pub fn parse(text: &str) -> Self {
         let mut dots = text.match_indices('.').map(|(at, _)| at);
         let separator = dots.find(|&at| !text[..at].ends_with('\\'));
         let unescape = |part: &str| part.replace("\\.", ".");
@@ -113,7 +109,7 @@ impl TableName {
 
     /// Whether the two may name the same table. Letter case is ignored, and a name without a schema
     /// may be in any.
-    pub(crate) fn may_be(&self, other: &Self) -> bool {
+    pub fn may_be(&self, other: &Self) -> bool {
         let schemas = self.schema.as_ref().zip(other.schema.as_ref());
         self.name.eq_ignore_ascii_case(&other.name)
             && schemas.is_none_or(|(ours, theirs)| ours.eq_ignore_ascii_case(theirs))
@@ -121,7 +117,7 @@ impl TableName {
 
     /// The name of the table that this table's rows go into. By default that is the same name, in
     /// the target's default schema.
-    pub(crate) fn mapped_by(&self, mapping: &TableMapping) -> Self {
+    pub fn mapped_by(&self, mapping: &TableMapping) -> Self {
         match &mapping.into {
             Some(name) => Self::parse(name),
             None => Self {
@@ -143,7 +139,7 @@ impl fmt::Display for TableName {
 
 impl Table {
     /// Whether one of its foreign keys refers to a table of this name.
-    pub(crate) fn points_to(&self, other: &TableName) -> bool {
+    pub fn points_to(&self, other: &TableName) -> bool {
         self.parents
             .iter()
             .any(|parent| parent.eq_ignore_ascii_case(&other.name))
@@ -151,7 +147,7 @@ impl Table {
 
     /// The index of a column. Databases differ in the letter case that they give to names, so case
     /// counts only where an exact match exists.
-    pub(crate) fn find(&self, name: &str) -> Option<usize> {
+    pub fn find(&self, name: &str) -> Option<usize> {
         let exact = self.columns.iter().position(|column| column.name == name);
         exact.or_else(|| {
             self.columns
@@ -161,7 +157,7 @@ impl Table {
     }
 
     /// Like [`Self::find`], but fails with a list of the columns.
-    pub(crate) fn require(&self, name: &str) -> Result<usize> {
+    pub fn require(&self, name: &str) -> Result<usize> {
         self.find(name).with_context(|| {
             let names = Vec::from_iter(self.columns.iter().map(|column| column.name.as_str()));
             cause!(

@@ -72,7 +72,8 @@ pub use receipt::{
 pub use routing::exchange::Exchange;
 pub use routing::queue::{Binding, Queue};
 pub use rows::{
-    BlobRef, MAX_BLOB_BYTES, RowNotice, RowQuery, RowRequest, RowResult, TableChangeCount,
+    BlobRef, MAX_BLOB_BYTES, MAX_KEYS_PER_QUERY, RowNotice, RowQuery, RowRequest, RowResult,
+    TableChangeCount,
 };
 pub use size_limit::MAX_MESSAGE_BYTES;
 pub use split::split_by_weight;

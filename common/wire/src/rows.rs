@@ -12,6 +12,8 @@ use crate::{Hash, Name, ShareId, StreamOffset};
 
 /// The most bytes of rows that are fetched as one blob. A single row must fit.
 pub const MAX_BLOB_BYTES: u64 = 512 << 20;
+/// How many keys one query may name.
+pub const MAX_KEYS_PER_QUERY: usize = 10_000;
 
 /// The notice of one batch of changed rows.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

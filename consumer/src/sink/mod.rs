@@ -6,5 +6,6 @@
 
 #[cfg(test)]
 mod conformance;
+pub(crate) mod database;
 pub(crate) mod file_sink;
 pub(crate) mod folder;

@@ -10,13 +10,13 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use towpath_sql::target::{AppliedEdits, DatabaseTarget, EditsOrigin, RowEdits, RowId};
 use towpath_store::{Batch, JobTable};
 use towpath_wire::{
     Cause, Epoch, Hash, Receipt, ReceiptOutcome, RefusedRow, RowSource, StreamOffset, cause,
 };
 
 use crate::feed::session::ProducerSession;
+use crate::sink::database::target::{AppliedEdits, DatabaseTarget, EditsOrigin, RowEdits, RowId};
 use crate::state::feed_record::FeedRecord;
 
 #[derive(Clone)]

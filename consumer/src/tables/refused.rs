@@ -6,11 +6,13 @@ use std::collections::{HashMap, HashSet};
 
 use anyhow::{Result, ensure};
 use towpath_runtime::Failure;
-use towpath_sql::target::{DatabaseTarget, RowEdits, RowId, RowRefusal, TransactionSpill};
 use towpath_store::{Batch, JobLane, JobScheduler, JobTable, NewJob, Store};
 use towpath_wire::{Receipt, ReceiptOutcome, RowSource, cause};
 
 use super::receipts::{PlannedWrite, RowReceipts};
+use crate::sink::database::target::{
+    DatabaseTarget, RowEdits, RowId, RowRefusal, TransactionSpill,
+};
 
 const LANE: &str = "rows";
 const MAX_RETRIED_TOGETHER: usize = 1000;

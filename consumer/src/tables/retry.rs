@@ -6,12 +6,12 @@ use std::time::Duration;
 use anyhow::Result;
 use towpath_messaging::RequestError;
 use towpath_runtime::{Failure, NextAttempt};
-use towpath_sql::target::RowId;
 use towpath_store::{Batch, Job};
 use towpath_wire::{Cause, Receipt, ReceiptOutcome, cause};
 
 use super::refused::{RefusedRows, fault_of};
 use super::writer::RowWriter;
+use crate::sink::database::target::RowId;
 
 /// Tries the jobs that are due, and commits what has become of each.
 pub(crate) async fn retry(

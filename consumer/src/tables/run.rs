@@ -10,13 +10,13 @@ use tokio::sync::{MappedMutexGuard, MutexGuard};
 use towpath_messaging::RequestError;
 use towpath_runtime::jitter;
 use towpath_runtime::time::{Instant, sleep, sleep_until};
-use towpath_sql::target::TableAltered;
 use towpath_sql::{DatabaseStalled, PermissionDenied};
 use towpath_wire::{Cause, RequestRefusal, cause};
 
 use super::feed::{RowCheckpoint, RowFeed};
 use super::retry::retry;
 use super::writer::{RowWriter, RowWriterParts};
+use crate::sink::database::target::TableAltered;
 
 /// An idle feed makes sure this often that it has missed nothing.
 const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(20);

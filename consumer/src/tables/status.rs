@@ -4,7 +4,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::Result;
-use towpath_sql::target::RowId;
 use towpath_store::{JobBacklog, JobTable};
 use towpath_wire::status::{SubscriptionState, SubscriptionStatus};
 use towpath_wire::{Cause, OverdueItem, ShareKind, cause};
@@ -13,6 +12,7 @@ use super::pool::TargetConnector;
 use super::view::{RowFeedView, SharedRowView};
 use crate::feed::problems::job_problems;
 use crate::feed::session::ProducerSession;
+use crate::sink::database::target::RowId;
 use crate::state::feed_record::FeedRecord;
 
 pub(crate) struct RowStatusReader<'a> {

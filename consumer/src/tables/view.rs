@@ -8,11 +8,11 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use towpath_runtime::lock;
 use towpath_runtime::time::Instant;
-use towpath_sql::target::DatabaseTarget;
 use towpath_wire::command::Verification;
 use towpath_wire::{Cause, OverdueItem, StreamOffset, cause};
 
 use super::inbox::RowInbox;
+use crate::sink::database::target::DatabaseTarget;
 
 #[derive(Default)]
 pub(crate) struct SharedRowView {

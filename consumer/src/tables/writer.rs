@@ -17,13 +17,10 @@ use towpath_config::SubscriptionMode;
 use towpath_runtime::time::Instant;
 use towpath_runtime::{crash, lock};
 use towpath_sql::JsonCell;
-use towpath_sql::source::MAX_KEYS_PER_QUERY;
-use towpath_sql::target::{
-    AppliedEdits, ConcurrentWrites, DatabaseTarget, EditsOrigin, REQUESTED_ROWS_SEQ, RowEdits,
-    RowId, TableAltered, TargetSettings, TransactionSpill,
-};
 use towpath_store::Batch;
-use towpath_wire::{OverdueItem, RowQuery, RowResult, RowSource, StreamOffset, cause};
+use towpath_wire::{
+    MAX_KEYS_PER_QUERY, OverdueItem, RowQuery, RowResult, RowSource, StreamOffset, cause,
+};
 
 use super::inbox::BatchRun;
 use super::pool::TargetConnector;
@@ -32,6 +29,10 @@ use super::receipts::{PlannedWrite, RowReceipts};
 use super::refused::RefusedRows;
 use super::view::SharedRowView;
 use crate::feed::session::ProducerSession;
+use crate::sink::database::target::{
+    AppliedEdits, ConcurrentWrites, DatabaseTarget, EditsOrigin, REQUESTED_ROWS_SEQ, RowEdits,
+    RowId, TableAltered, TargetSettings, TransactionSpill,
+};
 use crate::state::feed_record::{FeedRecord, active_feeds};
 
 /// The most bytes of keys in one query.

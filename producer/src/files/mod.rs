@@ -50,7 +50,7 @@ use recent_versions::RecentVersions;
 use root::ShareRoot;
 use serve::content::ContentStore;
 use serve::items::ItemBuilder;
-use serve::listing::FileLister;
+use serve::listing::JournalLister;
 use serve::urls::DownloadUrls;
 use serve::verify::FolderVerifier;
 use status::StatusSources;
@@ -81,7 +81,7 @@ pub(crate) struct FolderShare {
     detector: Arc<DetectorContext>,
     items: Arc<ItemBuilder>,
     announcers: Announcers,
-    pub(crate) lister: FileLister,
+    pub(crate) lister: JournalLister,
     pub(crate) verifier: FolderVerifier,
     pub(crate) uploads: Uploads,
     pub(crate) groups: Arc<WorkGroups>,
@@ -135,7 +135,7 @@ impl FolderShare {
                 items: items.clone(),
                 health: health.clone(),
             }),
-            lister: FileLister {
+            lister: JournalLister {
                 root: root.clone(),
                 items: items.clone(),
                 health: health.clone(),

@@ -12,12 +12,12 @@ use towpath_node::Node;
 use towpath_runtime::time::sleep;
 use towpath_runtime::{crash, jitter};
 use towpath_sql::DatabaseStalled;
-use towpath_sql::source::{CaptureSession, EncodedRows};
 use towpath_wire::{Cause, RowQuery, ShareId, StreamOffset};
 
 use super::health::TableHealthCell;
 use super::journal::RowJournal;
 use super::key_check::KeyChecker;
+use crate::tables::capture::{CaptureSession, EncodedRows};
 
 const HALTED_RETRY_DELAY: Duration = Duration::from_secs(2);
 

@@ -8,9 +8,9 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::sync::Notify;
 use towpath_runtime::time::{Instant, sleep, timeout};
-use towpath_sql::source;
 
 use super::health::TableHealthCell;
+use crate::tables::capture;
 
 /// The rest after a check lasts at least this long, and 50 times as long as the check took.
 const MIN_COOLDOWN: Duration = Duration::from_secs(2);
@@ -44,7 +44,7 @@ impl KeyChecker {
     pub(super) async fn run(self: Arc<Self>) -> Result<()> {
         loop {
             let started = Instant::now();
-            let problems = source::find_key_problems(&self.config).await;
+            let problems = capture::find_key_problems(&self.config).await;
             let interval = if problems.as_ref().is_ok_and(Vec::is_empty) {
                 HEALTHY_INTERVAL
             } else {

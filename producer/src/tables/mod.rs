@@ -9,9 +9,10 @@
 //! | `key_check` | searches for rows that lack a usable key |
 //! | `health` | what `status` and heads say about the share |
 //!
-//! `crate::announce` publishes the journal's batches. `towpath_sql::source` has all the SQL that
+//! `crate::announce` publishes the journal's batches. `crate::tables::capture` has all the SQL that
 //! runs in the user's database.
 
+pub mod capture;
 mod capture_loop;
 pub(crate) mod health;
 pub(crate) mod journal;
@@ -33,13 +34,13 @@ use tokio::sync::{Notify, mpsc};
 use towpath_config::ApiTokens;
 use towpath_node::Node;
 use towpath_runtime::Scope;
-use towpath_sql::source::listen_for_changes;
 use towpath_wire::status::{ShareDetails, ShareStatus, TableShareDetails};
 use towpath_wire::{ShareId, cause};
 
 use crate::announce::Announcers;
 use crate::announce::native::rows::RowNotices;
 use crate::subscribers;
+use crate::tables::capture::listen_for_changes;
 
 /// How many row queries may be queued for the capture loop before senders wait.
 const MAX_QUEUED_QUERIES: usize = 8;

@@ -5,9 +5,8 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use towpath_config::{Config, ShareConfig, TableShareConfig};
 use towpath_fs::{MountGuard, Tree};
-use towpath_sql::source::{
-    CaptureSession, {self},
-};
+use towpath_producer::capture;
+use towpath_producer::capture::CaptureSession;
 use towpath_wire::{RelPath, ShareId};
 
 use super::paths::require_writable;
@@ -75,7 +74,7 @@ async fn check_tables(config: &Config, share: &TableShareConfig) -> CheckResult 
             .await?
             .warnings()
             .await?;
-        let faults = source::find_key_problems(share).await?;
+        let faults = capture::find_key_problems(share).await?;
         ensure!(faults.is_empty(), towpath_wire::Cause::joined("; ", faults));
         Ok(())
     };

@@ -5,7 +5,7 @@ use towpath_config::{
     BrokerConfig, Config, DestinationConfig, MAX_FOLLOWED_SHARES, SubscriptionConfig,
     SubscriptionMode,
 };
-use towpath_sql::target::{
+use towpath_consumer::target::{
     CheckedSubscription, {self},
 };
 use towpath_wire::{ShareId, ShareKind};

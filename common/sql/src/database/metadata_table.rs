@@ -9,20 +9,20 @@ use crate::table::{Column, TableName};
 use crate::value::{ColumnType, Row, Value};
 
 /// The definition of such a table. All its columns are text.
-pub(crate) struct MetadataTable {
-    pub(crate) table: &'static str,
+pub struct MetadataTable {
+    pub table: &'static str,
     /// The first column is the key. The values of the second must be short, so that they can be
     /// compared.
-    pub(crate) columns: &'static [&'static str],
+    pub columns: &'static [&'static str],
 }
 
 impl MetadataTable {
-    pub(crate) fn name(&self) -> TableName {
+    pub fn name(&self) -> TableName {
         TableName::parse(self.table)
     }
 
     /// The statement that creates the table, unless it exists.
-    pub(crate) fn create(&self, dialect: &dyn Dialect) -> String {
+    pub fn create(&self, dialect: &dyn Dialect) -> String {
         let column = |(index, name): (usize, &&str)| {
             // Not every database can compare text of unlimited length, so the first two columns are
             // declared like keys.
@@ -39,12 +39,12 @@ impl MetadataTable {
     }
 
     /// The quoted name of the key column.
-    pub(crate) fn key(&self, dialect: &dyn Dialect) -> String {
+    pub fn key(&self, dialect: &dyn Dialect) -> String {
         dialect.quote(self.columns[0])
     }
 
     /// The row with this key, without the key itself.
-    pub(crate) async fn get(&self, db: &mut Database, key: &str) -> Result<Option<Vec<String>>> {
+    pub async fn get(&self, db: &mut Database, key: &str) -> Result<Option<Vec<String>>> {
         let sql = format!(
             "SELECT {} FROM {} kept WHERE {} = ?",
             self.select_list(db.dialect, 1),
@@ -56,7 +56,7 @@ impl MetadataTable {
     }
 
     /// Whether there is a row with this key. That is false if the account may not read the table.
-    pub(crate) async fn has(&self, db: &mut Database, key: &str) -> Result<bool> {
+    pub async fn has(&self, db: &mut Database, key: &str) -> Result<bool> {
         match self.get(db, key).await {
             Err(error) if error.is::<PermissionDenied>() => Ok(false),
             row => Ok(row?.is_some()),
@@ -64,7 +64,7 @@ impl MetadataTable {
     }
 
     /// All rows, with their keys.
-    pub(crate) async fn all(&self, db: &mut Database) -> Result<Vec<Vec<String>>> {
+    pub async fn all(&self, db: &mut Database) -> Result<Vec<Vec<String>>> {
         let selected = self.select_list(db.dialect, 0);
         let sql = format!("SELECT {selected} FROM {} kept", self.table);
         self.query(db, sql.into()).await
@@ -90,7 +90,7 @@ fn text_column(name: &str) -> Column {
 /// Binds one of these texts to each `?` of a statement, in any dialect.
 ///
 /// The SQL must hold no name that a user has chosen, since such a name could contain a `?`.
-pub(crate) fn with_texts(dialect: &dyn Dialect, sql: &str, texts: &[&str]) -> Statement {
+pub fn with_texts(dialect: &dyn Dialect, sql: &str, texts: &[&str]) -> Statement {
     let mut statement = Statement::default();
     for (index, part) in sql.split('?').enumerate() {
         statement.sql.push_str(part);

@@ -5,9 +5,9 @@
 //! - [`storage`] notices a table that was truncated or rebuilt.
 //! - [`metadata_table`] is for Towpath's own small tables in a user's database.
 
-pub(crate) mod metadata_table;
-pub(crate) mod paging;
-pub(crate) mod storage;
+pub mod metadata_table;
+pub mod paging;
+pub mod storage;
 
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ use futures_util::{StreamExt, TryStreamExt};
 use towpath_wire::{Cause, cause};
 
 use self::paging::{KeysetPageQuery, PageBudget};
-pub(crate) use crate::dialect::{COUNT_AS_TEXT, table_query, with_text};
+pub use crate::dialect::{COUNT_AS_TEXT, table_query, with_text};
 use crate::dialect::{Dialect, Parameter, RequiredRight, Statement, TableShape, typed};
 use crate::driver::liveness::LivenessProbe;
 use crate::driver::watchdog::WatchedSession;
@@ -35,8 +35,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 ///
 /// After an error that is not about a row or a right, the connection should be dropped.
 pub struct Database {
-    pub(crate) dialect: &'static dyn Dialect,
-    pub(crate) session: WatchedSession,
+    pub dialect: &'static dyn Dialect,
+    pub session: WatchedSession,
 }
 
 /// Connecting, running statements and reading rows.
@@ -89,19 +89,19 @@ impl Database {
     }
 
     /// Runs a statement. Returns how many rows it has matched.
-    pub(crate) async fn run(&mut self, statement: impl Into<Statement>) -> Result<u64> {
+    pub async fn run(&mut self, statement: impl Into<Statement>) -> Result<u64> {
         self.session.execute(statement.into()).await
     }
 
     /// Runs statements without parameters, in one round trip where the driver can.
-    pub(crate) async fn run_script(&mut self, statements: &[impl ToString]) -> Result<()> {
+    pub async fn run_script(&mut self, statements: &[impl ToString]) -> Result<()> {
         self.session
             .execute_all(statements.iter().map(ToString::to_string).collect())
             .await
     }
 
     /// Runs statements one at a time, up to the first error.
-    pub(crate) async fn run_all(&mut self, statements: Vec<impl Into<Statement>>) -> Result<()> {
+    pub async fn run_all(&mut self, statements: Vec<impl Into<Statement>>) -> Result<()> {
         for statement in statements {
             self.run(statement).await?;
         }
@@ -109,12 +109,12 @@ impl Database {
     }
 
     /// All rows of a query. Values are untyped, as the database stores or prints them.
-    pub(crate) async fn rows(&mut self, statement: impl Into<Statement>) -> Result<Vec<Row>> {
+    pub async fn rows(&mut self, statement: impl Into<Statement>) -> Result<Vec<Row>> {
         self.session.query(statement.into()).try_collect().await
     }
 
     /// The first value of each row of a query, as text.
-    pub(crate) async fn texts(&mut self, statement: impl Into<Statement>) -> Result<Vec<String>> {
+    pub async fn texts(&mut self, statement: impl Into<Statement>) -> Result<Vec<String>> {
         Ok(self
             .rows(statement)
             .await?
@@ -126,7 +126,7 @@ impl Database {
 
     /// Streams the rows of a query that selects the columns of `shape`. Values get their columns'
     /// types.
-    pub(crate) fn read<'a>(
+    pub fn read<'a>(
         &'a mut self,
         shape: TableShape<'a>,
         statement: Statement,
@@ -144,7 +144,7 @@ impl Database {
     }
 
     /// The result of a query that selects [`COUNT_AS_TEXT`].
-    pub(crate) async fn query_count(&mut self, statement: impl Into<Statement>) -> Result<u64> {
+    pub async fn query_count(&mut self, statement: impl Into<Statement>) -> Result<u64> {
         let texts = self.texts(statement).await?;
         let count = texts
             .first()
@@ -157,7 +157,7 @@ impl Database {
     ///
     /// `from` is the bookmark that the previous page returned. Returns this page's bookmark, or
     /// `None` at the end of the table. Rows with a NULL in their key are left out.
-    pub(crate) async fn page(
+    pub async fn page(
         &mut self,
         shape: TableShape<'_>,
         scope: &[(usize, Value)],
@@ -188,7 +188,7 @@ impl Database {
     /// `is_counted` gets a row in which only the columns at `needed`, and those of the scope, are
     /// filled. The count takes one statement that uses no key, so it also sees rows that pages and
     /// lookups have missed.
-    pub(crate) async fn count(
+    pub async fn count(
         &mut self,
         shape: TableShape<'_>,
         scope: &[(usize, Value)],
@@ -224,7 +224,7 @@ impl Database {
 /// The catalogue.
 impl Database {
     /// Describes a table or view. `None` if it does not exist.
-    pub(crate) async fn describe(&mut self, name: &TableName) -> Result<Option<Table>> {
+    pub async fn describe(&mut self, name: &TableName) -> Result<Option<Table>> {
         for part in name.schema.iter().chain([&name.name]) {
             self.dialect.check_name(part)?;
         }
@@ -283,14 +283,14 @@ impl Database {
     }
 
     /// The default schema, in which this connection creates tables. `None` if there are no schemas.
-    pub(crate) async fn default_schema(&mut self) -> Result<Option<String>> {
+    pub async fn default_schema(&mut self) -> Result<Option<String>> {
         let rows = self.rows(self.dialect.default_schema_query()).await?;
         let schema = rows.concat().pop().filter(|schema| *schema != Value::Null);
         Ok(schema.map(|schema| schema.to_string()))
     }
 
     /// A text that is the same for all spellings of a table's name. The table need not exist.
-    pub(crate) async fn identity(&mut self, table: &TableName) -> Result<String> {
+    pub async fn identity(&mut self, table: &TableName) -> Result<String> {
         let schema = table.schema.clone().or(self.default_schema().await?);
         let qualified = TableName {
             schema: Some(schema.unwrap_or("main".into())),
@@ -310,7 +310,7 @@ impl Database {
 
     /// Describes a source table or view that the user has named. Fails unless it exists and the
     /// account sees all its rows.
-    pub(crate) async fn require_table(&mut self, name: &str) -> Result<Table> {
+    pub async fn require_table(&mut self, name: &str) -> Result<Table> {
         let Some(table) = self.describe(&TableName::parse(name)).await? else {
             bail!(cause!(
                 "no-such-table",
@@ -323,7 +323,7 @@ impl Database {
 
     /// Fails if row-level security hides rows of this table from the account. They would look
     /// deleted.
-    pub(crate) async fn require_all_rows_visible(&mut self, table: &TableName) -> Result<()> {
+    pub async fn require_all_rows_visible(&mut self, table: &TableName) -> Result<()> {
         let Some(diagnostic) = self.dialect.catalogue().row_security else {
             return Ok(());
         };
@@ -341,10 +341,7 @@ impl Database {
 
     /// The foreign keys in the schemas of these tables, and in the schemas that those keys refer
     /// to. Some dialects return more.
-    pub(crate) async fn foreign_keys(
-        &mut self,
-        tables: Vec<&TableName>,
-    ) -> Result<Vec<ForeignKey>> {
+    pub async fn foreign_keys(&mut self, tables: Vec<&TableName>) -> Result<Vec<ForeignKey>> {
         let mut pending = Vec::from_iter(tables.iter().map(|table| table.schema.clone()));
         let mut visited = Vec::new();
         let mut keys = Vec::new();
@@ -394,7 +391,7 @@ impl Database {
 /// The account's rights.
 impl Database {
     /// The account, as a GRANT names it. `None` if the database has no accounts.
-    pub(crate) async fn account(&mut self) -> Result<Option<String>> {
+    pub async fn account(&mut self) -> Result<Option<String>> {
         let Some(query) = self.dialect.account_query() else {
             return Ok(None);
         };
@@ -402,17 +399,14 @@ impl Database {
     }
 
     /// The right to use the schema that this name has, if it has one and that takes a right.
-    pub(crate) fn schema_right(&self, table: &TableName) -> Option<RequiredRight> {
+    pub fn schema_right(&self, table: &TableName) -> Option<RequiredRight> {
         self.dialect
             .schema_right(&self.dialect.quote(table.schema.as_ref()?))
     }
 
     /// A GRANT for each right that the account lacks. Each is tested in a transaction that is
     /// rolled back.
-    pub(crate) async fn missing_grants(
-        &mut self,
-        needs: Vec<RequiredRight>,
-    ) -> Result<Vec<String>> {
+    pub async fn missing_grants(&mut self, needs: Vec<RequiredRight>) -> Result<Vec<String>> {
         let Some(account) = self.account().await? else {
             return Ok(Vec::new());
         };
@@ -438,7 +432,7 @@ impl Database {
     }
 
     /// Fails with the GRANTs for the rights that the account lacks.
-    pub(crate) async fn require_rights(&mut self, needs: Vec<RequiredRight>) -> Result<()> {
+    pub async fn require_rights(&mut self, needs: Vec<RequiredRight>) -> Result<()> {
         let missing = self.missing_grants(needs).await?;
         ensure!(
             missing.is_empty(),

@@ -13,10 +13,10 @@ use crate::value::{Row, Value};
 
 /// The limits of one page. A page has at least one row, however large that is.
 #[derive(Clone, Copy)]
-pub(crate) struct PageBudget {
-    pub(crate) rows: usize,
+pub struct PageBudget {
+    pub rows: usize,
     /// The size of the rows in memory.
-    pub(crate) bytes: usize,
+    pub bytes: usize,
 }
 
 /// Where a page ended: its last key, and how many rows seem to fit the budget.

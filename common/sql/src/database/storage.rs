@@ -12,7 +12,7 @@ use crate::value::Row;
 use crate::value::digest::fingerprint;
 
 /// The facts about storage that are read once for all tables.
-pub(crate) struct StorageFacts {
+pub struct StorageFacts {
     /// The schema of the tables that are named without one.
     default_schema: Option<String>,
     /// The rows of the dialect's `storage_ids` query, or the GRANT that the account lacks to run
@@ -21,7 +21,7 @@ pub(crate) struct StorageFacts {
 }
 
 impl StorageFacts {
-    pub(crate) async fn read(db: &mut Database) -> Result<Self> {
+    pub async fn read(db: &mut Database) -> Result<Self> {
         let Some(listing) = db.dialect.storage_ids() else {
             return Ok(Self {
                 default_schema: None,
@@ -59,7 +59,7 @@ impl StorageFacts {
     }
 
     /// A fingerprint of a table's storage ids, and of the result of a catalogue query about it.
-    pub(crate) async fn fingerprint(
+    pub async fn fingerprint(
         &self,
         db: &mut Database,
         query: &str,
@@ -74,7 +74,7 @@ impl StorageFacts {
 
     /// If a TRUNCATE of this table would not change its fingerprint: what the operator can do about
     /// that.
-    pub(crate) fn truncate_advice(&self, db: &Database, table: &TableName) -> Option<Cause> {
+    pub fn truncate_advice(&self, db: &Database, table: &TableName) -> Option<Cause> {
         db.dialect.storage_ids()?;
         match &self.ids {
             Err(grant) => Some(cause!("advice-dba", "have a DBA run {grant}", grant)),

@@ -14,13 +14,13 @@ use crate::value::{ColumnType, Row, Value};
 ///
 /// The server must end that wait itself. It would not notice that the client has given up, and such
 /// connections would pile up.
-pub(crate) const LOCK_TIMEOUT_SECONDS: u64 = 30;
+pub const LOCK_TIMEOUT_SECONDS: u64 = 30;
 
 /// A dialect: the SQL and the types of one kind of database. No method touches a database.
 ///
 /// A *query about a table* takes two parameters: the table's schema, which may be NULL, and its
 /// name.
-pub(crate) trait Dialect: Sync {
+pub trait Dialect: Sync {
     /// Which database this dialect is for.
     fn kind(&self) -> DatabaseKind;
 
@@ -53,7 +53,6 @@ pub(crate) trait Dialect: Sync {
 
     /// A query to append to a statement to learn how many rows that has matched, if the driver does
     /// not report it.
-    #[cfg_attr(not(feature = "odbc"), expect(dead_code))]
     fn count_query(&self) -> Option<&'static str> {
         None
     }
@@ -318,7 +317,7 @@ pub(crate) trait Dialect: Sync {
 
 /// The databases that have a dialect.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum DatabaseKind {
+pub enum DatabaseKind {
     Postgres,
     MariaDb,
     MySql,
@@ -328,46 +327,46 @@ pub(crate) enum DatabaseKind {
 }
 
 /// The statements that work with one savepoint. They are never nested.
-pub(crate) struct SavepointStatements {
-    pub(crate) set: &'static [&'static str],
+pub struct SavepointStatements {
+    pub set: &'static [&'static str],
     /// Keeps what was done after the savepoint.
-    pub(crate) release: &'static [&'static str],
+    pub release: &'static [&'static str],
     /// Undoes what was done after the savepoint.
-    pub(crate) rollback: &'static [&'static str],
+    pub rollback: &'static [&'static str],
 }
 
 /// The statements that switch foreign keys off and on. In between, they are not checked and do not
 /// cascade.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) struct ForeignKeySwitch {
-    pub(crate) off: &'static str,
-    pub(crate) on: &'static str,
+pub struct ForeignKeySwitch {
+    pub off: &'static str,
+    pub on: &'static str,
     /// The statements work only outside a transaction.
-    pub(crate) spans_transaction: bool,
+    pub spans_transaction: bool,
     /// Ordinary triggers do not fire in between either.
-    pub(crate) stops_triggers: bool,
+    pub stops_triggers: bool,
     /// The right that the switch needs, if it needs one of its own.
-    pub(crate) right: Option<SwitchRight>,
+    pub right: Option<SwitchRight>,
 }
 
 /// The right to use a [`ForeignKeySwitch`], and how to test for it.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) struct SwitchRight {
+pub struct SwitchRight {
     /// What follows GRANT.
-    pub(crate) name: &'static str,
+    pub name: &'static str,
     /// A statement that tries to use the right, and does not fail without it. It must be rolled
     /// back.
-    pub(crate) attempt: &'static str,
+    pub attempt: &'static str,
     /// A query that returns a row if `attempt` has succeeded.
-    pub(crate) succeeded: &'static str,
+    pub succeeded: &'static str,
 }
 
 /// A right that the account needs, and how to test for it.
-pub(crate) struct RequiredRight {
+pub struct RequiredRight {
     /// What follows GRANT.
-    pub(crate) right: String,
+    pub right: String,
     /// Statements that fail without the right. They run in a transaction that is rolled back.
-    pub(crate) test_statements: Vec<String>,
+    pub test_statements: Vec<String>,
 }
 
 /// [`Dialect::after_key`] for a database that cannot compare row values, or not with an index.

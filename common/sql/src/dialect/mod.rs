@@ -15,30 +15,28 @@ mod catalogue;
 mod innodb;
 mod interface;
 mod merging;
-pub(crate) mod mysql;
-pub(crate) mod oracle;
+pub mod mysql;
+pub mod oracle;
 mod placeholders;
-pub(crate) mod postgres;
+pub mod postgres;
 mod shape;
-pub(crate) mod sql_server;
-pub(crate) mod sqlite;
+pub mod sql_server;
+pub mod sqlite;
 mod statement;
 mod wkb;
 
-pub(crate) use self::catalogue::{DiagnosticQuery, SessionQueries, StorageIds};
-pub(crate) use self::interface::{
+pub use self::catalogue::{DiagnosticQuery, SessionQueries, StorageIds};
+pub use self::interface::{
     DatabaseKind, Dialect, ForeignKeySwitch, LOCK_TIMEOUT_SECONDS, RequiredRight,
 };
-pub(crate) use self::shape::TableShape;
-pub(crate) use self::statement::{
-    COUNT_AS_TEXT, Parameter, Statement, join_sql, table_query, with_text,
-};
+pub use self::shape::TableShape;
+pub use self::statement::{COUNT_AS_TEXT, Parameter, Statement, join_sql, table_query, with_text};
 use crate::table::Column;
 use crate::value::Value;
 use crate::value::fit::{interpret, to_storage_class};
 
 /// Finds a dialect by its [`Dialect::name`].
-pub(crate) fn by_name(name: &str) -> Option<&'static dyn Dialect> {
+pub fn by_name(name: &str) -> Option<&'static dyn Dialect> {
     let all: [&dyn Dialect; 6] = [
         &postgres::Postgres,
         &mysql::MySql::Maria,
@@ -54,7 +52,7 @@ pub(crate) fn by_name(name: &str) -> Option<&'static dyn Dialect> {
 ///
 /// Where the database finds a key only by its stored spelling, a key is left untyped if typing
 /// would change that spelling.
-pub(crate) fn typed(dialect: &dyn Dialect, value: Value, column: &Column, is_key: bool) -> Value {
+pub fn typed(dialect: &dyn Dialect, value: Value, column: &Column, is_key: bool) -> Value {
     match (value, column.encoding) {
         (Value::Bytes(bytes), Some(encoding)) => {
             let text = encoding

@@ -23,7 +23,7 @@ const MAX_KEY_BYTES: usize = 3072;
 
 /// The two flavours of this dialect.
 #[derive(PartialEq)]
-pub(crate) enum MySql {
+pub enum MySql {
     /// MariaDB.
     Maria,
     /// MySQL itself, which Oracle publishes.

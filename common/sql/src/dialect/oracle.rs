@@ -21,10 +21,11 @@ use crate::value::{ColumnLength, ColumnType, Row, Value, split_declared_type};
 const NUMBER_FORMAT: &str = "'TM9', 'NLS_NUMERIC_CHARACTERS=''.,'''";
 const DATE_TIME_FORMAT: &str = "YYYY-MM-DD HH24:MI:SS";
 
-pub(crate) struct Oracle;
+pub struct Oracle;
 
 /// The SQL that converts a name from Towpath's spelling to Oracle's.
-macro_rules! stored_name {
+#[macro_export]
+macro_rules! oracle_stored_name {
     ($name:literal) => {
         concat!(
             "CASE WHEN ",
@@ -58,11 +59,12 @@ macro_rules! known_name {
 }
 
 /// Makes a query about a table. In it, `asked` has the table's schema as `home`, and its `name`.
-macro_rules! about_a_table {
+#[macro_export]
+macro_rules! oracle_table_query {
     ($($part:expr),*) => {
         concat!(
-            "WITH asked AS (SELECT NVL(", stored_name!("home"), ", SYS_CONTEXT('USERENV', 'CURRENT_SCHEMA')) AS home, ",
-            stored_name!("name"), " AS name FROM (SELECT TO_CHAR(?) AS home, TO_CHAR(?) AS name FROM dual)) ", $($part),*
+            "WITH asked AS (SELECT NVL(", $crate::oracle_stored_name!("home"), ", SYS_CONTEXT('USERENV', 'CURRENT_SCHEMA')) AS home, ",
+            $crate::oracle_stored_name!("name"), " AS name FROM (SELECT TO_CHAR(?) AS home, TO_CHAR(?) AS name FROM dual)) ", $($part),*
         )
     };
 }
@@ -92,12 +94,9 @@ fn parse_type(declared: &str) -> ColumnType {
     }
 }
 
-pub(crate) use about_a_table;
-pub(crate) use stored_name;
-
 /// The SQL that reads the expression `name`, which has this column's type, whatever the session's
 /// settings are.
-pub(crate) fn read_expression(name: &str, column: &Column) -> String {
+pub fn read_expression(name: &str, column: &Column) -> String {
     match column.kind {
         ColumnType::Int { .. } | ColumnType::Decimal(_) => {
             format!("TO_CHAR({name}, {NUMBER_FORMAT})")
@@ -235,32 +234,32 @@ impl Dialect for Oracle {
 
     fn catalogue(&self) -> CatalogueQueries {
         CatalogueQueries {
-            columns: about_a_table!("SELECT ", known_name!("column_name"), ", LOWER(data_type) || CASE
+            columns: oracle_table_query!("SELECT ", known_name!("column_name"), ", LOWER(data_type) || CASE
                     WHEN data_type = 'NUMBER' AND data_scale IS NOT NULL THEN '(' || NVL(data_precision, 38) || ',' || data_scale || ')'
                     WHEN data_type = 'RAW' THEN '(' || data_length || ')'
                     WHEN char_length > 0 THEN '(' || char_length || ')' END,
                     CASE virtual_column WHEN 'YES' THEN '1' ELSE '0' END, nullable
                 FROM all_tab_cols, asked WHERE owner = home AND table_name = name AND hidden_column = 'NO' ORDER BY column_id"),
-            uniques: about_a_table!("SELECT part.constraint_name, ", known_name!("column_name"), "
+            uniques: oracle_table_query!("SELECT part.constraint_name, ", known_name!("column_name"), "
                 FROM all_constraints rule JOIN all_cons_columns part
                     ON part.owner = rule.owner AND part.constraint_name = rule.constraint_name, asked
                 WHERE rule.owner = home AND rule.table_name = name AND constraint_type IN ('P', 'U') AND status = 'ENABLED'
                 ORDER BY constraint_type, part.constraint_name, position"),
-            parents: about_a_table!("SELECT ", known_name!("parent.table_name"), "
+            parents: oracle_table_query!("SELECT ", known_name!("parent.table_name"), "
                 FROM all_constraints child JOIN all_constraints parent
                     ON parent.owner = child.r_owner AND parent.constraint_name = child.r_constraint_name, asked
                 WHERE child.owner = home AND child.table_name = name"),
-            triggers: about_a_table!("SELECT LOWER(trigger_name), 'O', TO_CHAR(object_id)
+            triggers: oracle_table_query!("SELECT LOWER(trigger_name), 'O', TO_CHAR(object_id)
                 FROM all_triggers own JOIN all_objects thing ON thing.owner = own.owner AND object_name = trigger_name, asked
                 WHERE table_owner = home AND table_name = name AND object_type = 'TRIGGER' AND own.status = 'ENABLED'"),
-            user_triggers: about_a_table!("SELECT LOWER(trigger_name), NULL, CASE WHEN triggering_event LIKE '%DELETE%' THEN '1' ELSE '0' END, '1'
+            user_triggers: oracle_table_query!("SELECT LOWER(trigger_name), NULL, CASE WHEN triggering_event LIKE '%DELETE%' THEN '1' ELSE '0' END, '1'
                 FROM all_triggers, asked
                 WHERE table_owner = home AND table_name = name AND status = 'ENABLED' AND SUBSTR(trigger_name, 1, 8) <> 'TOWPATH_'
                 ORDER BY trigger_name"),
             stored_code: "SELECT 'routine', object_name, NULL FROM user_objects WHERE object_type IN ('PROCEDURE', 'FUNCTION', 'PACKAGE')
                 UNION ALL SELECT 'table', table_name, NULL FROM user_triggers WHERE SUBSTR(trigger_name, 1, 8) <> 'TOWPATH_'",
             row_security: Some(DiagnosticQuery {
-                query: about_a_table!("SELECT USER FROM all_policies, asked
+                query: oracle_table_query!("SELECT USER FROM all_policies, asked
                     WHERE object_owner = home AND object_name = name AND enable = 'YES' AND sel = 'YES'
                         AND NOT EXISTS (SELECT 1 FROM session_privs WHERE privilege = 'EXEMPT ACCESS POLICY')"),
                 explain: |account| {
@@ -272,7 +271,7 @@ impl Dialect for Oracle {
                 },
             }),
             deferrable_uniques: None,
-            foreign_keys: about_a_table!("SELECT child.constraint_name, ",
+            foreign_keys: oracle_table_query!("SELECT child.constraint_name, ",
                 known_name!("child.owner"), ", ", known_name!("child.table_name"), ", ",
                 known_name!("child.owner"), ", ", known_name!("child.table_name"), ", ",
                 known_name!("theirs.owner"), ", ", known_name!("theirs.table_name"), ", ",
@@ -292,7 +291,7 @@ impl Dialect for Oracle {
 
     /// TRUNCATE gives a table or partition a new data object id.
     fn storage_query(&self) -> &'static str {
-        about_a_table!(
+        oracle_table_query!(
             "SELECT TO_CHAR(object_id), TO_CHAR(data_object_id), TO_CHAR(last_ddl_time, 'YYYYMMDDHH24MISS')
             FROM all_objects, asked WHERE owner = home AND object_name = name ORDER BY object_id"
         )

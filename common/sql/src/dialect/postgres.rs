@@ -17,18 +17,19 @@ use crate::table::Column;
 use crate::value::{ColumnLength, ColumnType, Row, Value, split_declared_type};
 
 /// With these settings, a value prints the same on every server.
-pub(crate) const OUTPUT_SETTINGS: [&str; 4] = [
+pub const OUTPUT_SETTINGS: [&str; 4] = [
     "SET TimeZone = 'UTC'",
     "SET DateStyle = 'ISO, YMD'",
     "SET IntervalStyle = 'postgres'",
     "SET extra_float_digits = 3",
 ];
 
-pub(crate) struct Postgres;
+pub struct Postgres;
 
 /// Makes a query about a table. In it, `asked` has the table's `oid`, and `tree` has the oids of
 /// the table and of its partitions and children.
-macro_rules! about_a_table {
+#[macro_export]
+macro_rules! postgres_table_query {
     ($query:literal) => {
         concat!(
             "WITH RECURSIVE asked AS (SELECT to_regclass(concat(quote_ident($1) || '.', quote_ident($2)))::oid AS oid),
@@ -37,7 +38,6 @@ macro_rules! about_a_table {
         )
     };
 }
-pub(crate) use about_a_table;
 
 /// Appends a value's text to `buffer`, and returns its range there. `None` for NULL.
 fn append_text(buffer: &mut String, value: &Value, kind: &ColumnType) -> Option<Range<usize>> {
@@ -225,7 +225,7 @@ impl Dialect for Postgres {
         CatalogueQueries {
             // A domain counts as its base type. The type is selected again without its length, for
             // casts: a cast to a length would cut a value that an assignment refuses.
-            columns: about_a_table!("SELECT attname::text, format_type(base, size), (attgenerated <> '')::int::text, format_type(base, -1),
+            columns: postgres_table_query!("SELECT attname::text, format_type(base, size), (attgenerated <> '')::int::text, format_type(base, -1),
                     (SELECT json_agg(enumlabel ORDER BY enumsortorder)::text FROM pg_enum WHERE enumtypid = base),
                     attidentity::text, attnotnull::text, (NOT atthasdef AND base = atttypid AND attcollation IN (0, 100))::text
                 FROM pg_attribute JOIN asked ON attrelid = asked.oid, LATERAL (
@@ -240,14 +240,14 @@ impl Dialect for Postgres {
                 WHERE indrelid = to_regclass(concat(quote_ident($1) || '.', quote_ident($2))) AND indisunique
                     AND indpred IS NULL AND indexprs IS NULL AND place <= indnkeyatts AND attrelid = indrelid AND attnum = number
                 ORDER BY indisprimary DESC, indexrelid, place",
-            parents: about_a_table!("SELECT DISTINCT relname::text FROM pg_constraint JOIN tree ON conrelid = tree.oid
+            parents: postgres_table_query!("SELECT DISTINCT relname::text FROM pg_constraint JOIN tree ON conrelid = tree.oid
                 JOIN pg_class ON pg_class.oid = coalesce(pg_partition_root(confrelid), confrelid)"),
             // A trigger counts as firing always only if it does so in every partition and child.
-            triggers: about_a_table!("SELECT tgname::text, CASE WHEN tgenabled = 'A' AND EXISTS (
+            triggers: postgres_table_query!("SELECT tgname::text, CASE WHEN tgenabled = 'A' AND EXISTS (
                         SELECT FROM tree LEFT JOIN pg_trigger AS copy ON copy.tgrelid = tree.oid AND copy.tgname = own.tgname
                         WHERE copy.tgenabled IS DISTINCT FROM 'A') THEN 'O' ELSE tgenabled::text END, own.oid::text
                 FROM pg_trigger AS own JOIN asked ON tgrelid = asked.oid WHERE tgenabled <> 'D' AND NOT tgisinternal"),
-            user_triggers: about_a_table!("SELECT tgname::text, prosrc, (tgtype & 8 > 0)::int::text, (tgenabled <> 'O')::int::text
+            user_triggers: postgres_table_query!("SELECT tgname::text, prosrc, (tgtype & 8 > 0)::int::text, (tgenabled <> 'O')::int::text
                     FROM pg_trigger JOIN tree ON tgrelid = tree.oid JOIN pg_proc ON pg_proc.oid = tgfoid
                     WHERE tgenabled <> 'D' AND NOT tgisinternal AND left(tgname, 8) <> 'towpath_'
                 UNION SELECT rulename::text, pg_get_ruledef(pg_rewrite.oid), (ev_type = '4')::int::text, (ev_enabled <> 'O')::int::text
@@ -262,12 +262,12 @@ impl Dialect for Postgres {
                 UNION ALL SELECT 'routine', proname::text, CASE prosrc WHEN '' THEN pg_get_functiondef(oid) ELSE prosrc END
                     FROM pg_proc WHERE provolatile = 'v' AND prokind IN ('f', 'p') AND oid >= 16384",
             row_security: Some(DiagnosticQuery {
-                query: about_a_table!("SELECT quote_ident(current_user) FROM asked WHERE row_security_active(oid)"),
+                query: postgres_table_query!("SELECT quote_ident(current_user) FROM asked WHERE row_security_active(oid)"),
                 explain: |account| {
                     cause!("remedy-bypass-rls", "run ALTER ROLE {account} BYPASSRLS", account)
                 },
             }),
-            deferrable_uniques: Some(about_a_table!("SELECT conname::text, format(
+            deferrable_uniques: Some(postgres_table_query!("SELECT conname::text, format(
                         'EXISTS (SELECT FROM %s other WHERE (other.tableoid, other.ctid) <> (written.tableoid, written.ctid) AND %s)',
                         conrelid::regclass, string_agg(format('other.%1$I = written.%1$I', attname), ' AND ' ORDER BY attnum))
                 FROM pg_constraint JOIN asked ON conrelid = asked.oid JOIN pg_attribute ON attrelid = conrelid AND attnum = ANY (conkey)
@@ -303,7 +303,7 @@ impl Dialect for Postgres {
     /// - A change of an enum or a composite type changes the values of that type, however deep
     ///   inside a column they are.
     fn storage_query(&self) -> &'static str {
-        about_a_table!(
+        postgres_table_query!(
             ", used (id) AS (
                 SELECT atttypid FROM pg_attribute JOIN asked ON attrelid = asked.oid WHERE attnum > 0
                 UNION SELECT unnest(ARRAY[typbasetype, typelem] || ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid))
@@ -321,7 +321,7 @@ impl Dialect for Postgres {
     }
 
     fn files_query(&self) -> &'static str {
-        about_a_table!("SELECT relfilenode::text FROM tree JOIN pg_class USING (oid)")
+        postgres_table_query!("SELECT relfilenode::text FROM tree JOIN pg_class USING (oid)")
     }
 
     fn set_trail(&self) -> &'static str {

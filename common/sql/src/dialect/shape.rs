@@ -14,21 +14,21 @@ use crate::value::{Row, Value};
 /// Some columns of a table, and its key among them. A row of this shape has one value for each of
 /// the columns.
 #[derive(Clone, Copy)]
-pub(crate) struct TableShape<'a> {
+pub struct TableShape<'a> {
     /// The quoted name of the table, or a subquery that stands for it.
-    pub(crate) table: &'a str,
-    pub(crate) columns: &'a [Column],
+    pub table: &'a str,
+    pub columns: &'a [Column],
     /// The key, as indexes into `columns`.
-    pub(crate) key: &'a [usize],
+    pub key: &'a [usize],
 }
 
 impl TableShape<'_> {
-    pub(crate) fn key_columns(&self) -> impl Iterator<Item = &Column> {
+    pub fn key_columns(&self) -> impl Iterator<Item = &Column> {
         self.key.iter().map(|&index| &self.columns[index])
     }
 
     /// What follows SELECT to read these columns.
-    pub(crate) fn select_list(&self, dialect: &dyn Dialect) -> String {
+    pub fn select_list(&self, dialect: &dyn Dialect) -> String {
         let select = |column: &Column| {
             let whole = dialect.select(column, column.encoding.is_some());
             match column.max_bytes {
@@ -40,7 +40,7 @@ impl TableShape<'_> {
     }
 
     /// A row with this key, and NULL in its other columns.
-    pub(crate) fn row_with_key(&self, key: impl IntoIterator<Item = Value>) -> Row {
+    pub fn row_with_key(&self, key: impl IntoIterator<Item = Value>) -> Row {
         let mut row = vec![Value::Null; self.columns.len()];
         for (&index, value) in self.key.iter().zip(key) {
             row[index] = value;
@@ -49,7 +49,7 @@ impl TableShape<'_> {
     }
 
     /// A row's key in its JSON form.
-    pub(crate) fn key_cells(&self, row: &Row) -> Vec<JsonCell> {
+    pub fn key_cells(&self, row: &Row) -> Vec<JsonCell> {
         self.key
             .iter()
             .map(|&index| cell::write(row[index].clone(), &self.columns[index].kind))
@@ -57,17 +57,17 @@ impl TableShape<'_> {
     }
 
     /// A row with the key that these cells hold, and NULL in its other columns.
-    pub(crate) fn read_key(&self, cells: Vec<JsonCell>) -> Result<Row> {
+    pub fn read_key(&self, cells: Vec<JsonCell>) -> Result<Row> {
         Ok(self.row_with_key(cell::read_all(cells, self.key_columns())?))
     }
 
     /// A hash that is the same for rows with the same key.
-    pub(crate) fn key_digest(&self, row: &Row) -> u128 {
+    pub fn key_digest(&self, row: &Row) -> u128 {
         hash_values(self.key.iter().map(|&index| (&row[index], false)))
     }
 
     /// A hash that is the same for rows that the database would store alike.
-    pub(crate) fn row_digest(&self, row: &Row, dialect: &dyn Dialect) -> u128 {
+    pub fn row_digest(&self, row: &Row, dialect: &dyn Dialect) -> u128 {
         hash_values(
             row.iter()
                 .zip(self.columns)
@@ -106,7 +106,7 @@ impl TableShape<'_> {
     }
 
     /// The indexes of the columns that an update sets: all but the key and identities.
-    pub(crate) fn updatable_indexes(&self) -> impl Iterator<Item = usize> {
+    pub fn updatable_indexes(&self) -> impl Iterator<Item = usize> {
         (0..self.columns.len())
             .filter(|index| !self.key.contains(index) && !self.columns[*index].is_immutable)
     }

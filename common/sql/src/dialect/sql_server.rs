@@ -21,10 +21,10 @@ use crate::value::{ColumnLength, ColumnType, Row, Value, split_declared_type};
 /// The limit on the size of a primary key.
 const MAX_KEY_BYTES: u32 = 900;
 
-pub(crate) struct SqlServer;
+pub struct SqlServer;
 
 /// Makes a query about a table. In it, `asked` has the table's `id`.
-macro_rules! about_a_table {
+macro_rules! sql_server_table_query {
     ($query:literal) => {
         concat!(
             "WITH asked AS (SELECT OBJECT_ID(ISNULL(QUOTENAME(?) + '.', '') + QUOTENAME(?)) AS id) ",
@@ -115,7 +115,7 @@ impl Dialect for SqlServer {
 
     fn catalogue(&self) -> CatalogueQueries {
         CatalogueQueries {
-            columns: about_a_table!("SELECT name, CONCAT(word, CASE
+            columns: sql_server_table_query!("SELECT name, CONCAT(word, CASE
                     WHEN word IN ('decimal', 'numeric') THEN CONCAT('(', precision, ',', scale, ')')
                     WHEN word IN ('time', 'datetime2', 'datetimeoffset') THEN CONCAT('(', scale, ')')
                     WHEN word NOT LIKE '%char' AND word NOT LIKE '%binary' THEN ''
@@ -127,21 +127,21 @@ impl Dialect for SqlServer {
                 FROM sys.columns JOIN asked ON object_id = id
                 CROSS APPLY (SELECT COALESCE(TYPE_NAME(system_type_id), TYPE_NAME(user_type_id)) AS word) base
                 ORDER BY column_id"),
-            uniques: about_a_table!("SELECT whole.name, COL_NAME(id, column_id)
+            uniques: sql_server_table_query!("SELECT whole.name, COL_NAME(id, column_id)
                 FROM sys.indexes whole JOIN asked ON whole.object_id = id
                 JOIN sys.index_columns part ON part.object_id = id AND part.index_id = whole.index_id
                 WHERE is_unique = 1 AND has_filter = 0 AND is_disabled = 0 AND key_ordinal > 0
                 ORDER BY is_primary_key DESC, whole.name, key_ordinal"),
-            parents: about_a_table!("SELECT OBJECT_NAME(referenced_object_id) FROM sys.foreign_keys JOIN asked ON parent_object_id = id"),
-            triggers: about_a_table!("SELECT name, 'O', CONCAT(object_id, '') FROM sys.triggers JOIN asked ON parent_id = id WHERE is_disabled = 0"),
-            user_triggers: about_a_table!("SELECT name, OBJECT_DEFINITION(object_id), CONCAT(OBJECTPROPERTY(object_id, 'ExecIsDeleteTrigger'), ''), '1'
+            parents: sql_server_table_query!("SELECT OBJECT_NAME(referenced_object_id) FROM sys.foreign_keys JOIN asked ON parent_object_id = id"),
+            triggers: sql_server_table_query!("SELECT name, 'O', CONCAT(object_id, '') FROM sys.triggers JOIN asked ON parent_id = id WHERE is_disabled = 0"),
+            user_triggers: sql_server_table_query!("SELECT name, OBJECT_DEFINITION(object_id), CONCAT(OBJECTPROPERTY(object_id, 'ExecIsDeleteTrigger'), ''), '1'
                 FROM sys.triggers JOIN asked ON parent_id = id
                 WHERE is_disabled = 0 AND LEFT(name, 8) <> 'towpath_' ORDER BY name"),
             stored_code: "SELECT 'table', OBJECT_NAME(parent_id), OBJECT_DEFINITION(object_id) FROM sys.triggers
                     WHERE parent_class = 1 AND is_disabled = 0 AND LEFT(name, 8) <> 'towpath_'
                 UNION ALL SELECT 'routine', name, OBJECT_DEFINITION(object_id) FROM sys.procedures",
             row_security: Some(DiagnosticQuery {
-                query: about_a_table!("SELECT whole.name
+                query: sql_server_table_query!("SELECT whole.name
                     FROM sys.security_predicates part JOIN asked ON target_object_id = id
                     JOIN sys.security_policies whole ON whole.object_id = part.object_id WHERE predicate_type = 0 AND is_enabled = 1"),
                 explain: |policy| {
@@ -169,7 +169,7 @@ impl Dialect for SqlServer {
     }
 
     fn storage_query(&self) -> &'static str {
-        about_a_table!(
+        sql_server_table_query!(
             "SELECT CONVERT(varchar(40), modify_date, 121) FROM sys.objects JOIN asked ON object_id = id"
         )
     }

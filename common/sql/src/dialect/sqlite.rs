@@ -13,7 +13,7 @@ use super::statement::Statement;
 use crate::table::Column;
 use crate::value::{ColumnType, Row, Value, split_declared_type};
 
-pub(crate) struct Sqlite;
+pub struct Sqlite;
 
 /// Interprets a declared type: first by the customary names, and then by SQLite's own rules of
 /// affinity, in their order.

@@ -7,13 +7,13 @@ use crate::value::Value;
 
 /// SQL in which every name is quoted, and every value is a parameter.
 #[derive(Default)]
-pub(crate) struct Statement {
-    pub(crate) sql: String,
-    pub(crate) parameters: Vec<Parameter>,
+pub struct Statement {
+    pub sql: String,
+    pub parameters: Vec<Parameter>,
 }
 
 /// What is bound to one placeholder.
-pub(crate) enum Parameter {
+pub enum Parameter {
     One(Value),
     /// One column of many rows as an array of text, which only PostgreSQL takes. The string holds
     /// all the values, and each range is one of them. `None` is NULL.
@@ -22,7 +22,7 @@ pub(crate) enum Parameter {
 
 impl Statement {
     /// About how many bytes the parameters take.
-    pub(crate) fn parameter_bytes(&self) -> usize {
+    pub fn parameter_bytes(&self) -> usize {
         let size = |parameter: &Parameter| match parameter {
             Parameter::One(Value::Text(text)) | Parameter::TextArray(text, _) => text.len(),
             Parameter::One(Value::Bytes(bytes)) => bytes.len(),
@@ -48,12 +48,12 @@ impl From<&str> for Statement {
 }
 
 /// Joins pieces of SQL.
-pub(crate) fn join_sql(items: impl IntoIterator<Item = String>, separator: &str) -> String {
+pub fn join_sql(items: impl IntoIterator<Item = String>, separator: &str) -> String {
     Vec::from_iter(items).join(separator)
 }
 
 /// A statement with one text parameter. The SQL must have the dialect's own placeholder.
-pub(crate) fn with_text(sql: &str, text: &str) -> Statement {
+pub fn with_text(sql: &str, text: &str) -> Statement {
     Statement {
         sql: sql.to_owned(),
         parameters: vec![Parameter::One(Value::Text(text.to_owned()))],
@@ -61,7 +61,7 @@ pub(crate) fn with_text(sql: &str, text: &str) -> Statement {
 }
 
 /// A catalogue query about one table. Its parameters are the table's schema and its name.
-pub(crate) fn table_query(sql: &str, table: &TableName) -> Statement {
+pub fn table_query(sql: &str, table: &TableName) -> Statement {
     let parts = [
         table.schema.clone().map_or(Value::Null, Value::Text),
         Value::Text(table.name.clone()),
@@ -73,4 +73,4 @@ pub(crate) fn table_query(sql: &str, table: &TableName) -> Statement {
 }
 
 /// `count(*)` as text, in a form that every database accepts.
-pub(crate) const COUNT_AS_TEXT: &str = "CAST(count(*) AS CHAR(20))";
+pub const COUNT_AS_TEXT: &str = "CAST(count(*) AS CHAR(20))";

@@ -8,26 +8,25 @@
 //! - [`watchdog`] gives every call a deadline, and [`liveness`] detects a lost connection sooner.
 //! - [`pooler`] refuses a PostgreSQL pooler that shares sessions among its clients.
 
-pub(crate) mod liveness;
+pub mod liveness;
 mod mysql;
 #[cfg(feature = "odbc")]
 mod odbc;
 mod pooler;
-pub(crate) mod postgres;
+pub mod postgres;
 mod session;
 mod sqlite;
-pub(crate) mod watchdog;
+pub mod watchdog;
 
 use anyhow::{Result, bail};
 use towpath_wire::cause;
 
-pub(crate) use self::session::DriverSession;
-pub use self::session::OpenMode;
+pub use self::session::{DriverSession, OpenMode};
 pub use self::watchdog::{DatabaseStalled, Watchdog};
 use crate::dialect::Dialect;
 
 /// Connects with the driver that the URL's scheme names, and sets the session up.
-pub(crate) async fn connect(
+pub async fn connect(
     url: &str,
     access: OpenMode,
 ) -> Result<(&'static dyn Dialect, Box<dyn DriverSession>)> {

@@ -25,7 +25,7 @@ pub(super) async fn connect(url: &str) -> Result<(&'static dyn Dialect, Box<dyn 
 
 /// The options for a URL. They leave out `extra_float_digits`, because PgBouncer refuses a
 /// connection that starts with it.
-pub(crate) fn options(url: &str) -> sqlx::Result<PgConnectOptions> {
+pub fn options(url: &str) -> sqlx::Result<PgConnectOptions> {
     Ok(url
         .parse::<PgConnectOptions>()?
         .extra_float_digits(None)

@@ -98,7 +98,7 @@ impl Watchdog {
     }
 
     /// A watchdog for work that nobody tries again, which therefore gets the longest deadline.
-    pub(crate) fn for_single_attempt() -> Self {
+    pub fn for_single_attempt() -> Self {
         Self::new(STALL_TIMEOUT, MAX_CALL_TIMEOUT)
     }
 
@@ -226,14 +226,14 @@ impl Drop for StalledCall<'_> {
 }
 
 /// A [`DriverSession`] whose calls are all watched.
-pub(crate) struct WatchedSession {
+pub struct WatchedSession {
     session: Box<dyn DriverSession>,
-    pub(crate) watchdog: Watchdog,
+    pub watchdog: Watchdog,
     health: ConnectionHealth,
 }
 
 impl WatchedSession {
-    pub(crate) fn new(session: Box<dyn DriverSession>, liveness: Option<LivenessProbe>) -> Self {
+    pub fn new(session: Box<dyn DriverSession>, liveness: Option<LivenessProbe>) -> Self {
         Self {
             session,
             watchdog: Watchdog::for_single_attempt(),
@@ -244,7 +244,7 @@ impl WatchedSession {
         }
     }
 
-    pub(crate) fn query(&mut self, statement: Statement) -> BoxStream<'_, Result<Row>> {
+    pub fn query(&mut self, statement: Statement) -> BoxStream<'_, Result<Row>> {
         let watchdog = &self.watchdog;
         let bytes = statement.parameter_bytes();
         let start = (self.session.query(statement), &mut self.health);
@@ -255,22 +255,22 @@ impl WatchedSession {
         rows.boxed()
     }
 
-    pub(crate) async fn execute(&mut self, statement: Statement) -> Result<u64> {
+    pub async fn execute(&mut self, statement: Statement) -> Result<u64> {
         let bytes = statement.parameter_bytes();
         let call = self.session.execute(statement);
         self.watchdog.wait(&mut self.health, bytes, call).await
     }
 
-    pub(crate) async fn execute_all(&mut self, statements: Vec<String>) -> Result<()> {
+    pub async fn execute_all(&mut self, statements: Vec<String>) -> Result<()> {
         let call = self.session.execute_all(statements);
         self.watchdog.wait(&mut self.health, 0, call).await
     }
 
-    pub(crate) fn max_statement_bytes(&self) -> usize {
+    pub fn max_statement_bytes(&self) -> usize {
         self.session.max_statement_bytes()
     }
 
-    pub(crate) fn is_stale(&self) -> bool {
+    pub fn is_stale(&self) -> bool {
         self.health.is_abandoned || self.session.is_stale()
     }
 }

@@ -11,7 +11,7 @@ use crate::value::{ColumnLength, ColumnType, Value};
 
 /// Refuses a condition that cannot be compared with the values of a column of this type. Such a
 /// condition would silently drop every row.
-pub(crate) fn check(condition: &ColumnCondition, kind: &ColumnType) -> Result<()> {
+pub fn check(condition: &ColumnCondition, kind: &ColumnType) -> Result<()> {
     let is_a_time = matches!(
         kind,
         ColumnType::Date | ColumnType::Time(_) | ColumnType::DateTime(_) | ColumnType::Instant(_)
@@ -59,7 +59,7 @@ pub(crate) fn check(condition: &ColumnCondition, kind: &ColumnType) -> Result<()
 }
 
 /// Whether a value of a column of this type meets a condition. NULL meets no test.
-pub(crate) fn holds(condition: &ColumnCondition, value: &Value, kind: &ColumnType) -> bool {
+pub fn holds(condition: &ColumnCondition, value: &Value, kind: &ColumnType) -> bool {
     let ColumnCondition {
         any_of, min, max, ..
     } = condition;
@@ -80,7 +80,7 @@ pub(crate) fn holds(condition: &ColumnCondition, value: &Value, kind: &ColumnTyp
 
 /// Compares two values. Numbers of different types are compared exactly. `None` if the two have no
 /// order, as with NULL.
-pub(crate) fn compare(a: &Value, b: &Value) -> Option<Ordering> {
+pub fn compare(a: &Value, b: &Value) -> Option<Ordering> {
     match (a, b) {
         (Value::Text(a), Value::Text(b)) => Some(a.cmp(b)),
         (Value::Bytes(a), Value::Bytes(b)) => Some(a.cmp(b)),

@@ -8,7 +8,7 @@
 //! - [`rule`] converts one value, as a column's `lookup`, `parse`, `scale` and the like say.
 //! - [`filter`] decides which rows `only` takes.
 
-pub(crate) mod filter;
-pub(crate) mod plan;
-pub(crate) mod planner;
-pub(crate) mod rule;
+pub mod filter;
+pub mod plan;
+pub mod planner;
+pub mod rule;

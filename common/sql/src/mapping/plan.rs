@@ -20,9 +20,9 @@ use crate::value::fit::{Misfit, fit, fully_typed};
 use crate::value::{ColumnLength, ColumnType, Row, Value, try_collect_row};
 
 /// How the rows of one table become rows of another. [`super::planner::build`] makes it.
-pub(crate) struct MappingPlan {
-    pub(crate) source: Table,
-    pub(crate) target: TableName,
+pub struct MappingPlan {
+    pub source: Table,
+    pub target: TableName,
     pub(super) dialect: &'static dyn Dialect,
     pub(super) quoted_target: String,
     /// The target's columns that are written.
@@ -32,25 +32,25 @@ pub(crate) struct MappingPlan {
     /// The target's key, as indexes into `columns`. Without a key, rows can only be added.
     pub(super) key: Vec<usize>,
     /// What a source row consists of.
-    pub(crate) reads: Vec<SourceRead>,
+    pub reads: Vec<SourceRead>,
     /// The conditions of `only`, each with an index into `reads`.
     pub(super) conditions: Vec<(usize, ColumnCondition)>,
     /// The constants, each with an index into `columns`. They tell this source's rows from those of
     /// other sources in the same table.
-    pub(crate) scope: Vec<(usize, Value)>,
+    pub scope: Vec<(usize, Value)>,
     /// The statements that create the target, or add its missing columns.
-    pub(crate) schema_changes: Vec<String>,
+    pub schema_changes: Vec<String>,
     /// The target does not exist yet, and `schema_changes` create it.
-    pub(crate) creates_table: bool,
+    pub creates_table: bool,
 }
 
 /// One value of a source row.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) struct SourceRead {
+pub struct SourceRead {
     /// An index into the source table's columns.
-    pub(crate) column: usize,
+    pub column: usize,
     /// The column's stored bytes are read, because the mapping gives their `encoding`.
-    pub(crate) is_raw: bool,
+    pub is_raw: bool,
 }
 
 /// How one target column gets its values.
@@ -69,7 +69,7 @@ pub(super) enum ColumnInput {
 
 impl MappingPlan {
     /// Changes the plan to take source rows with all the source's columns, as messages have them.
-    pub(crate) fn for_whole_rows(mut self) -> Result<Self> {
+    pub fn for_whole_rows(mut self) -> Result<Self> {
         for read in self.reads.iter().filter(|read| read.is_raw) {
             let Column { name, kind, .. } = &self.source.columns[read.column];
             ensure!(
@@ -99,19 +99,19 @@ impl MappingPlan {
     }
 
     /// Whether a source row passes `only`.
-    pub(crate) fn selects(&self, source_row: &Row) -> bool {
+    pub fn selects(&self, source_row: &Row) -> bool {
         self.conditions.iter().all(|(read, condition)| {
             filter::holds(condition, &source_row[*read], &self.read_column(*read).kind)
         })
     }
 
     /// Maps a source row, or says why the target cannot hold it exactly.
-    pub(crate) fn map(&self, source_row: &Row) -> Result<Row, Cause> {
+    pub fn map(&self, source_row: &Row) -> Result<Row, Cause> {
         try_collect_row((0..self.columns.len()).map(|index| self.map_value(index, source_row)))
     }
 
     /// Maps only the key of a source row. The other columns of the result are NULL.
-    pub(crate) fn map_key(&self, source_row: &Row) -> Result<Row, Cause> {
+    pub fn map_key(&self, source_row: &Row) -> Result<Row, Cause> {
         let key = self
             .key
             .iter()
@@ -151,7 +151,7 @@ impl MappingPlan {
     }
 
     /// The target table and the columns that are written.
-    pub(crate) fn shape(&self) -> TableShape<'_> {
+    pub fn shape(&self) -> TableShape<'_> {
         TableShape {
             table: &self.quoted_target,
             columns: &self.columns,
@@ -160,7 +160,7 @@ impl MappingPlan {
     }
 
     /// Each column that is written, with the type of the values that the mapping gives it.
-    pub(crate) fn outputs(&self) -> impl Iterator<Item = (&Column, &ColumnType)> {
+    pub fn outputs(&self) -> impl Iterator<Item = (&Column, &ColumnType)> {
         let kinds = self.fillers.iter().map(|filler| &filler.rule.kind);
         self.columns.iter().zip(kinds)
     }
@@ -179,7 +179,7 @@ impl MappingPlan {
     }
 
     /// The source columns from which the target's key is made.
-    pub(crate) fn key_origins(&self) -> Vec<&Column> {
+    pub fn key_origins(&self) -> Vec<&Column> {
         self.key
             .iter()
             .filter_map(|&index| self.origin(index))
@@ -188,7 +188,7 @@ impl MappingPlan {
 
     /// Whether these target columns are filled from the whole key of the source, and apart from
     /// that only from constants.
-    pub(crate) fn is_made_of_source_key(&self, indexes: &[usize]) -> bool {
+    pub fn is_made_of_source_key(&self, indexes: &[usize]) -> bool {
         let origins: HashSet<_> = indexes
             .iter()
             .filter_map(|&index| Some(&self.origin(index)?.name))
@@ -199,7 +199,7 @@ impl MappingPlan {
 
     /// The indexes of the target columns whose values keep the type of their source column, each
     /// with that column.
-    pub(crate) fn unconverted_columns(&self) -> Vec<(usize, &Column)> {
+    pub fn unconverted_columns(&self) -> Vec<(usize, &Column)> {
         (0..self.columns.len())
             .filter_map(|index| Some((index, self.origin(index)?)))
             .filter(|(index, origin)| self.fillers[*index].rule.kind == origin.kind)
@@ -207,13 +207,13 @@ impl MappingPlan {
     }
 
     /// The indexes of the values of a source row that `only` tests.
-    pub(crate) fn filtered_reads(&self) -> impl Iterator<Item = usize> {
+    pub fn filtered_reads(&self) -> impl Iterator<Item = usize> {
         self.conditions.iter().map(|(read, _)| *read)
     }
 
     /// The conditions of `only` that can be tested on a stored row, each with the index of its
     /// target column. That takes a column which is stored without conversion.
-    pub(crate) fn stored_conditions(&self) -> impl Iterator<Item = (usize, &ColumnCondition)> {
+    pub fn stored_conditions(&self) -> impl Iterator<Item = (usize, &ColumnCondition)> {
         self.conditions.iter().filter_map(|(read, condition)| {
             let is_plain_copy = |filler: &ColumnFiller| {
                 filler.input == ColumnInput::Read(*read) && filler.rule.is_empty()
@@ -224,7 +224,7 @@ impl MappingPlan {
 
     /// Whether two source keys can become one target key, as the texts `1` and `01` do in an
     /// integer column.
-    pub(crate) fn may_merge_keys(&self) -> bool {
+    pub fn may_merge_keys(&self) -> bool {
         self.key.iter().any(|&index| self.may_merge(index))
     }
 
@@ -240,7 +240,7 @@ impl MappingPlan {
     }
 
     /// Whether another source key could be mapped to the same target key as this row's.
-    pub(crate) fn has_lossy_key(&self, source_row: &Row, mapped: &Row) -> bool {
+    pub fn has_lossy_key(&self, source_row: &Row, mapped: &Row) -> bool {
         self.key.iter().any(|&index| {
             let ColumnFiller { input, rule } = &self.fillers[index];
             match input {
@@ -254,13 +254,13 @@ impl MappingPlan {
     }
 
     /// The digest of a mapped or stored row.
-    pub(crate) fn digest(&self, row: &Row) -> u128 {
+    pub fn digest(&self, row: &Row) -> u128 {
         self.shape().row_digest(row, self.dialect)
     }
 
     /// Whether a stored row has the values of a mapped row, as far as the database tells values
     /// apart.
-    pub(crate) fn is_same(&self, mapped: &Row, stored: &Row) -> bool {
+    pub fn is_same(&self, mapped: &Row, stored: &Row) -> bool {
         let is_identical = mapped
             .iter()
             .zip(stored)
@@ -270,7 +270,7 @@ impl MappingPlan {
 
     /// Whether this mapping could have written a stored row: it has the constants, and passes
     /// `only`.
-    pub(crate) fn owns(&self, stored: &Row) -> bool {
+    pub fn owns(&self, stored: &Row) -> bool {
         let has_constant = |(index, constant): &(usize, Value)| stored[*index].is(constant);
         let passes = |(index, condition): (usize, &ColumnCondition)| {
             filter::holds(condition, &stored[index], &self.fillers[index].rule.kind)
@@ -279,7 +279,7 @@ impl MappingPlan {
     }
 
     /// If a stored row has another source's constant, that column and value as text for a message.
-    pub(crate) fn other_owner(&self, stored: &Row) -> Option<String> {
+    pub fn other_owner(&self, stored: &Row) -> Option<String> {
         let (index, _) = self.scope.iter().find(|(index, constant)| {
             stored[*index] != Value::Null && !stored[*index].is(constant)
         })?;
@@ -291,7 +291,7 @@ impl MappingPlan {
     }
 
     /// Names a source row in a message: by its key, or by its first value if there is no key.
-    pub(crate) fn label(&self, source_row: &Row) -> String {
+    pub fn label(&self, source_row: &Row) -> String {
         let keys = self.key_origins();
         let names = self
             .reads
@@ -306,7 +306,7 @@ impl MappingPlan {
     }
 
     /// Reports that a mapped or stored row is missing, extra or different.
-    pub(crate) fn difference(&self, row: &Row, kind: DifferenceKind) -> Difference {
+    pub fn difference(&self, row: &Row, kind: DifferenceKind) -> Difference {
         let key = self
             .key
             .iter()
@@ -319,7 +319,7 @@ impl MappingPlan {
     }
 
     /// Names the first value that the database has stored differently from how it was written.
-    pub(crate) fn describe_alteration(&self, mapped: &Row, stored: &Row) -> Cause {
+    pub fn describe_alteration(&self, mapped: &Row, stored: &Row) -> Cause {
         for (column, (written, stored)) in self.columns.iter().zip(mapped.iter().zip(stored)) {
             let is_json = self.dialect.rewrites_json(column);
             let digest = |value| hash_values([(value, is_json)].into_iter());

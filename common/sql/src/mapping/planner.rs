@@ -28,7 +28,7 @@ struct NamedColumnMapping {
 /// Plans how the rows of `source` go into `target`, a table in a database of this dialect.
 ///
 /// `existing` describes the target. If that is `None`, the plan creates the table.
-pub(crate) fn build(
+pub fn build(
     source: Table,
     mapping: &TableMapping,
     target: TableName,

@@ -16,10 +16,10 @@ use crate::value::fit::{Misfit, decimal, interpret};
 use crate::value::{ColumnType, Value, literal};
 
 /// The steps for one column. Their order is fixed, whatever their order in the config.
-pub(crate) struct ValueRule {
+pub struct ValueRule {
     steps: Vec<RuleStep>,
     /// The type of the values that come out.
-    pub(crate) kind: ColumnType,
+    pub kind: ColumnType,
 }
 
 /// One conversion. Each is named after its setting.
@@ -44,7 +44,7 @@ enum RuleStep {
 
 impl ValueRule {
     /// Checks a column's settings. `kind` is the type of the values that go in.
-    pub(crate) fn new(mapping: &ColumnMapping, kind: ColumnType) -> Result<Self> {
+    pub fn new(mapping: &ColumnMapping, kind: ColumnType) -> Result<Self> {
         let mut rule = Self {
             steps: Vec::new(),
             kind,
@@ -134,12 +134,12 @@ impl ValueRule {
         Ok(())
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.steps.is_empty()
     }
 
     /// Runs a value through all steps. Once it is NULL, it stays NULL.
-    pub(crate) fn apply(&self, mut value: Value) -> Result<Value, Misfit> {
+    pub fn apply(&self, mut value: Value) -> Result<Value, Misfit> {
         for step in &self.steps {
             if value == Value::Null {
                 break;
@@ -153,7 +153,7 @@ impl ValueRule {
     /// `stored`.
     ///
     /// Whenever two different values become the same, this holds for at least one of them.
-    pub(crate) fn is_lossy(&self, mut value: Value, stored: &Value) -> bool {
+    pub fn is_lossy(&self, mut value: Value, stored: &Value) -> bool {
         for step in &self.steps {
             let Ok(next) = step.apply(&value) else {
                 return false;
@@ -177,7 +177,7 @@ fn is_non_canonical(given: &Value, read: &Value) -> bool {
 
 /// The type for these literals of a config: integer if all are whole numbers, and else text. A code
 /// such as `007` counts as text.
-pub(crate) fn kind_of_literals<'a>(mut literals: impl Iterator<Item = &'a String>) -> ColumnType {
+pub fn kind_of_literals<'a>(mut literals: impl Iterator<Item = &'a String>) -> ColumnType {
     let is_whole = |text: &String| {
         text.parse::<i64>()
             .is_ok_and(|number| number.to_string() == *text)
@@ -190,7 +190,7 @@ pub(crate) fn kind_of_literals<'a>(mut literals: impl Iterator<Item = &'a String
 }
 
 /// Finds a text encoding by its label.
-pub(crate) fn encoding(label: &str) -> Result<&'static Encoding> {
+pub fn encoding(label: &str) -> Result<&'static Encoding> {
     Encoding::for_label(label.as_bytes()).with_context(|| {
         cause!(
             "unknown-encoding",
@@ -201,7 +201,7 @@ pub(crate) fn encoding(label: &str) -> Result<&'static Encoding> {
 }
 
 /// Finds a time zone by its name.
-pub(crate) fn time_zone(name: &str) -> Result<Tz> {
+pub fn time_zone(name: &str) -> Result<Tz> {
     towpath_config::find_time_zone(name).with_context(|| {
         cause!(
             "unknown-zone",

@@ -14,46 +14,46 @@ use crate::value::cell::JsonCell;
 
 /// Some rows of one table, with the description of that table.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct TableSection {
+pub struct TableSection {
     /// The table's name in the share.
-    pub(crate) table: String,
-    pub(crate) columns: Vec<SectionColumn>,
+    pub table: String,
+    pub columns: Vec<SectionColumn>,
     /// The names of the columns that identify a row.
-    pub(crate) key: Vec<String>,
+    pub key: Vec<String>,
     /// How the table's changes are captured. Present only in the answer to a request for the
     /// tables.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) capture: Option<String>,
+    pub capture: Option<String>,
     /// The shared tables that this table's foreign keys refer to, if all their rows are shared.
     /// Present only in the answer to a request for the tables.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) parents: Vec<String>,
+    pub parents: Vec<String>,
     /// If present, the table may have changed in ways that no batch shows, and must be compared
     /// with its source.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) compare: Option<ComparisonReason>,
+    pub compare: Option<ComparisonReason>,
     /// The shares that these changes have passed on their way to this one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) trail: Vec<ShareId>,
+    pub trail: Vec<ShareId>,
     /// The current state of some rows. Each has one cell for each of `columns`.
     #[serde(default)]
-    pub(crate) rows: Vec<Vec<JsonCell>>,
+    pub rows: Vec<Vec<JsonCell>>,
     /// The keys of rows that no longer exist. Each has one cell for each column of `key`.
     #[serde(default)]
-    pub(crate) gone: Vec<Vec<JsonCell>>,
+    pub gone: Vec<Vec<JsonCell>>,
 }
 
 /// A column's name and type.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct SectionColumn {
-    pub(crate) name: String,
+pub struct SectionColumn {
+    pub name: String,
     #[serde(rename = "type")]
     #[schemars(with = "String")]
-    pub(crate) kind: ColumnType,
+    pub kind: ColumnType,
     /// The column's values are padded with spaces to the length of its type. Its cells leave those
     /// spaces out.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub(crate) padded: bool,
+    pub padded: bool,
 }
 
 /// Why a table must be compared with its source, when the keys of the changed rows are not known.
@@ -61,7 +61,7 @@ pub(crate) struct SectionColumn {
     Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum ComparisonReason {
+pub enum ComparisonReason {
     /// The table may have been replaced, or be half restored. If most of its rows are missing, that
     /// may be an accident.
     Unexplained,
@@ -71,7 +71,7 @@ pub(crate) enum ComparisonReason {
 }
 
 impl SectionColumn {
-    pub(crate) fn of(column: &Column) -> Self {
+    pub fn of(column: &Column) -> Self {
         Self {
             name: column.name.clone(),
             kind: column.kind.clone(),
@@ -79,7 +79,7 @@ impl SectionColumn {
         }
     }
 
-    pub(crate) fn to_column(&self) -> Column {
+    pub fn to_column(&self) -> Column {
         Column {
             is_padded: self.padded,
             ..Column::new(&self.name, self.kind.clone(), "")
@@ -89,7 +89,7 @@ impl SectionColumn {
 
 impl TableSection {
     /// Decodes and checks the `tables` of a message.
-    pub(crate) fn parse(tables: &[u8]) -> Result<Vec<Self>> {
+    pub fn parse(tables: &[u8]) -> Result<Vec<Self>> {
         let sections: Vec<Self> = serde_json::from_slice(tables)
             .with_context(|| cause!("rows-break-format", "the rows break the format"))?;
         for Self {
@@ -118,12 +118,12 @@ impl TableSection {
     }
 
     /// Whether both have the same columns and the same key.
-    pub(crate) fn has_same_heading(&self, other: &Self) -> bool {
+    pub fn has_same_heading(&self, other: &Self) -> bool {
         self.columns == other.columns && self.key == other.key
     }
 
     /// The source table, as far as this heading describes it.
-    pub(crate) fn to_table(&self) -> Table {
+    pub fn to_table(&self) -> Table {
         Table {
             name: TableName::parse(&self.table),
             columns: self.columns.iter().map(SectionColumn::to_column).collect(),
@@ -146,20 +146,16 @@ pub struct PackedSections {
 
 /// Collects rows into the sections of one message.
 #[derive(Default)]
-pub(crate) struct SectionPacker {
+pub struct SectionPacker {
     sections: Vec<TableSection>,
     /// About how many bytes the sections take as JSON.
-    pub(crate) estimated_bytes: usize,
+    pub estimated_bytes: usize,
 }
 
 impl SectionPacker {
     /// The section for the next row of this table and trail. A new one is begun unless the last one
     /// fits.
-    pub(crate) fn section(
-        &mut self,
-        heading: &TableSection,
-        trail: &[ShareId],
-    ) -> &mut TableSection {
+    pub fn section(&mut self, heading: &TableSection, trail: &[ShareId]) -> &mut TableSection {
         if self
             .sections
             .last()
@@ -175,19 +171,19 @@ impl SectionPacker {
     }
 
     /// Adds the current state of a row.
-    pub(crate) fn put(&mut self, heading: &TableSection, trail: &[ShareId], row: Vec<JsonCell>) {
+    pub fn put(&mut self, heading: &TableSection, trail: &[ShareId], row: Vec<JsonCell>) {
         self.estimated_bytes += estimated_bytes(&row);
         self.section(heading, trail).rows.push(row);
     }
 
     /// Adds the key of a row that no longer exists.
-    pub(crate) fn remove(&mut self, heading: &TableSection, trail: &[ShareId], key: Vec<JsonCell>) {
+    pub fn remove(&mut self, heading: &TableSection, trail: &[ShareId], key: Vec<JsonCell>) {
         self.estimated_bytes += estimated_bytes(&key);
         self.section(heading, trail).gone.push(key);
     }
 
     /// Encodes what was collected, and leaves the packer empty.
-    pub(crate) fn take(&mut self) -> Result<PackedSections> {
+    pub fn take(&mut self) -> Result<PackedSections> {
         let Self {
             sections,
             estimated_bytes: weight,
@@ -208,7 +204,7 @@ impl SectionPacker {
 }
 
 /// About how many bytes these cells take as JSON.
-pub(crate) fn estimated_bytes(cells: &[JsonCell]) -> usize {
+pub fn estimated_bytes(cells: &[JsonCell]) -> usize {
     let size = |cell: &JsonCell| {
         let tagged = cell.as_object().and_then(|object| object.values().next());
         let text = tagged.unwrap_or(cell).as_str();

@@ -19,20 +19,20 @@ use crate::value::Row;
 use crate::value::cell::JsonCell;
 
 /// How many buckets the rows of a table are spread over.
-pub(crate) const BUCKETS: usize = 4096;
+pub const BUCKETS: usize = 4096;
 
 /// A projection: all that the source needs to map its rows as the subscriber does.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Projection {
+pub struct Projection {
     /// The name of the target's dialect.
-    pub(crate) engine: String,
-    pub(crate) mapping: TableMapping,
-    pub(crate) target: Table,
+    pub engine: String,
+    pub mapping: TableMapping,
+    pub target: Table,
 }
 
 impl Projection {
     /// The plan for whole rows of the table that `heading` describes.
-    pub(crate) fn plan(&self, heading: &TableSection) -> Result<MappingPlan> {
+    pub fn plan(&self, heading: &TableSection) -> Result<MappingPlan> {
         let engine = crate::dialect::by_name(&self.engine).with_context(|| {
             cause!(
                 "unknown-target-engine",
@@ -51,11 +51,11 @@ impl Projection {
 }
 
 /// One row of a bucket whose sums differ. In JSON it is an array of these three values.
-pub(crate) struct ListedRow {
-    pub(crate) key_digest: u64,
-    pub(crate) row_digest: u64,
+pub struct ListedRow {
+    pub key_digest: u64,
+    pub row_digest: u64,
     /// The key as the side that lists the row has it.
-    pub(crate) key: Vec<JsonCell>,
+    pub key: Vec<JsonCell>,
 }
 
 impl Serialize for ListedRow {
@@ -77,22 +77,22 @@ impl<'de> Deserialize<'de> for ListedRow {
 
 /// The result for one page of a table: sums in the first pass, and listed rows in the second.
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct SumsPage {
+pub struct SumsPage {
     /// How many rows the page covers.
-    pub(crate) rows: u64,
+    pub rows: u64,
     /// For each bucket, the wrapping sum of its rows' digests. Unlike XOR, a sum shows a row that
     /// comes twice.
-    pub(crate) sums: BTreeMap<u16, u64>,
+    pub sums: BTreeMap<u16, u64>,
     /// The rows of the requested buckets.
-    pub(crate) listed: Vec<ListedRow>,
+    pub listed: Vec<ListedRow>,
     /// In the last page of sums: how many rows the table has by a separate count.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) count: Option<u64>,
+    pub count: Option<u64>,
 }
 
 impl SumsPage {
     /// The size of a page. One that lists `buckets` is smaller, since its rows go into the message.
-    pub(crate) fn budget(buckets: Option<&[u16]>) -> PageBudget {
+    pub fn budget(buckets: Option<&[u16]>) -> PageBudget {
         PageBudget {
             rows: if buckets.is_some() { 50_000 } else { 200_000 },
             bytes: 256 << 20,
@@ -103,7 +103,7 @@ impl SumsPage {
     ///
     /// Without `buckets` the row is summed. Otherwise it is listed with `key_cells` if it is in one
     /// of those buckets, which must be sorted.
-    pub(crate) fn add(
+    pub fn add(
         &mut self,
         (key_digest, row_digest): (u64, u64),
         buckets: Option<&[u16]>,
@@ -129,7 +129,7 @@ impl SumsPage {
 }
 
 /// The digests of a mapped row's key, and of the whole row.
-pub(crate) fn digests(plan: &MappingPlan, mapped: &Row) -> (u64, u64) {
+pub fn digests(plan: &MappingPlan, mapped: &Row) -> (u64, u64) {
     (
         plan.shape().key_digest(mapped) as u64,
         plan.digest(mapped) as u64,

@@ -24,7 +24,7 @@ pub type JsonCell = serde_json::Value;
 const JSON_SAFE_BITS: u32 = 54;
 
 /// Encodes a value of a column of this type.
-pub(crate) fn write(value: Value, kind: &ColumnType) -> JsonCell {
+pub fn write(value: Value, kind: &ColumnType) -> JsonCell {
     match (value, kind) {
         (Value::Null, _) => JsonCell::Null,
         (Value::Bool(boolean), _) => boolean.into(),
@@ -76,7 +76,7 @@ fn is_non_finite(float: &Value) -> bool {
 }
 
 /// Decodes a cell of a column of this type. `None` if the cell breaks the format.
-pub(crate) fn read(cell: JsonCell, kind: &ColumnType) -> Option<Value> {
+pub fn read(cell: JsonCell, kind: &ColumnType) -> Option<Value> {
     let bytes = |text: &str| BASE64_STANDARD.decode(text).ok().map(Value::Bytes);
     match (cell, kind) {
         (JsonCell::Null, _) => Some(Value::Null),
@@ -107,7 +107,7 @@ pub(crate) fn read(cell: JsonCell, kind: &ColumnType) -> Option<Value> {
 }
 
 /// Encodes a row, with one cell for each column.
-pub(crate) fn write_all(row: Row, columns: &[Column]) -> Vec<JsonCell> {
+pub fn write_all(row: Row, columns: &[Column]) -> Vec<JsonCell> {
     row.into_iter()
         .zip(columns)
         .map(|(value, column)| write(value, &column.kind))
@@ -115,7 +115,7 @@ pub(crate) fn write_all(row: Row, columns: &[Column]) -> Vec<JsonCell> {
 }
 
 /// Decodes a row. Fails unless it has exactly one valid cell for each column.
-pub(crate) fn read_all<'a>(
+pub fn read_all<'a>(
     cells: Vec<JsonCell>,
     columns: impl Iterator<Item = &'a Column>,
 ) -> Result<Row> {

@@ -17,7 +17,7 @@ const MAX_JSON_DEPTH: u32 = 64;
 
 /// Hashes a list of values. Each comes with whether it is JSON of which only the meaning counts,
 /// and not the spelling.
-pub(crate) fn hash_values<'a>(values: impl Iterator<Item = (&'a Value, bool)>) -> u128 {
+pub fn hash_values<'a>(values: impl Iterator<Item = (&'a Value, bool)>) -> u128 {
     let mut bytes = Vec::with_capacity(128);
     for (value, is_json) in values {
         let start = bytes.len();
@@ -45,7 +45,7 @@ pub(crate) fn hash_values<'a>(values: impl Iterator<Item = (&'a Value, bool)>) -
 }
 
 /// A short text that changes when these settings do.
-pub(crate) fn fingerprint(settings: &impl Serialize) -> String {
+pub fn fingerprint(settings: &impl Serialize) -> String {
     let json = serde_json::to_vec(settings).expect("settings are text and numbers");
     towpath_wire::Hash::of(&json).short()
 }

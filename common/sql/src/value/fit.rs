@@ -13,10 +13,10 @@ use super::types::{ColumnLength, ColumnType};
 use super::{Value, literal};
 
 /// A value that does not fit, given back with the reason.
-pub(crate) type Misfit = (Value, Cause);
+pub type Misfit = (Value, Cause);
 
 /// Converts a value to the type `kind`. NULL fits every type.
-pub(crate) fn fit(value: Value, kind: &ColumnType) -> Result<Value, Misfit> {
+pub fn fit(value: Value, kind: &ColumnType) -> Result<Value, Misfit> {
     if value == Value::Null || is_fitting_decimal(&value, kind) {
         return Ok(value);
     }
@@ -52,13 +52,13 @@ fn is_fitting_decimal(value: &Value, kind: &ColumnType) -> bool {
 
 /// Gives a value that was read the type of its column, if it fits. Otherwise it stays as it is,
 /// since an SQLite column may hold anything.
-pub(crate) fn interpret(value: Value, kind: &ColumnType) -> Value {
+pub fn interpret(value: Value, kind: &ColumnType) -> Value {
     fit(value, kind).unwrap_or_else(|(value, _)| value)
 }
 
 /// [`interpret`] for a value that has been through it already. Only a key that SQLite stores in an
 /// unusual spelling is still untyped then.
-pub(crate) fn fully_typed<'a>(value: &'a Value, kind: &ColumnType) -> Cow<'a, Value> {
+pub fn fully_typed<'a>(value: &'a Value, kind: &ColumnType) -> Cow<'a, Value> {
     match (value, kind) {
         (_, ColumnType::Text(_) | ColumnType::Json | ColumnType::Enum(_) | ColumnType::Any) => {
             Cow::Borrowed(value)
@@ -89,7 +89,7 @@ fn fit_bool(value: &Value) -> Result<Value, Cause> {
 
 /// A number as an exact decimal. A float stands for the shortest decimal that reads back as the
 /// same float.
-pub(crate) fn decimal(value: &Value) -> Option<BigDecimal> {
+pub fn decimal(value: &Value) -> Option<BigDecimal> {
     match value {
         Value::Bool(boolean) => Some(u8::from(*boolean).into()),
         Value::Int(number) => Some((*number).into()),
@@ -340,7 +340,7 @@ fn fit_bytes(value: Value, kind: &ColumnType) -> Result<Value, Misfit> {
 }
 
 /// Converts a value to the SQLite storage class that keeps it exactly.
-pub(crate) fn to_storage_class(value: Value) -> Value {
+pub fn to_storage_class(value: Value) -> Value {
     match value {
         Value::Bool(boolean) => Value::Int(boolean.into()),
         Value::Int(number) if i64::try_from(number).is_ok() => value,

@@ -19,7 +19,7 @@ static DATE_TIME_PARTS: LazyLock<[Vec<Item>; 4]> = LazyLock::new(|| {
 });
 
 /// Parses an integer, a decimal, `NaN`, `Infinity` or `-Infinity`.
-pub(crate) fn number(text: &str) -> Option<Value> {
+pub fn number(text: &str) -> Option<Value> {
     if let Ok(integer) = text.parse() {
         return Some(Value::Int(integer));
     }
@@ -39,7 +39,7 @@ pub(crate) fn number(text: &str) -> Option<Value> {
 }
 
 /// Parses an ISO 8601 date, with or without a time and an offset. Leap seconds are refused.
-pub(crate) fn date_time(text: &str) -> Option<Value> {
+pub fn date_time(text: &str) -> Option<Value> {
     // chrono would take `24-01-02` for the year 24, and would drop a tenth digit of a second.
     let fraction = text.split_once('.').map_or(0, |(_, rest)| {
         rest.bytes().take_while(u8::is_ascii_digit).count()
@@ -72,7 +72,7 @@ pub(crate) fn date_time(text: &str) -> Option<Value> {
 }
 
 /// Parses `[-]H:MM[:SS[.fff]]`. The hours may be above 23.
-pub(crate) fn time(text: &str) -> Option<TimeDelta> {
+pub fn time(text: &str) -> Option<TimeDelta> {
     let (sign, text) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
     let (clock, fraction) = text.split_once('.').unwrap_or((text, "0"));
     let has_fraction = clock != text;

@@ -6,10 +6,10 @@
 //! - [`cell`] is the form of a value in JSON.
 //! - [`digest`] hashes keys and rows.
 
-pub(crate) mod cell;
-pub(crate) mod digest;
-pub(crate) mod fit;
-pub(crate) mod literal;
+pub mod cell;
+pub mod digest;
+pub mod fit;
+pub mod literal;
 mod types;
 
 use std::fmt;
@@ -17,14 +17,14 @@ use std::fmt;
 use bigdecimal::BigDecimal;
 use chrono::{DateTime, NaiveDate, NaiveDateTime, TimeDelta, Utc};
 
-pub(crate) use self::types::{ColumnLength, ColumnType, family_in_words, split_declared_type};
+pub use self::types::{ColumnLength, ColumnType, family_in_words, split_declared_type};
 
 /// One value of a row.
 ///
 /// A value that no other variant can hold, such as MySQL's zero date, is the `Text` that its
 /// database prints.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) enum Value {
+pub enum Value {
     Null,
     Bool(bool),
     Int(i128),
@@ -42,10 +42,10 @@ pub(crate) enum Value {
 }
 
 /// One value for each of some columns.
-pub(crate) type Row = Vec<Value>;
+pub type Row = Vec<Value>;
 
 /// Collects a row with one allocation. `collect` into a `Result` would grow it step by step.
-pub(crate) fn try_collect_row<E>(
+pub fn try_collect_row<E>(
     values: impl ExactSizeIterator<Item = Result<Value, E>>,
 ) -> Result<Row, E> {
     let mut row = Row::with_capacity(values.len());
@@ -56,19 +56,19 @@ pub(crate) fn try_collect_row<E>(
 }
 
 /// About how many bytes of memory a row takes.
-pub(crate) fn row_size(row: &Row) -> usize {
+pub fn row_size(row: &Row) -> usize {
     row.iter().map(Value::memory_size).sum()
 }
 
 impl Value {
     /// Whether two values are the same. Unlike `==`, this holds for two NaNs.
-    pub(crate) fn is(&self, other: &Self) -> bool {
+    pub fn is(&self, other: &Self) -> bool {
         self == other
             || matches!((self, other), (Self::Float(a), Self::Float(b)) if a.is_nan() && b.is_nan())
     }
 
     /// About how many bytes of memory the value takes.
-    pub(crate) fn memory_size(&self) -> usize {
+    pub fn memory_size(&self) -> usize {
         let on_heap = match self {
             Self::Text(text) => text.len(),
             Self::Bytes(bytes) => bytes.len(),
@@ -78,7 +78,7 @@ impl Value {
     }
 
     /// The value as text that is short enough for a message.
-    pub(crate) fn brief(&self) -> String {
+    pub fn brief(&self) -> String {
         match self {
             Self::Text(text) if text.len() > 60 => format!("{:?}…", format!("{text:.40}")),
             Self::Text(text) => format!("{text:?}"),

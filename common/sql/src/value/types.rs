@@ -11,7 +11,7 @@ use towpath_wire::{Cause, cause};
 
 /// The set of values that a column can hold.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) enum ColumnType {
+pub enum ColumnType {
     Bool,
     Int {
         min: i128,
@@ -45,7 +45,7 @@ pub(crate) enum ColumnType {
 
 /// The length of a text in characters, or of a binary value in bytes.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum ColumnLength {
+pub enum ColumnLength {
     Any,
     AtMost(u32),
     /// Shorter values are padded.
@@ -53,17 +53,17 @@ pub(crate) enum ColumnLength {
 }
 
 impl ColumnType {
-    pub(crate) const TEXT: Self = Self::Text(ColumnLength::Any);
-    pub(crate) const BYTES: Self = Self::Bytes(ColumnLength::Any);
+    pub const TEXT: Self = Self::Text(ColumnLength::Any);
+    pub const BYTES: Self = Self::Bytes(ColumnLength::Any);
 
-    pub(crate) const fn signed(bits: u32) -> Self {
+    pub const fn signed(bits: u32) -> Self {
         Self::Int {
             min: -(1 << (bits - 1)),
             max: (1 << (bits - 1)) - 1,
         }
     }
 
-    pub(crate) const fn unsigned(bits: u32) -> Self {
+    pub const fn unsigned(bits: u32) -> Self {
         Self::Int {
             min: 0,
             max: (1 << bits) - 1,
@@ -71,14 +71,14 @@ impl ColumnType {
     }
 
     /// Whether this is an integer type whose values all fit a signed integer of this many bits.
-    pub(crate) fn fits_signed(&self, bits: u32) -> bool {
+    pub fn fits_signed(&self, bits: u32) -> bool {
         let limit = 1 << (bits - 1);
         matches!(*self, Self::Int { min, max } if min >= -limit && max < limit)
     }
 
     /// The smallest type that holds every value of both, if there is one of the same sort as
     /// either.
-    pub(crate) fn common_supertype(&self, other: &Self) -> Option<Self> {
+    pub fn common_supertype(&self, other: &Self) -> Option<Self> {
         self.widened_to(other).or_else(|| other.widened_to(self))
     }
 
@@ -125,7 +125,7 @@ impl ColumnType {
 
     /// The name of the type's family. The types of a family hold the same sort of thing, in
     /// different sizes. These names are stored in checkpoints.
-    pub(crate) fn family(&self) -> &'static str {
+    pub fn family(&self) -> &'static str {
         match self {
             Self::Bool
             | Self::Int { .. }
@@ -158,7 +158,7 @@ impl ColumnLength {
 
 /// A family's name as a cause that can be translated. It takes text, because the name may come from
 /// a checkpoint.
-pub(crate) fn family_in_words(family: &str) -> Cause {
+pub fn family_in_words(family: &str) -> Cause {
     let all = [
         cause!("family-numbers", "numbers"),
         cause!("family-text", "text"),
@@ -275,7 +275,7 @@ impl<'de> Deserialize<'de> for ColumnType {
 
 /// Splits a declared type into its words, in lower case, and its numbers. `DECIMAL(10,2) unsigned`
 /// gives `decimal unsigned` and `[10, 2]`.
-pub(crate) fn split_declared_type(declared: &str) -> (String, Vec<u32>) {
+pub fn split_declared_type(declared: &str) -> (String, Vec<u32>) {
     let (before, rest) = declared.split_once('(').unwrap_or((declared, ")"));
     let (sizes, after) = rest.rsplit_once(')').unwrap_or((rest, ""));
     let sizes = sizes

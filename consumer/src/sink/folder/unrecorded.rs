@@ -18,13 +18,13 @@ const NAMES_PER_STEP: usize = 1000;
 
 /// A walk through all selected files of the folder. Its steps run on another thread, so they take
 /// the walk and give it back.
-pub(crate) struct FolderWalk {
+pub(crate) struct DestinationWalk {
     root: Arc<FolderRoot>,
     tree: Tree,
     walk: Walk,
 }
 
-impl FolderWalk {
+impl DestinationWalk {
     /// `None` if the folder does not exist yet. Fails while one of its disks is not mounted.
     pub(crate) async fn start(root: &Arc<FolderRoot>) -> io::Result<Option<Self>> {
         let tree = root.blocking(|root| root.guard.open_existing()).await?;

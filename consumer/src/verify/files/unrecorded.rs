@@ -11,7 +11,7 @@ use towpath_wire::{Cause, RelPath, cause};
 
 use crate::files::view::SharedFileView;
 use crate::sink::folder::root::FolderRoot;
-use crate::sink::folder::unrecorded::FolderWalk;
+use crate::sink::folder::unrecorded::DestinationWalk;
 use crate::state::file_records::FileRecord;
 use crate::state::file_state::FileState;
 
@@ -50,7 +50,7 @@ pub(crate) async fn record_own_files(
         _ => return Ok(None),
     };
     let mut found = UnrecordedFiles::default();
-    let mut walk = match FolderWalk::start(root).await {
+    let mut walk = match DestinationWalk::start(root).await {
         Ok(Some(walk)) => walk,
         Ok(None) => return Ok(Some(found)),
         Err(_) => return Ok(None),

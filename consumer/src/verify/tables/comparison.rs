@@ -12,11 +12,13 @@ use towpath_config::SubscriptionMode;
 use towpath_node::commands::ReplySender;
 use towpath_runtime::lock;
 use towpath_runtime::time::sleep;
-use towpath_sql::target::{ConcurrentWrites, MappedTable, PendingComparison, TableAltered};
 use towpath_wire::{Cause, cause};
 
 use super::cooldown::ComparisonCooldowns;
 use crate::feed::session::ProducerSession;
+use crate::sink::database::target::{
+    ConcurrentWrites, MappedTable, PendingComparison, TableAltered,
+};
 use crate::tables::pool::TargetConnector;
 use crate::tables::query::RowQueries;
 use crate::tables::refused::RefusedRows;

@@ -20,13 +20,13 @@ use tokio_util::sync::CancellationToken;
 use towpath_node::commands::ReplySender;
 use towpath_runtime::time::{Instant, sleep};
 use towpath_runtime::{jitter, lock};
-use towpath_sql::target::ConcurrentWrites;
 use towpath_wire::ShareKind;
 use towpath_wire::command::Verification;
 
 use self::comparison::{ComparisonContext, ComparisonTrigger, RowComparison};
 use self::tally::{RowTally, TableResult};
 use super::{MAX_RETRY_DELAY, subscription_restarted};
+use crate::sink::database::target::ConcurrentWrites;
 use crate::state::feed_record::FeedRecord;
 
 /// How often tables with `capture = "none"` are compared, unless `verify_every` is shorter.

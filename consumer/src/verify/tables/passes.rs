@@ -8,13 +8,15 @@ use std::collections::HashSet;
 use anyhow::{Context, Result};
 use towpath_runtime::lock;
 use towpath_runtime::time::Instant;
-use towpath_sql::target::{MappedTable, PendingComparison, RollupReview, RowId, TableAltered};
 use towpath_wire::cause;
 use towpath_wire::command::{Difference, DifferenceKind, DifferenceSubject};
 
 use super::comparison::{ComparisonTrigger, RowComparison};
 use super::table::{PendingRemovals, TableComparison};
 use super::tally::{RowCounts, RowTally, TableResult};
+use crate::sink::database::target::{
+    MappedTable, PendingComparison, RollupReview, RowId, TableAltered,
+};
 use crate::tables::writer::RowWriter;
 
 /// This many of the feed's other refused rows, newest first, are written together with a repair.

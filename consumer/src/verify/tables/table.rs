@@ -6,12 +6,14 @@ use anyhow::Result;
 use tokio::sync::Mutex;
 use towpath_runtime::time::{Instant, sleep};
 use towpath_runtime::{blocking, lock};
-use towpath_sql::target::{BucketComparison, EditsOrigin, ExtraRow, MappedTable, RowEdits};
 use towpath_wire::RowQuery;
 use towpath_wire::command::{Difference, DifferenceKind, DifferenceSubject};
 
 use super::comparison::{ComparisonTrigger, RowComparison};
 use super::tally::{RowCounts, RowTally};
+use crate::sink::database::target::{
+    BucketComparison, EditsOrigin, ExtraRow, MappedTable, RowEdits,
+};
 use crate::tables::writer::RowWriter;
 
 const SUMS_TIMEOUT: Duration = Duration::from_secs(240);

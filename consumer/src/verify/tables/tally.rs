@@ -1,8 +1,8 @@
 //! What a comparison of tables has found so far.
 
-use towpath_sql::target::{ExtraRow, RowId};
 use towpath_wire::command::Difference;
 
+use crate::sink::database::target::{ExtraRow, RowId};
 use crate::verify::differences::DifferenceSample;
 
 #[derive(Default)]

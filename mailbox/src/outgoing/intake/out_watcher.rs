@@ -169,7 +169,7 @@ impl OutWatcher {
         let has_room = self.has_room();
         tokio::select! {
             (path, hint) = self.hints.next(), if has_room => self.apply_hint(path, hint),
-            () = sleep_until(until.into()) => {}
+            () = sleep_until(until) => {}
         }
     }
 

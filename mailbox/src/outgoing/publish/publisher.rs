@@ -78,7 +78,7 @@ impl MailPublisher<'_> {
             .values()
             .map(|backoff| backoff.next_attempt(RETRY_DELAYS));
         let until = retries.min().unwrap_or(Instant::now() + IDLE_POLL_INTERVAL);
-        let _ = timeout_at(until.into(), self.sender.wake_publisher.notified()).await;
+        let _ = timeout_at(until, self.sender.wake_publisher.notified()).await;
     }
 
     /// Publishes one round on each of the first few urgent routes, or of the normal ones.

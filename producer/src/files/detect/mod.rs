@@ -255,7 +255,7 @@ impl ChangeDetector {
             (path, hint) = backlog.events.next(), if has_room => {
                 backlog.settler.hint(path, hint, Instant::now());
             }
-            () = sleep_until(wake_at.into()) => {}
+            () = sleep_until(wake_at) => {}
         }
         Ok(())
     }

@@ -25,7 +25,7 @@ const MAX_ENTRIES_READ: usize = 100_000;
 const ENTRIES_PER_QUERY: u32 = 250;
 
 /// Responds to the `list` requests of one share.
-pub(crate) struct FileLister {
+pub(crate) struct JournalLister {
     pub(in crate::files) root: Arc<ShareRoot>,
     pub(in crate::files) items: Arc<ItemBuilder>,
     pub(in crate::files) health: Arc<FolderHealthCell>,
@@ -40,7 +40,7 @@ struct PageChanges {
     has_more: bool,
 }
 
-impl FileLister {
+impl JournalLister {
     /// Returns the next page. A group's member gets no items, because its request only renews its
     /// lease.
     pub(crate) async fn page(&self, sender: &Name, request: &ListRequest) -> Result<JournalPage> {

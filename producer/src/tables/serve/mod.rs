@@ -11,9 +11,6 @@ use anyhow::{Context, Result};
 use blobs::ResultBlobs;
 use tokio::sync::{mpsc, oneshot};
 use towpath_node::Node;
-use towpath_sql::source::{
-    ChecksumQuery, {self},
-};
 use towpath_wire::{
     Body, Name, PacketRequest, RowNotice, RowQuery, RowRequest, RowResult, StreamOffset, cause,
 };
@@ -21,6 +18,8 @@ use towpath_wire::{
 use super::capture_loop::{QueuedQuery, RowsAtOffset};
 use super::journal::{BatchLimits, RowJournal};
 use crate::subscribers::SubscriberKey;
+use crate::tables::capture;
+use crate::tables::capture::ChecksumQuery;
 
 /// One result holds changes up to about this size.
 const MAX_CHANGES_BYTES: usize = 1 << 20;
@@ -100,7 +99,7 @@ impl RowServer {
     async fn checksums(&self, query: ChecksumQuery<'_>) -> Result<RowsAtOffset> {
         let offset = self.journal.end();
         let state = self.journal.capture_state();
-        let checksums = source::read_checksums(&self.config, state.as_deref(), query).await?;
+        let checksums = capture::read_checksums(&self.config, state.as_deref(), query).await?;
         Ok(RowsAtOffset {
             offset,
             rows: Some(checksums),
