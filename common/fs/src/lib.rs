@@ -10,6 +10,7 @@
 //!   decision that a writer is done.
 
 mod atomic_folder;
+pub mod blobs;
 mod content;
 mod kept_versions;
 mod mount_guard;
