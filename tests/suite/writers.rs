@@ -1,8 +1,6 @@
 //! However a program writes, only what it has finished is passed on as finished.
 
-use std::fs::{
-    File, {self},
-};
+use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
 use std::process::Command;

@@ -1,8 +1,6 @@
 //! A node's folder as a fixture, and back.
 
-use std::fs::{
-    File, {self},
-};
+use std::fs::{self, File};
 use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 

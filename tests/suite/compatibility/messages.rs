@@ -108,11 +108,9 @@ pub(super) fn wanted() -> BTreeSet<String> {
     crate::schemas::kinds().into_iter().chain(forms).collect()
 }
 
-/// The name of the variant that this text starts with, as on the wire.
-fn kind(text: &str) -> String {
-    let letters = text.chars().take_while(char::is_ascii_alphanumeric);
-    let dashed = letters.flat_map(|c| c.is_ascii_uppercase().then_some('-').into_iter().chain([c]));
-    String::from_iter(dashed.skip(1)).to_lowercase()
+/// The kind of a message, as the wire spells it.
+fn kind(body: &Body) -> String {
+    serde_json::to_value(body).unwrap()["kind"].as_str().unwrap().to_owned()
 }
 
 /// What the nodes sent: each as it travelled and as it is opened, with the share key that took.
@@ -194,7 +192,7 @@ pub(super) fn choose(heard: &[Heard], world: &World) -> BTreeMap<String, Specime
             size if size <= 4 * KIB => size as isize,
             size => -(size as isize),
         };
-        for (name, one) in [(kind(&format!("{body:?}")), plain)]
+        for (name, one) in [(kind(&body), plain)]
             .into_iter()
             .chain(form.map(|form| (form.into(), whole)))
         {
@@ -245,7 +243,7 @@ pub(super) fn assert_readable(fixtures: &Path) -> Vec<String> {
             );
             assert_eq!(frame.is_sealed(), name.starts_with("sealed"));
         } else {
-            assert_eq!(kind(&format!("{:?}", message.body)), name);
+            assert_eq!(kind(&message.body), name);
         }
         if let Body::Directory(signed) = &message.body {
             let members = signed

@@ -5,9 +5,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-use super::deck::Fault::{
-    *, {self},
-};
+use super::deck::Fault::{self, *};
 use super::deck::points;
 use super::lateness::FLOWS;
 use super::readers::{Onlooker, empty_in, empty_taken, sweep_collected};

@@ -1,11 +1,7 @@
 //! The users' programs that write in place, or follow a schedule. Each is one way in which real programs write.
 
-use std::fs::{
-    File, {self},
-};
-use std::io::{
-    Write, {self},
-};
+use std::fs::{self, File};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};

@@ -1,8 +1,6 @@
 //! One node on a machine of its own: a small disk, a clock, and a link to the broker.
 
-use std::fs::{
-    File, {self},
-};
+use std::fs::{self, File};
 use std::ops::Deref;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};

@@ -1,9 +1,7 @@
 //! Folders, as a user's program would write and read them.
 
 use std::collections::BTreeMap;
-use std::fs::{
-    File, {self},
-};
+use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};

@@ -1,11 +1,12 @@
 //! A `towpath run` process, and the commands that an operator gives it.
 
-use std::fs::{
-    File, {self},
-};
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, geteuid, kill_process};
 use serde_json::Value;
@@ -321,8 +322,25 @@ impl Node {
         )
     }
 
+    /// What `towpath status --json` prints.
     pub(crate) fn status(&self) -> Value {
-        self.run(&["status", "--json"]).json()
+        self.status_from_socket()
+            .unwrap_or_else(|| self.run(&["status", "--json"]).json())
+    }
+
+    /// Asks the node on its command socket. Tests poll the status many times a second, and starting a
+    /// process each time would cost more than all their other work. This gives `None` if the node does
+    /// not answer there, as when it is stopped or has its state folder elsewhere.
+    fn status_from_socket(&self) -> Option<Value> {
+        let mut socket = UnixStream::connect(self.home.join("state/socket")).ok()?;
+        socket
+            .set_read_timeout(Some(Duration::from_secs(30)))
+            .ok()?;
+        socket.write_all(b"{\"command\":\"status\"}\n").ok()?;
+        let mut reply = String::new();
+        BufReader::new(socket).read_line(&mut reply).ok()?;
+        let mut reply: Value = serde_json::from_str(&reply).ok()?;
+        Some(reply.get_mut("status")?.take())
     }
 
     /// A number in the status of its first share.
@@ -351,6 +369,12 @@ impl Node {
     #[track_caller]
     pub(crate) fn wait_well(&self, text: &str) {
         eventually(text, || {
+            if let Some(status) = self
+                .status_from_socket()
+                .filter(|status| status["ok"] != true)
+            {
+                return Err(status.to_string());
+            }
             let status = self.run(&["status"]);
             if status.code == 0 && status.out.contains(text) {
                 Ok(())

@@ -1,9 +1,7 @@
 //! Stands between a node and a server, and misbehaves on request.
 
 use std::collections::{HashMap, HashSet};
-use std::io::{
-    Read, Write, {self},
-};
+use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread;

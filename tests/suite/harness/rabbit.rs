@@ -139,9 +139,9 @@ pub(super) fn add_virtual_host(name: &str) {
     );
     super::script(
         "rabbitmq",
-        "ctl",
+        "eval",
         super::setting("TOWPATH_TEST_RABBITMQ").as_ref(),
-        &["eval", &code],
+        &[&code],
     )
     .unwrap();
 }
