@@ -4,23 +4,21 @@
 //! copied to `mail/` in the state folder, and a small one into the table `mail_contents`.
 
 use std::collections::HashSet;
-use std::fs::{
-    File, {self},
-};
+use std::fs::File;
 use std::io::{
     Read, Seek, Write, {self},
 };
-use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
 use bytes::Bytes;
-use tempfile::NamedTempFile;
 use towpath_cargo::MAX_CARGO_BYTES;
-use towpath_fs::Tree;
+use towpath_fs::blobs::{BlobDraft, BlobFolder, BlobStore};
 use towpath_node::Node;
 use towpath_node::backup::SpooledFiles;
+use towpath_runtime::blocking;
 use towpath_store::Store;
 use towpath_wire::Hash;
 
@@ -44,24 +42,23 @@ pub const SPOOLED_LETTERS: SpooledFiles = SpooledFiles {
 /// The folder of large letters, each named by its sequence number. All mailboxes of a node share
 /// it. The methods that read or write files block.
 pub(crate) struct LetterSpool {
-    folder: PathBuf,
+    blobs: Arc<BlobStore>,
     last_seq: AtomicI64,
 }
 
 impl LetterSpool {
     /// Opens the spool, and removes the files that a crash has left behind.
     pub(crate) async fn open(node: &Node) -> Result<Self> {
-        let folder = node.state_dir.join("mail");
+        let folder = BlobFolder::lasting(node.state_dir.clone(), "mail".into());
+        let blobs = Arc::new(BlobStore::new(folder, None));
         let sql = "SELECT max(coalesce((SELECT max(seq) FROM mail_letters), 0),
             coalesce((SELECT max(seq) FROM mail_copies), 0))";
         let last_seq = sqlx::query_scalar(sql)
             .fetch_one(node.store.reader())
             .await?;
-        if folder.exists() {
-            remove_orphans(&folder, &node.store).await?;
-        }
+        remove_orphans(blobs.clone(), &node.store).await?;
         Ok(Self {
-            folder,
+            blobs,
             last_seq: AtomicI64::new(last_seq),
         })
     }
@@ -71,13 +68,10 @@ impl LetterSpool {
         self.last_seq.fetch_add(1, Relaxed) + 1
     }
 
-    pub(crate) fn path(&self, letter_seq: i64) -> PathBuf {
-        self.folder.join(letter_seq.to_string())
-    }
-
-    /// Makes an empty file, which is removed on drop unless it is passed to [`Self::persist`].
-    pub(crate) fn temp_file(&self) -> io::Result<NamedTempFile> {
-        Tree::create(&self.folder).and_then(|_| NamedTempFile::new_in(&self.folder))
+    /// Makes an empty file, which is removed on drop unless it is passed to [`Self::commit`].
+    pub(crate) fn draft(&self) -> io::Result<SpoolDraft> {
+        let (blob, file) = self.blobs.draft_with_random_name()?;
+        Ok(SpoolDraft { blob, file })
     }
 
     /// Copies up to `size` bytes of a file.
@@ -87,86 +81,115 @@ impl LetterSpool {
             from.take(size).read_to_end(&mut bytes)?;
             return Ok(LetterContent::new(bytes, None));
         }
-        let copy = self.temp_file()?;
-        towpath_fs::copy_contents(from, copy.as_file(), size)?;
-        LetterContent::from_temp_file(copy)
+        let copy = self.draft()?;
+        towpath_fs::copy_contents(from, &copy.file, size)?;
+        LetterContent::from_draft(copy)
     }
 
     pub(crate) fn copy_bytes(&self, bytes: &[u8]) -> io::Result<LetterContent> {
         if bytes.len() as u64 <= MAX_INLINE_SIZE {
             return Ok(LetterContent::new(bytes.to_vec(), None));
         }
-        let mut copy = self.temp_file()?;
-        copy.write_all(bytes)?;
-        LetterContent::from_temp_file(copy)
+        let mut copy = self.draft()?;
+        copy.file.write_all(bytes)?;
+        LetterContent::from_draft(copy)
     }
 
-    /// Renames temporary files to their letters' sequence numbers, and flushes the folder.
-    pub(crate) fn persist(&self, files: Vec<(i64, NamedTempFile)>) -> io::Result<()> {
-        for (letter_seq, file) in files {
-            file.persist(self.path(letter_seq))?;
+    /// Makes drafts durable under their letters' sequence numbers.
+    pub(crate) fn commit(&self, drafts: Vec<(i64, SpoolDraft)>) -> io::Result<()> {
+        let mut blobs = Vec::with_capacity(drafts.len());
+        for (letter_seq, SpoolDraft { mut blob, .. }) in drafts {
+            blob.rename_at_commit(letter_seq.to_string());
+            blobs.push(blob);
         }
-        File::open(&self.folder)?.sync_all()
+        self.blobs.commit(blobs)
     }
+
+    /// Opens the copy of a letter that is over [`MAX_INLINE_SIZE`].
+    pub(crate) fn open_copy(&self, letter_seq: i64) -> io::Result<File> {
+        let (file, _) = self.blobs.open(&letter_seq.to_string())?;
+        Ok(file)
+    }
+
+    /// Removes the copies of letters whose end has been committed.
+    pub(crate) async fn remove(&self, letters: Vec<SpooledLetter>) {
+        if letters.is_empty() {
+            return;
+        }
+        let blobs = self.blobs.clone();
+        blocking(move || {
+            for letter in letters {
+                blobs.remove(&letter.seq.to_string(), letter.size);
+            }
+        })
+        .await;
+    }
+}
+
+/// A letter that has a file in the spool.
+pub(crate) struct SpooledLetter {
+    pub(crate) seq: i64,
+    pub(crate) size: u64,
+}
+
+/// A file in the spool that belongs to no letter yet. Dropping this removes the file.
+pub(crate) struct SpoolDraft {
+    blob: BlobDraft,
+    pub(crate) file: File,
 }
 
 /// Removes every file that does not belong to an open letter.
-async fn remove_orphans(folder: &Path, store: &Store) -> Result<()> {
+async fn remove_orphans(blobs: Arc<BlobStore>, store: &Store) -> Result<()> {
     let sql = "SELECT seq FROM mail_letters WHERE forget_at IS NULL AND letter->>'size' > ?";
     let query = sqlx::query_scalar(sql).bind(MAX_INLINE_SIZE as i64);
     let open: HashSet<i64> = HashSet::from_iter(query.fetch_all(store.reader()).await?);
-    for entry in fs::read_dir(folder)? {
-        let entry = entry?;
-        let seq = entry.file_name().to_string_lossy().parse();
-        if !seq.is_ok_and(|seq| open.contains(&seq)) {
-            fs::remove_file(entry.path())?;
-        }
-    }
-    Ok(())
+    let is_open = move |name: &str| name.parse().is_ok_and(|seq| open.contains(&seq));
+    Ok(blocking(move || blobs.sweep(is_open)).await?)
 }
 
-/// The bytes of a letter that is not yet recorded. `bytes`, `file` or both are present.
+/// The bytes of a letter that is not yet recorded. `bytes`, `draft` or both are present.
 pub(crate) struct LetterContent {
     pub(crate) size: u64,
     pub(crate) hash: Hash,
     /// The whole letter, unless it is too large to be a cargo message.
     pub(crate) bytes: Option<Bytes>,
     /// A flushed copy, if the letter is over [`MAX_INLINE_SIZE`].
-    pub(crate) file: Option<NamedTempFile>,
+    pub(crate) draft: Option<SpoolDraft>,
 }
 
 impl LetterContent {
-    fn new(bytes: Vec<u8>, file: Option<NamedTempFile>) -> Self {
+    fn new(bytes: Vec<u8>, draft: Option<SpoolDraft>) -> Self {
         Self {
             size: bytes.len() as u64,
             hash: Hash::of(&bytes),
             bytes: Some(bytes.into()),
-            file,
+            draft,
         }
     }
 
-    /// Reads back what was written into a [`LetterSpool::temp_file`]. This call blocks.
-    pub(crate) fn from_temp_file(mut file: NamedTempFile) -> io::Result<Self> {
-        let size = file.as_file().metadata()?.len();
+    /// Reads back what was written into a [`LetterSpool::draft`]. This call blocks.
+    pub(crate) fn from_draft(mut draft: SpoolDraft) -> io::Result<Self> {
+        let size = draft.file.metadata()?.len();
         let keeps_file = size > MAX_INLINE_SIZE;
-        file.rewind()?;
+        draft.file.rewind()?;
         if keeps_file {
-            file.as_file().sync_all()?;
+            // The commit runs under the intake lock, where a long flush would hold up all letters.
+            draft.blob.flush(&draft.file)?;
         }
         if size > MAX_CARGO_BYTES as u64 {
             let hash = blake3::Hasher::new()
-                .update_reader(&file)?
+                .update_reader(&draft.file)?
                 .finalize()
                 .into();
             return Ok(Self {
                 size,
                 hash,
                 bytes: None,
-                file: Some(file),
+                draft: Some(draft),
             });
         }
         let mut bytes = Vec::new();
-        file.read_to_end(&mut bytes)?;
-        Ok(Self::new(bytes, keeps_file.then_some(file)))
+        draft.file.read_to_end(&mut bytes)?;
+        Ok(Self::new(bytes, keeps_file.then_some(draft)))
     }
 }

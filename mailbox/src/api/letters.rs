@@ -8,7 +8,6 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use tempfile::NamedTempFile;
 use tokio::io::AsyncWriteExt;
 use towpath_http::api::{
     ApiError, ApiResult, QueryParameters, Upload, parse_optional_parameter, parse_parameter,
@@ -23,7 +22,7 @@ use crate::context::MailboxContext;
 use crate::outgoing::intake::submit;
 use crate::outgoing::sender::MailSender;
 use crate::outgoing::trails;
-use crate::spool::LetterContent;
+use crate::spool::{LetterContent, SpoolDraft};
 
 /// Sends the body as a letter. After a 2xx response, the letter is on the node's disk.
 ///
@@ -53,10 +52,10 @@ pub(super) async fn send_letter(
     let options = params.options()?;
     submit::check_size(&context.config, body.declared_length)?;
     let key = idempotency_key(&headers)?;
-    let file = spool_upload(context, body).await?;
+    let draft = spool_upload(context, body).await?;
 
     let _permit = context.service.submit_permits.acquire().await?;
-    let content = blocking(move || LetterContent::from_temp_file(file)).await?;
+    let content = blocking(move || LetterContent::from_draft(draft)).await?;
     let submitted =
         submit::submit(&mailbox.sender, params.file_name(), content, options, key).await?;
     let status = if submitted.is_new {
@@ -169,11 +168,11 @@ fn idempotency_key(headers: &HeaderMap) -> ApiResult<Option<String>> {
     }
 }
 
-/// Writes the body to a temporary file in the spool, and stops as soon as it is over `max_size`.
-async fn spool_upload(mailbox: &MailboxContext, mut body: Upload) -> ApiResult<NamedTempFile> {
+/// Writes the body to a draft in the spool, and stops as soon as it is over `max_size`.
+async fn spool_upload(mailbox: &MailboxContext, mut body: Upload) -> ApiResult<SpoolDraft> {
     let service = Arc::clone(&mailbox.service);
-    let temp_file = blocking(move || service.spool.temp_file()).await?;
-    let mut file = tokio::fs::File::from_std(temp_file.reopen()?);
+    let draft = blocking(move || service.spool.draft()).await?;
+    let mut file = tokio::fs::File::from_std(draft.file.try_clone()?);
     let mut size = 0;
     while let Some(chunk) = body.next().await? {
         size += chunk.len() as u64;
@@ -181,7 +180,7 @@ async fn spool_upload(mailbox: &MailboxContext, mut body: Upload) -> ApiResult<N
         file.write_all(&chunk).await?;
     }
     file.flush().await?;
-    Ok(temp_file)
+    Ok(draft)
 }
 
 async fn describe_letter(sender: &MailSender, id: &LetterId) -> ApiResult<Json<SentLetter>> {

@@ -12,6 +12,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use towpath_fs::FilePrefix;
+use towpath_fs::blobs::BlobStore;
 use towpath_runtime::lock;
 use towpath_runtime::time::Instant;
 use towpath_wire::{Hash, ReceiptOutcome, Receipts, RelPath};
@@ -74,7 +75,7 @@ impl RecentVersions {
     /// Copies the file's first `size` bytes. Returns `None` if that fails, or if all copies
     /// together would use over half of the space that the disk has without them. This call blocks.
     pub(super) fn copy(&self, file: &File, size: u64) -> Option<File> {
-        let copy = tempfile::tempfile_in(&self.state_dir).ok()?;
+        let copy = BlobStore::temporary(&self.state_dir).ok()?;
         let used: u64 = lock(&self.copies)
             .entries
             .values()

@@ -69,7 +69,7 @@ async fn archive_round(
         let mut batch = Batch::from([seen]);
         let unneeded = end_finished_letters(&mut batch, &items);
         sender.mailbox.store().commit(batch).await?;
-        remove_spool_files(sender, unneeded).await;
+        sender.mailbox.service.spool.remove(unneeded).await;
     }
     Ok(move_error)
 }
@@ -124,17 +124,11 @@ async fn move_to(
         Ok(outcome) => outcome,
         Err(error) => return Ok(Some(error)),
     };
-    remove_spool_files(sender, outcome.unneeded_spool_files).await;
+    let spool = &sender.mailbox.service.spool;
+    spool.remove(outcome.unneeded_spool_files).await;
     if has_split_messages {
         // The file that the messages came from may now be due.
         sender.wake_archiver.notify_one();
     }
     Ok(outcome.move_error)
-}
-
-async fn remove_spool_files(sender: &MailSender, letter_seqs: Vec<i64>) {
-    for seq in letter_seqs {
-        // A file that cannot be removed now is removed at the next start.
-        let _ = tokio::fs::remove_file(sender.mailbox.service.spool.path(seq)).await;
-    }
 }

@@ -12,7 +12,7 @@ use crate::folders::placement::FilePlacement;
 use crate::outgoing::state::delivery::MailDelivery;
 use crate::outgoing::state::letter::OutgoingLetterRow;
 use crate::outgoing::state::letter_table::LetterTable;
-use crate::spool::MAX_INLINE_SIZE;
+use crate::spool::{MAX_INLINE_SIZE, SpooledLetter};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum ArchiveFolder {
@@ -102,15 +102,18 @@ impl ArchiveItem {
     }
 }
 
-/// Ends the letters to which nothing more can happen. Returns the sequence numbers of those that
-/// have a file in the spool, which the caller removes after the commit.
-pub(super) fn end_finished_letters(batch: &mut Batch, items: &[ArchiveItem]) -> Vec<i64> {
+/// Ends the letters to which nothing more can happen. Returns those that have a file in the spool,
+/// which the caller removes after the commit.
+pub(super) fn end_finished_letters(batch: &mut Batch, items: &[ArchiveItem]) -> Vec<SpooledLetter> {
     let mut ended = Vec::new();
     let mut spooled = Vec::new();
     for item in items.iter().filter(|item| item.has_ended()) {
         ended.push(item.stored.seq);
         if item.stored.letter.size > MAX_INLINE_SIZE {
-            spooled.push(item.stored.seq);
+            spooled.push(SpooledLetter {
+                seq: item.stored.seq,
+                size: item.stored.letter.size,
+            });
         }
     }
     LetterTable::end(batch, &ended);

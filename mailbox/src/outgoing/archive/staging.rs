@@ -24,11 +24,11 @@ use crate::outgoing::sender::MailSender;
 use crate::outgoing::state::delivery_table::DeliveryTable;
 use crate::outgoing::state::letter::{OutFile, OutgoingLetter};
 use crate::outgoing::state::letter_table::LetterTable;
-use crate::spool::MAX_INLINE_SIZE;
+use crate::spool::{MAX_INLINE_SIZE, SpooledLetter};
 
 pub(super) struct ArchiveOutcome {
-    /// The sequence numbers of the ended letters that have a file in the spool.
-    pub(super) unneeded_spool_files: Vec<i64>,
+    /// The ended letters that have a file in the spool.
+    pub(super) unneeded_spool_files: Vec<SpooledLetter>,
     /// Why the last letter that could not be moved was skipped.
     pub(super) move_error: Option<anyhow::Error>,
 }
@@ -157,7 +157,7 @@ fn stage_file(
     let write_copy = |mut file: &File| match &item.inline_content {
         Some(bytes) => file.write_all(bytes),
         None => {
-            let spool_file = File::open(sender.mailbox.service.spool.path(stored.seq))?;
+            let spool_file = sender.mailbox.service.spool.open_copy(stored.seq)?;
             towpath_fs::copy_contents(&spool_file, file, stored.letter.size)
         }
     };

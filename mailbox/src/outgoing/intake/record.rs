@@ -5,7 +5,6 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
-use tempfile::NamedTempFile;
 use towpath_runtime::crash;
 use towpath_store::Batch;
 use towpath_wire::{Address, cause};
@@ -19,7 +18,7 @@ use crate::outgoing::state::delivery::MailDelivery;
 use crate::outgoing::state::letter::OutgoingLetterRow;
 use crate::outgoing::state::letter_table::LetterTable;
 use crate::outgoing::trails;
-use crate::spool::LetterSpool;
+use crate::spool::{LetterSpool, SpoolDraft};
 
 /// Records the drafts in one commit with `batch`, and wakes the tasks that have work from that.
 /// The caller must hold the intake lock.
@@ -38,7 +37,7 @@ pub(crate) async fn record_letters(
             .map(|draft| NumberedLetter::new(draft, &mailbox.service.spool, &mut contents)),
     );
     let (deliveries, memberships) = make_deliveries(mailbox, &letters);
-    persist_spool_files(mailbox, contents.spool_files).await?;
+    commit_spool_files(mailbox, contents.spool_files).await?;
 
     let with_keys = letters
         .iter()
@@ -73,7 +72,7 @@ struct NumberedLetter {
 #[derive(Default)]
 struct NewLetterContents {
     inline: Vec<(i64, Bytes)>,
-    spool_files: Vec<(i64, NamedTempFile)>,
+    spool_files: Vec<(i64, SpoolDraft)>,
 }
 
 impl NumberedLetter {
@@ -81,8 +80,8 @@ impl NumberedLetter {
     fn new(draft: LetterDraft, spool: &LetterSpool, contents: &mut NewLetterContents) -> Self {
         let seq = spool.next_seq();
         if let Some(content) = draft.content {
-            if let Some(file) = content.file {
-                contents.spool_files.push((seq, file));
+            if let Some(spooled) = content.draft {
+                contents.spool_files.push((seq, spooled));
             } else if let Some(bytes) = content.bytes {
                 contents.inline.push((seq, bytes));
             }
@@ -151,18 +150,15 @@ fn make_deliveries(
 }
 
 /// The files must be durable before the commit that refers to them.
-async fn persist_spool_files(
-    mailbox: &MailboxContext,
-    files: Vec<(i64, NamedTempFile)>,
-) -> Result<()> {
+async fn commit_spool_files(mailbox: &MailboxContext, files: Vec<(i64, SpoolDraft)>) -> Result<()> {
     if files.is_empty() {
         return Ok(());
     }
     let service = mailbox.service.clone();
-    let persisting = mailbox
+    let committing = mailbox
         .scope
-        .blocking_write(move || service.spool.persist(files));
-    persisting
+        .blocking_write(move || service.spool.commit(files));
+    committing
         .await
         .with_context(|| cause!("cannot-write-in-state", "cannot write in the state folder"))?;
     crash::point("letters-spooled");

@@ -128,11 +128,11 @@ fn restrict_unsplittable(
 }
 
 fn starts_with_message(content: &LetterContent) -> bool {
-    let Some(file) = &content.file else {
+    let Some(spooled) = &content.draft else {
         return false;
     };
     let mut head = vec![0; HEAD_SIZE];
-    if file.as_file().read_exact_at(&mut head, 0).is_err() {
+    if spooled.file.read_exact_at(&mut head, 0).is_err() {
         return false;
     }
     let (message, _) = CargoMessage::read_partial(&head);

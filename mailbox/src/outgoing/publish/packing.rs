@@ -3,7 +3,6 @@
 //! Many small letters share one message, and a large letter is cut into many parts.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::io;
 
 use anyhow::Result;
@@ -133,15 +132,15 @@ impl PublishRound {
             offset: 0,
             bytes: Bytes::new(),
         };
-        let room_after_heading = MAX_PACKET_BYTES as usize - empty_part.max_encoded_size();
-        let max_length = room_after_heading.min(mailbox.node().packet_size as usize);
+        let room_after_header = MAX_PACKET_BYTES as usize - empty_part.max_encoded_size();
+        let max_length = room_after_header.min(mailbox.node().packet_size as usize);
         let max_parts = if is_huge(letter) {
             (MAX_BYTES_PER_ROUND as usize).div_ceil(max_length)
         } else {
             usize::MAX
         };
         let spool_file = if letter.size > MAX_INLINE_SIZE {
-            Some(File::open(mailbox.service.spool.path(delivery.letter_seq))?)
+            Some(mailbox.service.spool.open_copy(delivery.letter_seq)?)
         } else {
             None
         };

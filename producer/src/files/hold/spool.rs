@@ -16,12 +16,12 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use towpath_config::ShareConfig;
-use towpath_fs::Staging;
+use towpath_fs::blobs::{BlobDraft, BlobFolder, BlobQuota, BlobStore, DraftError};
 use towpath_node::backup::SpooledFiles;
 use towpath_platform::FileStat;
 use towpath_runtime::time::Instant;
 use towpath_runtime::{blocking, lock};
-use towpath_wire::{Cause, Hash, Name, cause};
+use towpath_wire::{Cause, Hash, Name, WORK_FILE_PREFIX, cause};
 
 use crate::files::journal::FileJournal;
 use crate::files::journal::held::HeldVersion;
@@ -44,11 +44,12 @@ pub const HELD_FILES: SpooledFiles = SpooledFiles {
 
 /// The copies of one share.
 pub(in crate::files) struct HoldSpool {
+    blobs: BlobStore,
+    /// The folder of all shares' spools, for messages.
     folder: PathBuf,
     share: Name,
-    /// The most bytes that the copies may use. `None` for a share without `hold`.
-    quota: Option<u64>,
-    used_bytes: AtomicU64,
+    /// False for a share without `hold`, which only releases the copies that it has.
+    is_holding: bool,
     /// A copy's name is this epoch and a number, so no name is used twice.
     epoch: String,
     next_number: AtomicU64,
@@ -65,9 +66,7 @@ struct CopyFailures {
 /// A copy that is not in the journal yet. Dropping this removes the file.
 pub(in crate::files) struct UncommittedCopy {
     pub(in crate::files) name: String,
-    size: u64,
-    /// `None` once the journal is responsible for the file.
-    spool: Option<Arc<HoldSpool>>,
+    draft: BlobDraft,
 }
 
 impl HoldSpool {
@@ -94,23 +93,20 @@ impl HoldSpool {
             }
         }
 
-        let folder = state_dir.join(SPOOL_FOLDER);
+        let quota = config
+            .hold
+            .map(|hold| BlobQuota::new(hold.quota, used_bytes));
         let spool = Arc::new(Self {
-            folder: folder.clone(),
+            blobs: BlobStore::new(share_folder(state_dir, config.name.as_str()), quota),
+            folder: state_dir.join(SPOOL_FOLDER),
             share: config.name.clone(),
-            quota: config.hold.map(|hold| hold.quota),
-            used_bytes: AtomicU64::new(used_bytes),
+            is_holding: config.hold.is_some(),
             epoch: journal.epoch.to_string(),
             next_number: AtomicU64::new(0),
             failures: Mutex::default(),
         });
-        let share = config.name.clone();
-        let tidy = move || {
-            Staging::clean_up(&folder, share.as_str(), true, |name, _| {
-                known.contains(&short_hash(name))
-            })
-        };
-        blocking(tidy)
+        let swept = spool.clone();
+        blocking(move || swept.blobs.sweep(|name| known.contains(&short_hash(name))))
             .await
             .with_context(|| cause!("cannot-tidy-spool", "cannot tidy the spool"))?;
         Ok(spool)
@@ -119,12 +115,11 @@ impl HoldSpool {
     /// Copies a file into the spool, and returns the copy, opened. Returns `None` if the share has
     /// no `hold`, or if the copy fails; the version is then announced without being held. This call
     /// blocks.
-    pub(in crate::files) fn copy(
-        self: &Arc<Self>,
-        file: &File,
-        size: u64,
-    ) -> Option<(UncommittedCopy, File)> {
-        match self.try_copy(file, size, self.quota?) {
+    pub(in crate::files) fn copy(&self, file: &File, size: u64) -> Option<(UncommittedCopy, File)> {
+        if !self.is_holding {
+            return None;
+        }
+        match self.try_copy(file, size) {
             Ok(copy) => Some(copy),
             Err(why) => {
                 self.record_failure(why);
@@ -133,31 +128,7 @@ impl HoldSpool {
         }
     }
 
-    fn try_copy(
-        self: &Arc<Self>,
-        file: &File,
-        size: u64,
-        quota: u64,
-    ) -> Result<(UncommittedCopy, File), Cause> {
-        let reserve = |used: u64| used.checked_add(size).filter(|&used| used <= quota);
-        if self
-            .used_bytes
-            .fetch_update(Relaxed, Relaxed, reserve)
-            .is_err()
-        {
-            return Err(cause!(
-                "hold-quota-used-up",
-                "`hold_quota` of {quota} is used up; raise it, or see who is behind",
-                quota = ByteSize(quota)
-            ));
-        }
-        // From here on, dropping `copy` gives the reserved bytes back.
-        let number = self.next_number.fetch_add(1, Relaxed);
-        let copy = UncommittedCopy {
-            name: format!("{}-{number}", self.epoch),
-            size,
-            spool: Some(self.clone()),
-        };
+    fn try_copy(&self, file: &File, size: u64) -> Result<(UncommittedCopy, File), Cause> {
         let failed = |why: io::Error| {
             cause!(
                 "cannot-copy-into",
@@ -166,12 +137,18 @@ impl HoldSpool {
                 why
             )
         };
-        let target = self
-            .staging()
-            .and_then(|staging| staging.open_work_file(&copy.name))
-            .map_err(failed)?;
+        let number = self.next_number.fetch_add(1, Relaxed);
+        let name = format!("{}-{number}", self.epoch);
+        let (draft, target) = self.blobs.draft(&name, size).map_err(|error| match error {
+            DraftError::OverQuota { limit } => cause!(
+                "hold-quota-used-up",
+                "`hold_quota` of {quota} is used up; raise it, or see who is behind",
+                quota = ByteSize(limit)
+            ),
+            DraftError::Disk(why) => failed(why),
+        })?;
         towpath_fs::copy_contents(file, &target, size).map_err(failed)?;
-        Ok((copy, target))
+        Ok((UncommittedCopy { name, draft }, target))
     }
 
     /// Counts a failed copy. Only the first of a series is logged.
@@ -195,33 +172,21 @@ impl HoldSpool {
     /// on drop.
     pub(in crate::files) async fn commit(
         self: &Arc<Self>,
-        mut copies: Vec<UncommittedCopy>,
+        copies: Vec<UncommittedCopy>,
     ) -> Result<()> {
         if copies.is_empty() {
             return Ok(());
         }
         let spool = self.clone();
-        let flush = move || {
-            let mut staging = spool.staging()?;
-            for copy in &copies {
-                let (file, _) = staging.read(&copy.name)?;
-                staging.flush_later(file)?;
-            }
-            staging.flush_files()?;
-            staging.flush_work_folder()?;
-            for copy in &mut copies {
-                copy.spool = None;
-            }
-            io::Result::Ok(())
-        };
-        blocking(flush)
+        let drafts = copies.into_iter().map(|copy| copy.draft).collect();
+        blocking(move || spool.blobs.commit(drafts))
             .await
             .with_context(|| cause!("cannot-flush-spool", "cannot flush the spool"))
     }
 
     /// Opens a copy for reading. This call blocks.
     pub(in crate::files) fn open_copy(&self, name: &str) -> io::Result<(File, FileStat)> {
-        self.staging()?.read(name)
+        self.blobs.open(name)
     }
 
     /// Removes the copies of versions that have left the journal.
@@ -229,7 +194,7 @@ impl HoldSpool {
         let spool = self.clone();
         blocking(move || {
             for version in versions {
-                spool.discard(&version.copy, version.size);
+                spool.blobs.remove(&version.copy, version.size);
             }
         })
         .await;
@@ -246,16 +211,6 @@ impl HoldSpool {
             why = recent.last_reason
         ))
     }
-
-    fn discard(&self, name: &str, size: u64) {
-        // A file that cannot be removed now is removed at the next start.
-        let _ = self.staging().and_then(|staging| staging.discard(name));
-        self.used_bytes.fetch_sub(size, Relaxed);
-    }
-
-    fn staging(&self) -> io::Result<Staging> {
-        Staging::open(&self.folder, self.share.as_str())
-    }
 }
 
 impl CopyFailures {
@@ -264,15 +219,13 @@ impl CopyFailures {
     }
 }
 
-impl Drop for UncommittedCopy {
-    fn drop(&mut self) {
-        if let Some(spool) = &self.spool {
-            spool.discard(&self.name, self.size);
-        }
-    }
-}
-
 /// Removes all copies of a share that no longer runs. This call blocks.
 pub(crate) fn remove_spool(state_dir: &Path, share: &str) -> io::Result<()> {
-    Staging::clean_up(&state_dir.join(SPOOL_FOLDER), share, true, |_, _| false).map(drop)
+    BlobStore::new(share_folder(state_dir, share), None).sweep(|_| false)
+}
+
+/// The folder of one share's copies. The query in [`HELD_FILES`] builds the same path.
+fn share_folder(state_dir: &Path, share: &str) -> BlobFolder {
+    let name = format!("{WORK_FILE_PREFIX}-{share}");
+    BlobFolder::removed_when_empty(state_dir.join(SPOOL_FOLDER), name)
 }

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
+use towpath_fs::blobs::BlobStore;
 use towpath_platform::PositionedIo;
 use towpath_runtime::time::Instant;
 use towpath_runtime::{blocking, lock};
@@ -35,12 +36,12 @@ struct ResultBlob {
 }
 
 impl ResultBlobs {
-    /// Writes a result to an unnamed file in `folder`, and returns the reference for one reader.
-    pub(super) async fn store(&self, folder: &Path, content: Bytes) -> Result<BlobRef> {
-        let folder = folder.to_owned();
+    /// Writes a result to a temporary blob, and returns the reference for one reader.
+    pub(super) async fn store(&self, state_dir: &Path, content: Bytes) -> Result<BlobRef> {
+        let state_dir = state_dir.to_owned();
         let size = content.len() as u64;
         let write = move || {
-            let mut file = tempfile::tempfile_in(folder)?;
+            let mut file = BlobStore::temporary(&state_dir)?;
             file.write_all(&content)?;
             io::Result::Ok((Arc::new(file), Hash::of(&content)))
         };
