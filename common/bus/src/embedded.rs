@@ -4,12 +4,13 @@
 //! do after any loss.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use futures_util::{StreamExt, stream};
 use tokio::sync::{Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
+use towpath_runtime::lock;
 use towpath_runtime::time::Instant;
 use towpath_wire::status::BrokerStatus;
 use towpath_wire::{Binding, Frame, Queue, cause, topic};
@@ -255,8 +256,4 @@ impl Drop for EmbeddedReader {
             lock(queues).remove(name);
         }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

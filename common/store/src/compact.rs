@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{ConnectOptions, Connection, SqliteConnection};
+use towpath_runtime::time::sleep;
 use towpath_wire::cause;
 
 /// This many bytes of free pages stay in the file, for the next rows.
@@ -17,6 +18,8 @@ const MAX_LOG_SIZE: u64 = 64 << 20;
 /// emptied.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(1);
 const PAGES_PER_STEP: i64 = 1024;
+/// The pause lets the file's usual writer commit between two steps.
+const PAUSE_AFTER_STEP: Duration = Duration::from_millis(20);
 const SQLITE_BUSY: &str = "5";
 
 /// Gives a file's unused space back to the disk. If the file is busy, the rest is left for the next
@@ -60,8 +63,7 @@ async fn shrink(connection: &mut SqliteConnection, file: &Path) -> sqlx::Result<
     for _ in 0..steps {
         let step = sqlx::AssertSqlSafe(format!("PRAGMA incremental_vacuum({PAGES_PER_STEP})"));
         sqlx::raw_sql(step).execute(&mut *connection).await?;
-        // The pause lets the file's usual writer commit between two steps.
-        towpath_runtime::time::sleep(Duration::from_millis(20)).await;
+        sleep(PAUSE_AFTER_STEP).await;
     }
     let mut log = file.as_os_str().to_owned();
     log.push("-wal");

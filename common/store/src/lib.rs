@@ -14,14 +14,15 @@
 //! | --- | --- |
 //! | `store`, `batch` | Opening the state, reading it, and committing changes |
 //! | `writer`, `wakers` | The connection that writes, and the notifications after a commit |
-//! | `jobs`, `scheduler` | The job table, and running the jobs that are due |
+//! | `job`, `job_table`, `scheduler` | Jobs, their table, and running the jobs that are due |
 //! | `parked` | What an operator can do with a job that has been parked |
 //! | `format`, `compact` | Refusing the state of a later release, and freeing disk space |
 
 mod batch;
 mod compact;
 mod format;
-mod jobs;
+mod job;
+mod job_table;
 mod parked;
 mod scheduler;
 mod store;
@@ -32,7 +33,8 @@ mod writer;
 pub use batch::{Batch, StoreQuery};
 pub use compact::compact;
 pub use format::check_format;
-pub use jobs::{Job, JobBacklog, JobTable, NewJob};
+pub use job::{Job, JobBacklog, NewJob};
+pub use job_table::JobTable;
 pub use parked::ParkedJob;
 pub use scheduler::{JobLane, JobScheduler};
 pub use store::Store;

@@ -15,7 +15,7 @@ use sqlx::sqlite::SqliteRow;
 use tokio::sync::watch;
 use tokio::task::{AbortHandle, Id, JoinError, JoinSet};
 use towpath_runtime::Failure;
-use towpath_runtime::time::{Instant, sleep_until};
+use towpath_runtime::time::{self, Instant, sleep_until};
 use towpath_wire::cause;
 
 use crate::{Job, JobTable, json_rows, now};
@@ -178,8 +178,8 @@ impl<T: Serialize + DeserializeOwned, R: Send + 'static> JobScheduler<T, R> {
             return Ok(None);
         };
         let wait = Duration::from_millis(due_at.abs_diff(now));
-        if wait <= Failure::MAX_RETRY_DELAY {
-            return Ok(Some(Instant::now() + wait));
+        if wait <= time::real(Failure::MAX_RETRY_DELAY) {
+            return Ok(Some(Instant::now() + on_node_clock(wait)));
         }
         // No retry is delayed that long, so the clock has been set back.
         let sql = "UPDATE jobs SET due_at = ?2 WHERE NOT parked AND owner = ?1 AND due_at > ?2";
@@ -265,4 +265,11 @@ impl<T: Serialize + DeserializeOwned, R: Send + 'static> JobScheduler<T, R> {
     pub fn is_idle(&self) -> bool {
         self.running.is_empty()
     }
+}
+
+/// How far the node's clock runs while the time of day advances by `real_time`. This is the inverse
+/// of [`time::real`].
+fn on_node_clock(real_time: Duration) -> Duration {
+    let hour = Duration::from_secs(3600);
+    real_time.mul_f64(hour.div_duration_f64(time::real(hour)))
 }

@@ -10,6 +10,7 @@ use lapin::options::{BasicPublishOptions, ExchangeDeclareOptions, QueueDeclareOp
 use lapin::protocol::{AMQPErrorKind, AMQPSoftError};
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 use lapin::{BasicProperties, Channel, Connection, ErrorKind, ExchangeKind, PublisherConfirm};
+use towpath_runtime::time;
 use towpath_wire::{Binding, Exchange, Frame, Queue, cause};
 
 use crate::BusError;
@@ -248,13 +249,13 @@ pub(super) async fn publish(
         properties = properties.with_user_id(short_string(login)?);
     }
     let exchange = frame.exchange.name().into();
-    let key = short_string(&frame.routing_key)?;
+    let routing_key = short_string(&frame.routing_key)?;
     let options = BasicPublishOptions {
         mandatory,
         ..Default::default()
     };
     Ok(channel
-        .basic_publish(exchange, key, options, &frame.body, properties)
+        .basic_publish(exchange, routing_key, options, &frame.body, properties)
         .await?)
 }
 
@@ -271,7 +272,10 @@ pub(super) fn properties(frame: &Frame) -> Result<BasicProperties, BusError> {
         .with_content_type(frame.content_type().into())
         .with_headers(headers);
     Ok(match frame.expires_after {
-        Some(expires) => properties.with_expiration(expires.as_millis().to_string().into()),
+        Some(lifetime) => {
+            let millis = time::real(lifetime).as_millis();
+            properties.with_expiration(millis.to_string().into())
+        }
         None => properties,
     })
 }

@@ -10,7 +10,7 @@ use lapin::uri::{AMQPUri, SASLMechanism};
 use lapin::{Channel, Connection, ConnectionBuilder, ConnectionProperties, Event};
 use tokio::sync::{Mutex, Semaphore};
 use tokio_util::sync::{CancellationToken, DropGuard};
-use towpath_runtime::time::{Instant, timeout};
+use towpath_runtime::time::{self, Instant, timeout};
 use towpath_wire::{Exchange, cause};
 use url::Url;
 
@@ -21,7 +21,9 @@ use super::{amqp, certificate};
 use crate::BusError;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-pub(super) const HEARTBEAT_SECONDS: u16 = 15;
+pub(super) const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(15);
+/// A connection can break without an event, so its status is read this often.
+const STATUS_POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// The limit on calls that each open a channel for a moment, or set up a reader.
 const MAX_CONCURRENT_CALLS: usize = 32;
 
@@ -235,7 +237,7 @@ impl BrokerConnection {
         ));
         // The events also have the errors of single channels, so only the status can end the wait.
         while self.sending.status().connected() && self.readers.are_connected() {
-            let event = timeout(Duration::from_secs(1), events.next()).await;
+            let event = timeout(STATUS_POLL_INTERVAL, events.next()).await;
             if let Ok(Some(Event::Error(error))) = event {
                 last_error = error.into();
             }
@@ -285,7 +287,9 @@ async fn connect(
         ))
     };
     let mut uri: AMQPUri = url.as_str().parse().map_err(invalid)?;
-    uri.query.heartbeat.get_or_insert(HEARTBEAT_SECONDS);
+    // AMQP counts whole seconds, and 0 would turn the heartbeat off.
+    let heartbeat = time::real(HEARTBEAT_INTERVAL).as_secs_f64().ceil();
+    uri.query.heartbeat.get_or_insert(heartbeat as u16);
     if uri.vhost.is_empty() {
         uri.vhost = "/".into();
     }

@@ -8,6 +8,7 @@ use lapin::options::QueueDeclareOptions;
 use lapin::protocol::AMQPSoftError;
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 use lapin::{BasicProperties, Channel, Confirmation};
+use towpath_runtime::time::timeout;
 
 use super::amqp::{
     AmqpPresence, short_string, {self},
@@ -20,6 +21,8 @@ use super::reconnect::connect_to_any;
 use crate::{Bus, BusError, DeliveryStream, PublishOutcome};
 
 const PREFETCH: u16 = 64;
+/// How long [`ExternalBroker::connected`] waits.
+const CONNECTED_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// An external broker. This client reconnects as [`RabbitBus`] does, but declares none of Towpath's
 /// exchanges.
@@ -47,7 +50,7 @@ impl ExternalBroker {
 
     /// Waits up to a second for a connection, and then fails with the reason why there is none.
     pub async fn connected(&self) -> Result<(), BusError> {
-        let _ = towpath_runtime::time::timeout(Duration::from_secs(1), self.0.connected()).await;
+        let _ = timeout(CONNECTED_TIMEOUT, self.0.connected()).await;
         self.0.connection().map(drop)
     }
 

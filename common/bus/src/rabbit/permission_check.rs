@@ -11,6 +11,7 @@ use lapin::options::{ConfirmSelectOptions, ExchangeDeclareOptions, QueueDeclareO
 use lapin::protocol::{AMQPErrorKind, AMQPSoftError};
 use lapin::types::{AMQPValue, FieldTable};
 use lapin::{BasicProperties, Channel, ErrorKind, ExchangeKind};
+use towpath_runtime::time::timeout;
 use towpath_wire::Queue;
 
 use super::amqp::{
@@ -69,8 +70,7 @@ struct PermissionCheck {
 impl PermissionCheck {
     async fn check_all(&self, operations: &[BrokerOperation]) -> Result<(), BusError> {
         for operation in operations {
-            let outcome =
-                towpath_runtime::time::timeout(OPERATION_TIMEOUT, self.check(operation)).await;
+            let outcome = timeout(OPERATION_TIMEOUT, self.check(operation)).await;
             outcome.map_err(|_| {
                 BusError("the broker did not answer within 30 s; see its alarms".into())
             })??;

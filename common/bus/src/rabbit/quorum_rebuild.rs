@@ -355,12 +355,8 @@ impl QueueRebuild<'_> {
         delivery: Delivery,
         exchange: &ShortString,
     ) -> Result<PublisherConfirm, BusError> {
-        let expiration = delivery.properties.expiration().as_ref();
-        let expires = expiration
-            .and_then(|text| text.as_str().parse().ok())
-            .map(Duration::from_millis);
+        let expiration = delivery.properties.expiration().clone();
         let mut frame = amqp::frame(delivery);
-        frame.expires_after = expires;
         // The message's signature covers the name of its original exchange, so that name must
         // travel with it.
         frame
@@ -370,15 +366,19 @@ impl QueueRebuild<'_> {
             mandatory: true,
             ..Default::default()
         };
-        let key = short_string(&frame.routing_key)?;
+        let mut properties = amqp::properties(&frame)?;
+        if let Some(expiration) = expiration {
+            properties = properties.with_expiration(expiration);
+        }
+        let routing_key = short_string(&frame.routing_key)?;
         Ok(self
             .channel
             .basic_publish(
                 exchange.clone(),
-                key,
+                routing_key,
                 options,
                 &frame.body,
-                amqp::properties(&frame)?,
+                properties,
             )
             .await?)
     }

@@ -58,9 +58,7 @@ impl ReaderPool {
     }
 
     fn connections(&self) -> std::sync::MutexGuard<'_, Vec<ReaderConnection>> {
-        self.connections
-            .lock()
-            .unwrap_or_else(std::sync::PoisonError::into_inner)
+        towpath_runtime::lock(&self.connections)
     }
 
     fn add(&self, connection: Arc<Connection>) {

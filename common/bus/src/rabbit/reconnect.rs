@@ -8,14 +8,14 @@ use towpath_runtime::Backoff;
 use towpath_runtime::time::{Instant, sleep};
 use towpath_wire::{Cause, cause};
 
-use super::connection::{BrokerConnection, HEARTBEAT_SECONDS, display_address};
+use super::connection::{BrokerConnection, HEARTBEAT_INTERVAL, display_address};
 use super::options::RabbitOptions;
 use crate::BusError;
 
 const MIN_RECONNECT_DELAY: Duration = Duration::from_millis(100);
 const MAX_RECONNECT_DELAY: Duration = Duration::from_secs(5);
 /// A broker has noticed a dead connection by the time that four heartbeats are missing.
-const STALE_READER_TIMEOUT: Duration = Duration::from_secs(4 * HEARTBEAT_SECONDS as u64);
+const STALE_READER_TIMEOUT: Duration = HEARTBEAT_INTERVAL.saturating_mul(4);
 
 /// The present connection, or the reason why there is none.
 pub(super) struct ConnectionState {
