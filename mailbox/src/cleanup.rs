@@ -6,9 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use chrono::{DateTime, NaiveDate, Utc};
-use futures_util::StreamExt;
-use towpath_runtime::every;
+use chrono::{NaiveDate, Utc};
+use towpath_runtime::Periodic;
 use towpath_store::{Store, json_rows, now};
 use towpath_wire::cause;
 
@@ -18,39 +17,27 @@ use crate::incoming::reassembly;
 use crate::outgoing::sender::MailSender;
 use crate::outgoing::state::letter_table;
 use crate::retention::REMOVED_MAILBOX_RETENTION;
-use crate::service::MailService;
 
-const CLEANUP_INTERVAL: Duration = Duration::from_secs(3600);
+pub(crate) const SCHEDULE: Periodic = Periodic::HOURLY;
 
 /// Cleans up after one running mailbox.
-pub(crate) async fn run_for_mailbox(sender: Arc<MailSender>) -> Result<()> {
+pub(crate) async fn clean_up_mailbox(sender: Arc<MailSender>) -> Result<()> {
     let mailbox = &sender.mailbox;
-    let mut ticks = every(CLEANUP_INTERVAL, DateTime::UNIX_EPOCH);
-    while ticks.next().await.is_some() {
-        let now = now();
-        sender.deliveries.forget_unused_addresses(now).await?;
-        inbox::forget_old(mailbox, now).await?;
-        reassembly::forget_old(mailbox, now).await?;
-        if let Some(keep_for) = mailbox.config.keep_for {
-            clear_bak(mailbox, keep_for).await?;
-        }
+    let now = now();
+    sender.deliveries.forget_unused_addresses(now).await?;
+    inbox::forget_old(mailbox, now).await?;
+    reassembly::forget_old(mailbox, now).await?;
+    if let Some(keep_for) = mailbox.config.keep_for {
+        clear_bak(mailbox, keep_for).await?;
     }
     Ok(())
 }
 
 /// Deletes the records that no mailbox's own task can, because the mailbox may have left the
 /// config. Letters that have not ended always stay. `running` lists the running mailboxes.
-pub(crate) async fn run_for_node(
-    service: Arc<MailService>,
-    running: impl Fn() -> Vec<String>,
-) -> Result<()> {
-    let store = &service.node.store;
-    let mut ticks = every(CLEANUP_INTERVAL, DateTime::UNIX_EPOCH);
-    while ticks.next().await.is_some() {
-        letter_table::forget_ended(store, now()).await?;
-        forget_removed_mailboxes(store, running()).await?;
-    }
-    Ok(())
+pub(crate) async fn clean_up_node(store: Store, running: impl Fn() -> Vec<String>) -> Result<()> {
+    letter_table::forget_ended(&store, now()).await?;
+    forget_removed_mailboxes(&store, running()).await
 }
 
 async fn forget_removed_mailboxes(store: &Store, running: Vec<String>) -> Result<()> {

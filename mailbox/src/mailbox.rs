@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::Result;
 use towpath_config::MailboxConfig;
 use towpath_runtime::time::{Instant, timeout_at};
-use towpath_runtime::{Reconciler, Scope};
+use towpath_runtime::{Periodic, Reconciler, Scope};
 use towpath_store::now;
 use towpath_wire::status::{MailboxState, MailboxStatus};
 use towpath_wire::{Cause, cause};
@@ -14,7 +14,7 @@ use towpath_wire::{Cause, cause};
 use crate::context::MailboxContext;
 use crate::folders::parked::ParkedLetterCounter;
 use crate::incoming::receiver::MailReceiver;
-use crate::outgoing::archive::{archiver, recovery};
+use crate::outgoing::archive::{archiver, late_writes, recovery};
 use crate::outgoing::intake::out_reader;
 use crate::outgoing::publish::publisher;
 use crate::outgoing::receipts::receipt_reader;
@@ -65,10 +65,10 @@ impl Mailbox {
             out_reader::run,
         );
         self.supervise(cause!("task-posting", "posting"), sender, publisher::run);
-        self.supervise(
+        self.repeat(
             cause!("task-calling-roll", "calling the roll"),
-            sender,
-            prober::run,
+            prober::SCHEDULE,
+            prober::probe_overdue_routes,
         );
         self.supervise(
             cause!("task-reading-receipts", "reading receipts"),
@@ -88,15 +88,15 @@ impl Mailbox {
             sender,
             recovery::run,
         );
-        self.supervise(
+        self.repeat(
             cause!("task-looking-for-late-writes", "looking for late writes"),
-            sender,
-            |sender| async move { sender.late_writes.run(&sender.mailbox).await },
+            late_writes::SCHEDULE,
+            |sender| async move { sender.late_writes.check(&sender.mailbox).await },
         );
-        self.supervise(
+        self.repeat(
             cause!("task-forgetting-letters", "forgetting old letters"),
-            sender,
-            cleanup::run_for_mailbox,
+            cleanup::SCHEDULE,
+            cleanup::clean_up_mailbox,
         );
         self.supervise(
             cause!("task-using-address", "using its address"),
@@ -111,13 +111,29 @@ impl Mailbox {
         S: Send + Sync + 'static,
         F: Future<Output = Result<()>> + Send + 'static,
     {
-        let name = cause!(
+        self.context
+            .scope
+            .supervise(self.task_name(doing), state, task);
+    }
+
+    /// Like [`Self::supervise`], for work of the sender that runs on a schedule.
+    fn repeat<F>(&self, doing: Cause, schedule: Periodic, work: fn(Arc<MailSender>) -> F)
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        let name = self.task_name(doing);
+        self.context
+            .scope
+            .repeat(name, schedule, &self.sender, work);
+    }
+
+    fn task_name(&self, doing: Cause) -> Cause {
+        cause!(
             "task-of-mailbox",
             "mailbox {address}, {doing}",
             address = self.context.address(),
             doing
-        );
-        self.context.scope.supervise(name, state, task);
+        )
     }
 
     /// Reports on the mailbox. If its disk has not answered by `deadline`, the report has the last

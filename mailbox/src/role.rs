@@ -92,10 +92,11 @@ impl Role for MailRole {
         self.mailboxes.reconcile(desired.collect(), start).await?;
 
         self.start_cleanup.call_once(|| {
-            node.scope.supervise(
+            node.scope.repeat(
                 cause!("task-forgetting-letters", "forgetting old letters"),
-                &(service.clone(), self.mailboxes.clone()),
-                |(service, mailboxes)| cleanup::run_for_node(service, move || mailboxes.names()),
+                cleanup::SCHEDULE,
+                &(node.store.clone(), self.mailboxes.clone()),
+                |(store, mailboxes)| cleanup::clean_up_node(store, move || mailboxes.names()),
             )
         });
         Ok(())

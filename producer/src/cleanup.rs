@@ -4,12 +4,10 @@
 //! that time continues where it stopped.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tokio::sync::{Mutex, MutexGuard, Notify};
-use towpath_runtime::blocking;
-use towpath_runtime::time::timeout;
+use towpath_runtime::{Periodic, blocking};
 use towpath_store::{json_rows, now};
 use towpath_wire::cause;
 
@@ -17,7 +15,7 @@ use crate::files::hold::spool::remove_spool;
 use crate::shares::RunningShares;
 use crate::state::retention_cutoff;
 
-const CLEANUP_INTERVAL: Duration = Duration::from_secs(3600);
+const CLEANUP_SCHEDULE: Periodic = Periodic::HOURLY;
 
 /// The task that cleans up every hour, and after each reload of the config.
 pub(crate) struct RemovedShareCleaner {
@@ -48,13 +46,20 @@ impl RemovedShareCleaner {
     }
 
     pub(crate) async fn run(self: Arc<Self>) -> Result<()> {
+        let cleaner = self.clone();
+        let scheduled = CLEANUP_SCHEDULE.run(move || cleaner.clone().clean_up());
+        tokio::try_join!(scheduled, self.clean_up_when_woken())?;
+        Ok(())
+    }
+
+    async fn clean_up_when_woken(self: Arc<Self>) -> Result<()> {
         loop {
-            self.clean_up().await?;
-            let _ = timeout(CLEANUP_INTERVAL, self.wakeup.notified()).await;
+            self.wakeup.notified().await;
+            self.clone().clean_up().await?;
         }
     }
 
-    async fn clean_up(&self) -> Result<()> {
+    async fn clean_up(self: Arc<Self>) -> Result<()> {
         let _guard = self.lock.lock().await;
         let cutoff = retention_cutoff();
         self.update_end_times().await?;

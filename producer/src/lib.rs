@@ -213,7 +213,7 @@ impl Role for Producer {
         let name = match &request.body {
             Body::ListRequest(list) => &list.share,
             Body::DigestRequest(digest) => &digest.share,
-            Body::RowRequest(select) => &select.share,
+            Body::RowRequest(rows) => &rows.share,
             Body::PacketRequest(read) => &read.share,
             _ => return None,
         };

@@ -1,7 +1,7 @@
 //! Reads the receipts and progress reports that subscribers send to this node's status queue.
 
 use anyhow::Result;
-use futures_util::StreamExt;
+use towpath_messaging::{IncomingBatch, QueueEvent, QueueReader};
 use towpath_store::{Batch, StoreQuery};
 use towpath_wire::{Body, Message, Name, Queue, Receipts, SubscriberProgress, cause};
 
@@ -31,38 +31,30 @@ pub(crate) fn start(shares: &RunningShares) {
     );
 }
 
-/// Applies each delivery, commits, and only then acknowledges it.
 async fn read_queue(shares: RunningShares) -> Result<()> {
     let node = &shares.node;
+    let queue = Queue::status(&node.name);
+    let mut reader = QueueReader::new(&node.messenger, queue, MAX_DELIVERIES_PER_COMMIT);
     loop {
-        let queue = Queue::status(&node.name);
-        let mut chunks = node
-            .messenger
-            .listen(&queue)
-            .await?
-            .ready_chunks(MAX_DELIVERIES_PER_COMMIT);
-        while let Some(deliveries) = chunks.next().await {
-            let mut batch = Batch::default();
-            for delivery in &deliveries {
-                match &delivery.message {
-                    Ok(message) => {
-                        if let Some(update) = apply_message(&shares, message) {
-                            batch.push(update);
-                        }
-                    }
-                    Err(why) => tracing::warn!("a receipt was ignored: {why}"),
-                }
-            }
-            node.store.commit(batch).await?;
-            // If a restart forgot a receipt, its file would be offered to a second member.
-            for share in shares.folders.members() {
-                share.groups.save().await?;
-            }
-            for delivery in deliveries {
-                delivery.ack.done();
-            }
+        if let QueueEvent::Batch(deliveries) = reader.next().await? {
+            handle_deliveries(&shares, deliveries).await?;
         }
     }
+}
+
+/// Applies each delivery, commits, and only then acknowledges it.
+async fn handle_deliveries(shares: &RunningShares, deliveries: IncomingBatch) -> Result<()> {
+    let updates = deliveries
+        .valid_messages("a receipt")
+        .filter_map(|message| apply_message(shares, message));
+    let batch = Batch::from_iter(updates);
+    shares.node.store.commit(batch).await?;
+    // If a restart forgot a receipt, its file would be offered to a second member.
+    for share in shares.folders.members() {
+        share.groups.save().await?;
+    }
+    deliveries.acknowledge();
+    Ok(())
 }
 
 /// Applies a message to its running share. Returns the statement that stores it, if one is needed.

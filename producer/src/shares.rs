@@ -81,8 +81,8 @@ impl RunningShares {
                     .map(Body::DigestResponse);
             }
             (Body::PacketRequest(read), Some(share), _) => return share.read_packet(read).await,
-            (Body::RowRequest(select), _, Some(share)) => {
-                return share.server.select(&request.source, select).await;
+            (Body::RowRequest(rows), _, Some(share)) => {
+                return share.server.select(&request.source, rows).await;
             }
             (Body::PacketRequest(read), _, Some(share)) => {
                 return share.server.read_packet(read).await;

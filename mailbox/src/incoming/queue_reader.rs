@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use anyhow::Result;
-use futures_util::{FutureExt, StreamExt};
+use futures_util::FutureExt;
 use towpath_bus::Ack;
-use towpath_messaging::{Incoming, IncomingStream};
+use towpath_messaging::{Incoming, QueueEvent, QueueReader};
 use towpath_wire::mail::{FileName, LetterPart, MailRoute};
 use towpath_wire::{Address, Binding, Body, Frame, InvalidValue, Message, Name};
 
@@ -52,20 +52,19 @@ pub(super) struct ReceivedProbe {
 
 /// The urgent or the normal queue, with the entries that were read from it and not yet handled.
 pub(super) struct MailQueueReader {
-    pub(super) messages: IncomingStream,
+    reader: QueueReader,
     pub(super) entries: VecDeque<MailEntry>,
     urgent: bool,
 }
 
 impl MailQueueReader {
     pub(super) async fn open(mailbox: &MailboxContext, urgent: bool) -> Result<Self> {
-        let messages = mailbox
-            .node()
-            .messenger
-            .listen(&mailbox.queue(urgent))
-            .await?;
+        // Messages are taken one at a time, so that the limits on reading ahead hold for each.
+        let mut reader = QueueReader::new(&mailbox.node().messenger, mailbox.queue(urgent), 1);
+        // The first event is that the queue is open.
+        reader.next().await?;
         Ok(Self {
-            messages,
+            reader,
             entries: VecDeque::new(),
             urgent,
         })
@@ -75,11 +74,35 @@ impl MailQueueReader {
     /// queue can still be read.
     pub(super) async fn fill(&mut self, mailbox: &MailboxContext) -> Result<bool> {
         while self.has_room() {
-            match self.messages.next().now_or_never() {
-                Some(Some(message)) => self.add(mailbox, message).await?,
-                Some(None) => return Ok(false),
-                None => break,
+            let Some(event) = self.next_event().now_or_never() else {
+                break;
+            };
+            if !self.handle(mailbox, event?).await? {
+                return Ok(false);
             }
+        }
+        Ok(true)
+    }
+
+    /// Waits for an event, which must be passed to [`Self::handle`]. Cancelling this loses nothing.
+    pub(super) async fn next_event(&mut self) -> Result<QueueEvent> {
+        self.reader.next().await
+    }
+
+    /// Adds the entries that an event brings. Returns whether the queue can still be read.
+    pub(super) async fn handle(
+        &mut self,
+        mailbox: &MailboxContext,
+        event: QueueEvent,
+    ) -> Result<bool> {
+        match event {
+            QueueEvent::Opened => {}
+            QueueEvent::Batch(messages) => {
+                for message in messages.0 {
+                    self.add(mailbox, message).await?;
+                }
+            }
+            QueueEvent::Closed => return Ok(false),
         }
         Ok(true)
     }
@@ -95,7 +118,7 @@ impl MailQueueReader {
     }
 
     /// Appends a message's entries. A message that is unusable is still acknowledged in its turn.
-    pub(super) async fn add(&mut self, mailbox: &MailboxContext, incoming: Incoming) -> Result<()> {
+    async fn add(&mut self, mailbox: &MailboxContext, incoming: Incoming) -> Result<()> {
         let Incoming {
             frame,
             message,

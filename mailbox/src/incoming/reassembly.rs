@@ -9,6 +9,7 @@ use std::fs::File;
 use std::io::{
     Read, {self},
 };
+use std::time::Duration;
 
 use anyhow::Result;
 use bytesize::ByteSize;
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use towpath_cargo::MAX_CARGO_BYTES;
 use towpath_fs::{Staging, hash_file};
 use towpath_platform::{FileStat, PositionedIo};
+use towpath_runtime::time;
 use towpath_store::{Batch, now};
 use towpath_wire::mail::{LetterHeader, LetterId, LetterPart, MissingRanges};
 use towpath_wire::{Address, Cause, Hash, cause};
@@ -27,9 +29,9 @@ use crate::inbox::{
     ArrivalContent, {self},
 };
 
-/// The cleanup leaves a work file without a record for this many milliseconds, since it may belong
-/// to a round that is not yet committed.
-const MIN_ORPHAN_AGE: i64 = 3_600_000;
+/// The cleanup leaves a work file without a record for this long, since it may belong to a round
+/// that is not yet committed.
+const MIN_ORPHAN_AGE: Duration = Duration::from_secs(3600);
 
 /// The partial letters that one round has added to.
 #[derive(Default)]
@@ -240,7 +242,8 @@ pub(crate) async fn forget_old(mailbox: &MailboxContext, now: i64) -> Result<()>
         .bind(mailbox.address().to_string())
         .bind(now);
     mailbox.store().commit([delete]).await?;
-    remove_orphans(mailbox, now - MIN_ORPHAN_AGE).await
+    let cutoff = now - time::real(MIN_ORPHAN_AGE).as_millis() as i64;
+    remove_orphans(mailbox, cutoff).await
 }
 
 /// Removes the work files of IN that have no record, unless they were written after `cutoff`.

@@ -5,7 +5,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use anyhow::Result;
-use futures_util::StreamExt;
 
 use super::fairness::{QueueChoice, QueueFairness};
 use super::queue_reader::MailQueueReader;
@@ -64,12 +63,13 @@ impl MailReceiver {
                     round::run(mailbox, &mut normal.entries, &self.received_count).await?
                 }
                 QueueChoice::Wait => {
-                    let (reader, next) = tokio::select! {
-                        next = urgent.messages.next() => (&mut *urgent, next),
-                        next = normal.messages.next() => (&mut *normal, next),
+                    let (reader, event) = tokio::select! {
+                        event = urgent.next_event() => (&mut *urgent, event?),
+                        event = normal.next_event() => (&mut *normal, event?),
                     };
-                    let Some(message) = next else { break };
-                    reader.add(mailbox, message).await?;
+                    if !reader.handle(mailbox, event).await? {
+                        break;
+                    }
                 }
             }
         }

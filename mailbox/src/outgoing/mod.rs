@@ -1,7 +1,7 @@
 //! The sender's side of a letter: from OUT to the last receipt.
 //!
 //! A letter has one *delivery* for each recipient. A delivery is first waiting, then published
-//! (`Stage::Posted`), and ends as delivered or failed. It is *open* until it ends. A *route* is the
+//! (`LetterStage::Published`), and ends as delivered or failed. It is *open* until it ends. A *route* is the
 //! way from this mailbox into one queue, and its messages stay in order.
 //!
 //! | Module | Step |

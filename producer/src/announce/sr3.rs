@@ -163,7 +163,7 @@ impl Sr3Announcer {
             return Ok(None);
         };
         let hash = &put.version.hash;
-        let identity = match &put.content {
+        let checksum = match &put.content {
             Some(content) => Sr3Checksum::of(&content[..]).ok(),
             None => match self.items.contents.open(hash).await {
                 // The checksum of a file that is changing is wrong, but its next version follows.
@@ -180,7 +180,7 @@ impl Sr3Announcer {
         Ok(Some(Sr3OfferedFile {
             version: put.version,
             retrieve_path: self.items.urls.ticket(hash),
-            checksum: identity,
+            checksum,
             content: put.content.clone(),
         }))
     }

@@ -6,13 +6,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use towpath_fs::{FolderAccess, Tree, mount_points_below};
-use towpath_platform::LocalPath;
 use towpath_platform::mounts::Freshness;
+use towpath_platform::{LocalPath, paths};
 use towpath_runtime::time::Instant;
 use towpath_wire::{Cause, RelPath, cause};
 
@@ -193,7 +192,7 @@ async fn missing_mounts(root: &Arc<ShareRoot>) -> Result<Vec<RelPath>> {
             .missing_mount_points(FolderAccess::Read)?
         {
             if let Ok(relative) = point.strip_prefix(&base)
-                && let Ok(folder) = RelPath::new(relative.as_os_str().as_bytes())
+                && let Ok(folder) = RelPath::new(paths::to_bytes(relative))
                 && !folder.is_root()
                 && root.rules.enters(&folder)
             {
@@ -219,7 +218,7 @@ async fn read_mounted(root: &Arc<ShareRoot>, freshness: Freshness) -> Result<Mou
         };
         for point in mount_points_below(&base, freshness)? {
             let relative = point.strip_prefix(&base).map_err(io::Error::other)?;
-            let Ok(folder) = RelPath::new(relative.as_os_str().as_bytes()) else {
+            let Ok(folder) = RelPath::new(paths::to_bytes(relative)) else {
                 continue;
             };
             if !root.rules.enters(&folder) || point.is_file() {

@@ -38,9 +38,7 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use anyhow::Result;
-use chrono::DateTime;
 use detect::context::DetectorContext;
-use futures_util::StreamExt;
 use groups::WorkGroups;
 use groups::offers::OfferPublisher;
 use health::FolderHealthCell;
@@ -58,7 +56,7 @@ use tokio::sync::mpsc;
 use towpath_config::{ApiTokens, ShareConfig};
 use towpath_http::Endpoint;
 use towpath_node::Node;
-use towpath_runtime::{Reconciler, Scope, every};
+use towpath_runtime::{Periodic, Reconciler, Scope};
 use towpath_wire::status::ShareStatus;
 use towpath_wire::{Body, Name, PacketRequest, Receipts, cause};
 use upload::Uploads;
@@ -70,7 +68,7 @@ use crate::subscribers;
 
 /// How many hints from uploads and verifications may be queued for the detector.
 const MAX_QUEUED_HINTS: usize = 64;
-const TRIM_INTERVAL: Duration = Duration::from_secs(86_400);
+const TRIM_SCHEDULE: Periodic = Periodic::DAILY;
 
 /// All running folder shares of the node, by name.
 pub(crate) type FolderShares = Arc<Reconciler<ShareConfig, FolderShare>>;
@@ -191,20 +189,27 @@ impl FolderShare {
         );
     }
 
-    /// Forgets old tombstones, silent groups and silent subscribers: at the start, and then daily.
+    /// Trims at the start, and then daily.
     async fn trim_daily(self: Arc<Self>) -> Result<()> {
-        let mut days = every(TRIM_INTERVAL, DateTime::UNIX_EPOCH).enumerate();
-        while let Some((day, ())) = days.next().await {
-            let cutoff = retention_cutoff();
-            self.root.journal.trim(cutoff).await?;
-            // Indexing at the start would slow down the first scan.
-            if day > 0 {
-                self.root.journal.index_contents().await?;
-            }
-            self.groups.forget_silent(cutoff).await?;
-            let forget = subscribers::forget_silent(&self.root.id.share, cutoff);
-            self.root.node.store.commit([forget]).await?;
+        let mut has_run = false;
+        let trim = move || {
+            let is_first_run = !std::mem::replace(&mut has_run, true);
+            self.clone().trim(is_first_run)
+        };
+        TRIM_SCHEDULE.run(trim).await
+    }
+
+    /// Forgets old tombstones, silent groups and silent subscribers.
+    async fn trim(self: Arc<Self>, is_first_run: bool) -> Result<()> {
+        let cutoff = retention_cutoff();
+        self.root.journal.trim(cutoff).await?;
+        // Indexing at the start would slow down the first scan.
+        if !is_first_run {
+            self.root.journal.index_contents().await?;
         }
+        self.groups.forget_silent(cutoff).await?;
+        let forget = subscribers::forget_silent(&self.root.id.share, cutoff);
+        self.root.node.store.commit([forget]).await?;
         Ok(())
     }
 

@@ -3,11 +3,9 @@
 //! An upload only changes the folder. The detector journals that change like any other, and the
 //! response waits for it.
 
-use std::fs::Permissions;
 use std::io::{
     ErrorKind, {self},
 };
-use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -264,7 +262,7 @@ impl PartialUpload {
     fn set_mode(&self, mode: u32) -> io::Result<()> {
         let (file, stat) = self.staging.read(&self.name)?;
         if stat.stamp.mode != mode {
-            file.set_permissions(Permissions::from_mode(mode))?;
+            towpath_platform::file::set_mode(&file, mode)?;
             file.sync_all()?;
         }
         Ok(())

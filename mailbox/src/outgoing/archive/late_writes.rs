@@ -14,8 +14,8 @@ use bytesize::ByteSize;
 use tokio::sync::Notify;
 use towpath_fs::Tree;
 use towpath_platform::{FileStamp, FileStat};
-use towpath_runtime::time::{Instant, sleep};
-use towpath_runtime::{blocking, lock};
+use towpath_runtime::time::Instant;
+use towpath_runtime::{Periodic, blocking, lock};
 use towpath_wire::{Cause, RelPath, cause};
 
 use crate::context::MailboxContext;
@@ -24,13 +24,16 @@ use crate::folders::placement::FilePlacement;
 /// Only the latest files are watched, up to this many and for this long.
 const MAX_WATCHED_FILES: usize = 1000;
 const WATCH_TIMEOUT: Duration = Duration::from_secs(3600);
-const CHECK_INTERVAL: Duration = Duration::from_secs(10);
+
 const MAX_REPORTED_FILES: usize = 8;
+pub(crate) const SCHEDULE: Periodic = Periodic::every(Duration::from_secs(10));
 
 #[derive(Default)]
 pub(crate) struct LateWrites {
     /// Oldest first.
     watched: Mutex<VecDeque<WatchedBakFile>>,
+    /// The files that had grown at the last check. Each is reported until it leaves BAK.
+    grown: Mutex<Vec<WatchedBakFile>>,
     file_added: Notify,
     problems: Mutex<Vec<Cause>>,
 }
@@ -45,28 +48,35 @@ struct WatchedBakFile {
 }
 
 impl LateWrites {
-    /// The task that checks the watched files. A file that has grown is reported until it leaves
-    /// BAK.
-    pub(crate) async fn run(&self, mailbox: &MailboxContext) -> Result<()> {
-        let mut reported = Vec::new();
-        loop {
-            if reported.is_empty() && lock(&self.watched).is_empty() {
-                self.file_added.notified().await;
-            }
-            sleep(CHECK_INTERVAL).await;
-            let files = Vec::from_iter(reported.iter().chain(&*lock(&self.watched)).cloned());
-            let bak = mailbox.bak.folder.clone();
-            let result =
-                blocking(move || io::Result::Ok(find_grown(&mut bak.open()?, files))).await;
-            // If BAK cannot be opened, another task reports that.
-            let Ok(grown) = result else { continue };
-            lock(&self.watched).retain(|file| {
-                let has_grown = grown.iter().any(|(other, _)| other.stamp == file.stamp);
-                file.watched_since.elapsed() < WATCH_TIMEOUT && !has_grown
-            });
-            self.report(mailbox, &grown);
-            reported = grown.into_iter().map(|(file, _)| file).collect();
+    /// Checks the watched files. If none is left then, this waits for the next, so that an idle
+    /// mailbox leaves its disk alone.
+    pub(crate) async fn check(&self, mailbox: &MailboxContext) -> Result<()> {
+        if !self.is_idle() {
+            self.look_at_files(mailbox).await;
         }
+        if self.is_idle() {
+            self.file_added.notified().await;
+        }
+        Ok(())
+    }
+
+    fn is_idle(&self) -> bool {
+        lock(&self.grown).is_empty() && lock(&self.watched).is_empty()
+    }
+
+    async fn look_at_files(&self, mailbox: &MailboxContext) {
+        let mut files = lock(&self.grown).clone();
+        files.extend(lock(&self.watched).iter().cloned());
+        let bak = mailbox.bak.folder.clone();
+        let result = blocking(move || io::Result::Ok(find_grown(&mut bak.open()?, files))).await;
+        // If BAK cannot be opened, another task reports that.
+        let Ok(grown) = result else { return };
+        lock(&self.watched).retain(|file| {
+            let has_grown = grown.iter().any(|(other, _)| other.stamp == file.stamp);
+            file.watched_since.elapsed() < WATCH_TIMEOUT && !has_grown
+        });
+        self.report(mailbox, &grown);
+        *lock(&self.grown) = grown.into_iter().map(|(file, _)| file).collect();
     }
 
     pub(super) fn watch(&self, placement: FilePlacement, stamp: FileStamp) {

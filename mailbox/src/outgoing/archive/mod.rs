@@ -10,7 +10,7 @@
 
 pub(crate) mod archiver;
 mod item;
-pub(super) mod late_writes;
+pub(crate) mod late_writes;
 mod manifest;
 mod moved_files;
 pub(crate) mod recovery;

@@ -11,7 +11,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use towpath_fs::{Staging, Tree};
-use towpath_runtime::time::{Instant, sleep};
+use towpath_runtime::Periodic;
+use towpath_runtime::time::{Instant, sleep_until};
 use towpath_store::{Batch, now};
 
 use super::manifest::{
@@ -28,11 +29,10 @@ use crate::outgoing::state::letter::OutgoingLetter;
 use crate::retention::SENDER_RETENTION;
 use crate::spool::LetterContent;
 
-/// After going through the manifests, the task rests for this many times as long as that took,
-/// within the two limits.
-const COOLDOWN_FACTOR: u32 = 20;
-const MIN_COOLDOWN: Duration = Duration::from_secs(1);
-const MAX_COOLDOWN: Duration = Duration::from_secs(20);
+/// The archiver wakes the cleanup of manifests, which runs no more often than this.
+const CLEANUP_SCHEDULE: Periodic = Periodic::every(Duration::from_secs(1))
+    .with_cooldown(20)
+    .at_most(Duration::from_secs(20));
 
 /// What the state knows about a letter in a manifest.
 #[derive(PartialEq)]
@@ -55,7 +55,7 @@ pub(crate) async fn run(sender: Arc<MailSender>) -> Result<()> {
                 delete_manifest_if_ended(&sender, folder, name).await?;
             }
         }
-        sleep((began.elapsed() * COOLDOWN_FACTOR).clamp(MIN_COOLDOWN, MAX_COOLDOWN)).await;
+        sleep_until(CLEANUP_SCHEDULE.next_run(began)).await;
         sender.wake_manifest_cleanup.notified().await;
     }
 }

@@ -1,7 +1,6 @@
 //! Carries out `towpath send`: submits a file, and reports its progress until every delivery ends.
 
 use std::fs::File;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,6 +9,7 @@ use anyhow::{Context, Result, bail};
 use axum::http::StatusCode;
 use towpath_http::api::{ApiError, ApiResult};
 use towpath_node::commands::ReplySender;
+use towpath_platform::paths;
 use towpath_runtime::blocking;
 use towpath_runtime::time::{Instant, sleep};
 use towpath_wire::command::{CommandReply, SendOptions};
@@ -48,7 +48,7 @@ async fn submit_file(
     let mailbox = sender.mailbox.clone();
     let path = file.to_owned();
     let reading = blocking(move || read_file(&mailbox, &path));
-    let name = FileName::new(file.file_name().unwrap_or_default().as_bytes());
+    let name = FileName::new(paths::to_bytes(file.file_name().unwrap_or_default()));
     let _permit = sender.mailbox.service.submit_permits.acquire().await?;
     let submitted = submit(sender, name, reading.await?, options.clone(), None).await?;
     Ok(submitted.id)

@@ -26,17 +26,17 @@ pub(crate) fn rank(letter: &OutgoingLetter, config: &MailboxConfig, now: i64) ->
         .into_iter()
         .chain(&config.aliases)
         .chain(&letter.originator);
-    let claim = PriorityFactors {
+    let factors = PriorityFactors {
         stated: letter.priority,
         kind: letter.kind.as_deref(),
         senders: &Vec::from_iter(senders.map(Address::as_str)),
         wants_receipt: letter.wants_receipts,
         time_left: Some(TimeDelta::milliseconds(letter.deadline - now)),
     };
-    let head_start = config.weights.head_start(&claim);
+    let head_start = config.weights.head_start(&factors);
     LetterRank {
         sort_key: letter.taken_at - head_start.num_milliseconds(),
-        urgent: config.weights.is_urgent(&claim),
+        urgent: config.weights.is_urgent(&factors),
     }
 }
 

@@ -3,14 +3,13 @@
 //! A route whose queue is full or missing backs off, and holds up no other route.
 
 use std::collections::HashMap;
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::future::join_all;
-use towpath_runtime::lock;
 use towpath_runtime::time::{Instant, timeout_at};
+use towpath_runtime::{Backoff, lock};
 use towpath_store::now;
 use towpath_wire::mail::MailRoute;
 
@@ -23,7 +22,7 @@ use crate::outgoing::state::delivery_table::WaitingRoute;
 
 const MAX_CONCURRENT_ROUTES: usize = 8;
 /// The shortest and the longest wait before a blocked route is tried again.
-const RETRY_DELAYS: RangeInclusive<Duration> = Duration::from_millis(250)..=Duration::from_secs(10);
+const RETRY_DELAYS: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(10));
 /// An idle publisher reads the state this often, even if nothing wakes it.
 const IDLE_POLL_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -66,17 +65,14 @@ impl MailPublisher<'_> {
             .retain(|(address, _), _| self.blocked.keys().any(|route| route.address == *address));
         routes.retain(|waiting| {
             let backoff = self.blocked.get(&waiting.route);
-            backoff.is_none_or(|backoff| backoff.next_attempt(RETRY_DELAYS) <= Instant::now())
+            backoff.is_none_or(|backoff| backoff.next_attempt <= Instant::now())
         });
         Ok(routes)
     }
 
     /// Waits for new deliveries, or until a blocked route may be tried again.
     async fn wait_for_work(&self) {
-        let retries = self
-            .blocked
-            .values()
-            .map(|backoff| backoff.next_attempt(RETRY_DELAYS));
+        let retries = self.blocked.values().map(|backoff| backoff.next_attempt);
         let until = retries.min().unwrap_or(Instant::now() + IDLE_POLL_INTERVAL);
         let _ = timeout_at(until, self.sender.wake_publisher.notified()).await;
     }
@@ -100,7 +96,8 @@ impl MailPublisher<'_> {
                 }
                 Ok(RouteProgress::Blocked) => {
                     let earlier = self.blocked.get(route);
-                    let backoff = RouteBackoff::after_attempt(earlier, Instant::now());
+                    let backoff =
+                        RouteBackoff::after_attempt(earlier, &RETRY_DELAYS, Instant::now());
                     self.blocked.insert(route.clone(), backoff);
                 }
                 Err(error) => {

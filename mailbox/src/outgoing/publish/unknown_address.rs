@@ -2,15 +2,18 @@
 //!
 //! A Type B or AFTN address goes to the mailbox's `gateway`, if it has one. Any other fails.
 
+use std::time::Duration;
+
 use towpath_config::MailboxConfig;
+use towpath_runtime::time;
 use towpath_wire::mail::LetterStage;
 use towpath_wire::{Cause, cause};
 
 use crate::outgoing::state::delivery::MailDelivery;
 use crate::outgoing::state::letter::OutgoingLetter;
 
-/// A recipient that is starting for the first time has this many milliseconds to create its queue.
-const NEW_QUEUE_TIMEOUT: u64 = 3000;
+/// A recipient that is starting for the first time has this long to create its queue.
+const NEW_QUEUE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Returns the changed delivery, or `None` if it should wait a little longer.
 pub(super) fn redirect_or_fail(
@@ -38,7 +41,8 @@ pub(super) fn redirect_or_fail(
             ..delivery.clone()
         });
     }
-    if now.abs_diff(delivery.taken_at) < NEW_QUEUE_TIMEOUT {
+    let waited = Duration::from_millis(now.abs_diff(delivery.taken_at));
+    if waited < time::real(NEW_QUEUE_TIMEOUT) {
         return None;
     }
     let advice = if is_alias {

@@ -5,11 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::Result;
-use futures_util::StreamExt;
 use serde::Serialize;
-use towpath_messaging::Incoming;
-use towpath_runtime::time::{Instant, timeout};
-use towpath_runtime::{crash, lock};
+use towpath_messaging::{IncomingBatch, QueueEvent, QueueReader};
+use towpath_runtime::time::{Instant, timeout, timeout_at};
+use towpath_runtime::{Periodic, crash, lock};
 use towpath_store::{Batch, now};
 use towpath_wire::mail::{LetterReceipt, LetterStage};
 use towpath_wire::{Address, Body, Message, Queue};
@@ -27,58 +26,71 @@ use crate::outgoing::state::letter::{OutgoingLetter, letters_by_seq};
 use crate::outgoing::trails;
 
 /// How often deadlines are checked, with a connection to the broker and without one.
-const EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
-const OFFLINE_EXPIRY_INTERVAL: Duration = Duration::from_secs(3);
+const EXPIRY_SCHEDULE: Periodic = Periodic::every(Duration::from_secs(1));
+const OFFLINE_EXPIRY_SCHEDULE: Periodic = Periodic::every(Duration::from_secs(3));
+/// The queue counts as drained when no message has come for this long.
+const QUIET_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_MESSAGES_PER_ROUND: usize = 16;
 
 pub(crate) async fn run(sender: Arc<MailSender>) -> Result<()> {
     let mailbox = &sender.mailbox;
     let node = mailbox.node();
     let queue = Queue::letter_receipts(&node.name, mailbox.address());
+    let mut reader = QueueReader::new(&node.messenger, queue, MAX_MESSAGES_PER_ROUND);
     loop {
         sender.reading_receipts.send_replace(false);
-        while timeout(OFFLINE_EXPIRY_INTERVAL, node.messenger.bus().connected())
-            .await
-            .is_err()
-        {
-            expire_overdue(&sender).await?;
-        }
+        expire_until_connected(&sender).await?;
         mailbox.wait_until_registered().await?;
-        let mut rounds = node
-            .messenger
-            .listen(&queue)
-            .await?
-            .ready_chunks(MAX_MESSAGES_PER_ROUND);
+        // The reader is closed here, so its next event is that the queue is open.
+        reader.next().await?;
         lock(&sender.probes).reset_all();
         sender.reading_receipts.send_replace(true);
+        read_until_closed(&sender, &mut reader).await?;
+    }
+}
 
-        let mut last_expiry = Instant::now();
-        loop {
-            let round = match timeout(EXPIRY_INTERVAL, rounds.next()).await {
-                Ok(Some(round)) => round,
-                Ok(None) => break,
-                Err(_) => Vec::new(),
-            };
-            // After a full round more receipts may be waiting, and show that a letter was in time.
-            let is_queue_drained = round.len() < MAX_MESSAGES_PER_ROUND;
-            handle_round(&sender, round).await?;
-            if is_queue_drained && last_expiry.elapsed() >= EXPIRY_INTERVAL {
-                expire_overdue(&sender).await?;
-                last_expiry = Instant::now();
-            }
+/// Waits for the broker. Deadlines pass while it is away, too.
+async fn expire_until_connected(sender: &MailSender) -> Result<()> {
+    let bus = sender.mailbox.node().messenger.bus();
+    let mut next_expiry = OFFLINE_EXPIRY_SCHEDULE.next_run(Instant::now());
+    while timeout_at(next_expiry, bus.connected()).await.is_err() {
+        let began = Instant::now();
+        expire_overdue(sender).await?;
+        next_expiry = OFFLINE_EXPIRY_SCHEDULE.next_run(began);
+    }
+    Ok(())
+}
+
+/// Handles rounds of receipts, and checks the deadlines between them.
+async fn read_until_closed(sender: &MailSender, reader: &mut QueueReader) -> Result<()> {
+    let mut next_expiry = EXPIRY_SCHEDULE.next_run(Instant::now());
+    loop {
+        let round = match timeout(QUIET_TIMEOUT, reader.next()).await {
+            Ok(event) => match event? {
+                QueueEvent::Batch(round) => round,
+                QueueEvent::Opened => continue,
+                QueueEvent::Closed => return Ok(()),
+            },
+            Err(_) => IncomingBatch(Vec::new()),
+        };
+        // After a full round more receipts may be waiting, and show that a letter was in time.
+        let is_queue_drained = round.0.len() < MAX_MESSAGES_PER_ROUND;
+        handle_round(sender, round).await?;
+        let now = Instant::now();
+        if is_queue_drained && now >= next_expiry {
+            expire_overdue(sender).await?;
+            next_expiry = EXPIRY_SCHEDULE.next_run(now);
         }
     }
 }
 
 /// Commits the receipts, then acts on the replies to probes, and then acknowledges. The receipts
 /// come first, or else their letters would be taken for lost.
-async fn handle_round(sender: &MailSender, round: Vec<Incoming>) -> Result<()> {
+async fn handle_round(sender: &MailSender, round: IncomingBatch) -> Result<()> {
     let address = sender.mailbox.address();
-    let messages = Vec::from_iter(
-        round
-            .iter()
-            .filter_map(|incoming| decode(address, incoming)),
-    );
+    let what = format!("mailbox {address}: a receipt");
+    let valid = round.valid_messages(&what);
+    let messages = Vec::from_iter(valid.filter_map(|message| receipts_in(message, address)));
     let ids = Vec::from_iter(
         messages
             .iter()
@@ -97,25 +109,18 @@ async fn handle_round(sender: &MailSender, round: Vec<Incoming>) -> Result<()> {
             requeue_lost(sender, &body.route, publish_offset, &body.missing).await?;
         }
     }
-    for incoming in round {
-        incoming.ack.done();
-    }
+    round.acknowledge();
     Ok(())
 }
 
 /// Returns `None` for anything but receipts for the letters of the mailbox at `address`.
-fn decode(address: &Address, incoming: &Incoming) -> Option<ReceiptMessage> {
-    match incoming.message.clone() {
-        Ok(Message {
-            source,
-            body: Body::LetterReceipts(body),
-            ..
-        }) if body.route.from == *address => Some(ReceiptMessage { node: source, body }),
-        Ok(_) => None,
-        Err(why) => {
-            tracing::warn!("mailbox {address}: a receipt was ignored: {why}");
-            None
-        }
+fn receipts_in(message: &Message, address: &Address) -> Option<ReceiptMessage> {
+    match &message.body {
+        Body::LetterReceipts(body) if body.route.from == *address => Some(ReceiptMessage {
+            node: message.source.clone(),
+            body: body.clone(),
+        }),
+        _ => None,
     }
 }
 

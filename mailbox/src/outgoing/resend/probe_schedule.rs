@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use towpath_runtime::time::Instant;
+use towpath_runtime::Backoff;
+use towpath_runtime::time::{self, Instant};
 use towpath_wire::mail::{DeliveryProbe, MailRoute};
 
 use crate::outgoing::route_backoff::RouteBackoff;
@@ -12,8 +13,7 @@ use crate::outgoing::state::delivery_table::UnreceiptedRoute;
 /// How long a receipt has to arrive before its route is probed.
 const RECEIPT_TIMEOUT: Duration = Duration::from_secs(2);
 /// Probes that get no reply grow rarer, from the first of these intervals to the second.
-const MIN_PROBE_INTERVAL: Duration = Duration::from_secs(2);
-const MAX_PROBE_INTERVAL: Duration = Duration::from_secs(300);
+const PROBE_DELAYS: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(300));
 
 /// Remembers the routes whose probes have had no reply.
 #[derive(Default)]
@@ -38,11 +38,9 @@ impl ProbeSchedule {
             // clock which was set back does not hold up the probes.
             let waited = Duration::from_millis(now.abs_diff(open.lowest_offset));
             let earlier = self.unanswered.get(&open.route);
-            let has_backed_off = earlier.is_none_or(|backoff| {
-                backoff.next_attempt(MIN_PROBE_INTERVAL..=MAX_PROBE_INTERVAL) <= instant
-            });
-            if waited > RECEIPT_TIMEOUT && has_backed_off {
-                let backoff = RouteBackoff::after_attempt(earlier, instant);
+            let has_backed_off = earlier.is_none_or(|backoff| backoff.next_attempt <= instant);
+            if waited > time::real(RECEIPT_TIMEOUT) && has_backed_off {
+                let backoff = RouteBackoff::after_attempt(earlier, &PROBE_DELAYS, instant);
                 self.unanswered.insert(open.route.clone(), backoff);
                 probes.push(DeliveryProbe {
                     route: open.route,
@@ -157,11 +155,10 @@ mod tests {
         ];
         for end_backoff in endings {
             let mut clock = TestProbeClock::new();
-            assert!(clock.probes_at(HOUR));
-            assert!(clock.probes_at(DAY));
-            assert!(!clock.probes_at(DAY + 10 * SECOND));
+            let last_probe = clock.probe_for_a_day().pop().unwrap();
+            assert!(!clock.probes_at(last_probe + 10 * SECOND));
             end_backoff(&mut clock);
-            assert!(clock.probes_at(DAY + 10 * SECOND));
+            assert!(clock.probes_at(last_probe + 10 * SECOND));
         }
     }
 

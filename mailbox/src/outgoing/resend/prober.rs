@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use towpath_bus::PublishOutcome;
-use towpath_runtime::lock;
-use towpath_runtime::time::{Instant, sleep};
+use towpath_runtime::time::Instant;
+use towpath_runtime::{Periodic, lock};
 use towpath_store::now;
 use towpath_wire::mail::DeliveryProbe;
 use towpath_wire::{Body, Message};
@@ -14,21 +14,21 @@ use towpath_wire::{Body, Message};
 use super::requeue::requeue_lost;
 use crate::outgoing::sender::MailSender;
 
-const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+pub(crate) const SCHEDULE: Periodic = Periodic::every(Duration::from_secs(1)).delayed();
 
-pub(crate) async fn run(sender: Arc<MailSender>) -> Result<()> {
-    loop {
-        sleep(CHECK_INTERVAL).await;
-        sender.wait_until_reading_receipts().await?;
-        let routes = sender.deliveries.unreceipted_routes().await?;
-        let is_idle = routes.is_empty();
-        let probes = lock(&sender.probes).take_due(routes, now(), Instant::now());
-        if is_idle {
-            sender.wake_prober.notified().await;
-        } else if !probes.is_empty() {
-            send_probes(&sender, &probes).await?;
-        }
+/// Sends the probes that are due. If no delivery lacks a receipt, this waits for the next publish
+/// instead, so that an idle mailbox does not read its state every second.
+pub(crate) async fn probe_overdue_routes(sender: Arc<MailSender>) -> Result<()> {
+    sender.wait_until_reading_receipts().await?;
+    let routes = sender.deliveries.unreceipted_routes().await?;
+    let is_idle = routes.is_empty();
+    let probes = lock(&sender.probes).take_due(routes, now(), Instant::now());
+    if is_idle {
+        sender.wake_prober.notified().await;
+    } else if !probes.is_empty() {
+        send_probes(&sender, &probes).await?;
     }
+    Ok(())
 }
 
 /// Publishes probes. Their replies arrive with the receipts.

@@ -53,11 +53,11 @@ pub(super) struct GroupSnapshot {
 
 impl GroupCheckpoint {
     /// The checkpoint of a group that its first member has just created.
-    pub(super) fn new(attendance: &LeaseRenewal, selector: &Selector, journal_end: u64) -> Self {
+    pub(super) fn new(renewal: &LeaseRenewal, selector: &Selector, journal_end: u64) -> Self {
         Self {
             filter: selector.filter().clone(),
-            lease_ms: lease_ms(attendance),
-            since: attendance.since,
+            lease_ms: lease_ms(renewal),
+            since: renewal.since,
             created_at_seq: journal_end,
             offered: 0,
             outstanding: BTreeSet::new(),
@@ -81,10 +81,10 @@ impl WorkGroup {
     pub(super) fn renew_member(
         &mut self,
         member: &Name,
-        attendance: &LeaseRenewal,
+        renewal: &LeaseRenewal,
         selector: Selector,
     ) -> Result<()> {
-        let lease_ms = lease_ms(attendance);
+        let lease_ms = lease_ms(renewal);
         if self.checkpoint.filter != *selector.filter() || self.checkpoint.lease_ms != lease_ms {
             let members = self.leases.members(Instant::now());
             if let Some(other) = members.into_iter().find(|other| other != member) {
@@ -93,7 +93,7 @@ impl WorkGroup {
                     "{member} is in group {group} with other topics, patterns or `lease`; \
                      give all members the same",
                     member = other,
-                    group = attendance.group
+                    group = renewal.group
                 ));
             }
             self.checkpoint.filter = selector.filter().clone();
@@ -102,7 +102,7 @@ impl WorkGroup {
             self.leases.term = Duration::from_millis(lease_ms.into());
         }
         self.leases
-            .renew(member, &attendance.in_progress, Instant::now());
+            .renew(member, &renewal.in_progress, Instant::now());
         self.seen_at = now();
         Ok(())
     }
@@ -144,6 +144,6 @@ impl WorkGroup {
     }
 }
 
-fn lease_ms(attendance: &LeaseRenewal) -> u32 {
-    attendance.lease_ms.clamp(MIN_LEASE_MS, MAX_LEASE_MS)
+fn lease_ms(renewal: &LeaseRenewal) -> u32 {
+    renewal.lease_ms.clamp(MIN_LEASE_MS, MAX_LEASE_MS)
 }

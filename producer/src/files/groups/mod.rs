@@ -69,10 +69,10 @@ impl WorkGroups {
         &self,
         journal: &FileJournal,
         member: &Name,
-        attendance: &LeaseRenewal,
+        renewal: &LeaseRenewal,
         selector: Selector,
     ) -> Result<u64> {
-        let name = &attendance.group;
+        let name = &renewal.group;
         let (offered, outstanding) = {
             let mut groups = lock(&self.by_name);
             ensure!(
@@ -83,10 +83,10 @@ impl WorkGroups {
                     limit = MAX_GROUPS
                 )
             );
-            let first_checkpoint = GroupCheckpoint::new(attendance, &selector, journal.end());
+            let first_checkpoint = GroupCheckpoint::new(renewal, &selector, journal.end());
             let new_group = WorkGroup::new(first_checkpoint, now())?;
             let group = groups.entry(name.clone()).or_insert(new_group);
-            group.renew_member(member, attendance, selector)?;
+            group.renew_member(member, renewal, selector)?;
             (group.checkpoint.offered, group.outstanding_count())
         };
         self.changed.notify_one();

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use towpath_runtime::crash;
-use towpath_runtime::time::{Instant, sleep};
+use towpath_runtime::time::{Instant, sleep_until};
+use towpath_runtime::{Periodic, crash};
 use towpath_wire::{Body, GroupOffer, Name, Notice};
 
 use super::WorkGroups;
@@ -18,7 +18,7 @@ const CHANGES_PER_PASS: u32 = 256;
 /// This many small files still fit into one message with their content.
 const MAX_FILES_PER_OFFER: usize = 16;
 /// How often leases are checked for expiry while nothing else happens.
-const EXPIRY_CHECK_INTERVAL: Duration = Duration::from_millis(500);
+const EXPIRY_SCHEDULE: Periodic = Periodic::every(Duration::from_millis(500));
 
 #[derive(Clone)]
 pub(in crate::files) struct OfferPublisher {
@@ -33,6 +33,7 @@ impl OfferPublisher {
         let mut end = self.root.journal.watch_end();
         loop {
             messenger.bus().connected().await;
+            let began = Instant::now();
             end.mark_unchanged();
             let names = self.groups.names();
             let mut offers = Vec::new();
@@ -55,7 +56,7 @@ impl OfferPublisher {
                 tokio::select! {
                     () = self.groups.changed.notified() => {}
                     _ = end.changed(), if !names.is_empty() => {}
-                    () = sleep(EXPIRY_CHECK_INTERVAL), if !names.is_empty() => {}
+                    () = sleep_until(EXPIRY_SCHEDULE.next_run(began)), if !names.is_empty() => {}
                 }
             }
         }

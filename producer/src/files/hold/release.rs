@@ -4,10 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use chrono::Utc;
-use futures_util::StreamExt;
-use towpath_runtime::every;
-use towpath_runtime::time::{Instant, sleep};
+use towpath_runtime::Periodic;
+use towpath_runtime::time::Instant;
 use towpath_store::now;
 use towpath_wire::{CollectedChanges, JournalOffset, Selector};
 
@@ -20,7 +18,10 @@ use crate::subscribers;
 /// After a start, collectors get this long to report before any version counts as unneeded. They
 /// report every ten seconds.
 const STARTUP_DELAY: Duration = Duration::from_secs(15);
-const RELEASE_INTERVAL: Duration = Duration::from_secs(1);
+/// The cooldown makes the passes over a large spool leave most of the time to other work.
+const RELEASE_SCHEDULE: Periodic = Periodic::every(Duration::from_secs(1))
+    .with_cooldown(10)
+    .delayed();
 
 /// The task that releases one share's held versions.
 #[derive(Clone)]
@@ -49,31 +50,32 @@ impl HoldReleaser {
             return self.release_where(|_| true).await;
         };
         self.root.node.until_answering().await;
-        let journal = &self.root.journal;
         let started = Instant::now();
-        let mut ticks = every(RELEASE_INTERVAL, Utc::now());
-        while ticks.next().await.is_some() {
-            let pass_started = Instant::now();
-            let cutoff = now() - hold.max_age.as_millis() as i64;
-            if journal.held.page_after(0).await?.is_empty() {
-                continue;
-            }
-            // This is read before the collectors. One that registers later is sent only later
-            // versions, and those are kept.
-            let published = journal.published();
-            let collectors = self.collectors().await?;
-            let is_needed = |version: &HeldVersion| {
-                version.seq > published
-                    || started.elapsed() < STARTUP_DELAY
-                    || collectors.iter().any(|collector| collector.needs(version))
-                    || self.groups.need(version.seq, &version.path)
-            };
-            self.release_where(|version| version.held_at < cutoff || !is_needed(version))
-                .await?;
-            // A pass over a large spool must leave most of the time to other work.
-            sleep(pass_started.elapsed() * 10).await;
+        RELEASE_SCHEDULE
+            .run(move || self.clone().release_unneeded(hold.max_age, started))
+            .await
+    }
+
+    /// Releases the versions that are older than `max_age`, and those that nobody needs. `started`
+    /// is when collectors could first report.
+    async fn release_unneeded(self, max_age: Duration, started: Instant) -> Result<()> {
+        let journal = &self.root.journal;
+        let cutoff = now() - max_age.as_millis() as i64;
+        if journal.held.page_after(0).await?.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        // This is read before the collectors. One that registers later is sent only later
+        // versions, and those are kept.
+        let published = journal.published();
+        let collectors = self.collectors().await?;
+        let is_needed = |version: &HeldVersion| {
+            version.seq > published
+                || started.elapsed() < STARTUP_DELAY
+                || collectors.iter().any(|collector| collector.needs(version))
+                || self.groups.need(version.seq, &version.path)
+        };
+        self.release_where(|version| version.held_at < cutoff || !is_needed(version))
+            .await
     }
 
     /// Loads the share's collectors. One whose offset the journal does not know counts as having

@@ -154,11 +154,11 @@ async fn an_offset_counts_only_within_the_history() {
     let second = open(&folder).await;
     second.record(put(&["c"])).await.unwrap();
 
-    let can_resume = async |epoch: &Epoch, seq, began, highest_noticed| {
+    let can_resume = async |epoch: &Epoch, seq, listing_start_seq, highest_noticed| {
         let offset = JournalOffset {
             epoch: epoch.clone(),
             seq,
-            listing_start_seq: began,
+            listing_start_seq,
         };
         second
             .can_resume_from(&offset, highest_noticed)

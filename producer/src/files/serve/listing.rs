@@ -50,10 +50,10 @@ impl JournalLister {
         let mut page = self.empty_page(request);
         page.overdue = health.delays.oldest(&selector, follows_growing(request));
 
-        if let Some(attendance) = &request.member {
+        if let Some(renewal) = &request.member {
             let backlog = self
                 .groups
-                .renew_member(&self.root.journal, sender, attendance, selector)
+                .renew_member(&self.root.journal, sender, renewal, selector)
                 .await?;
             page.outstanding = Some(backlog);
             return Ok(page);

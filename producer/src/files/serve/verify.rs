@@ -67,7 +67,9 @@ impl FolderVerifier {
             inspection: None,
         };
         match &request.inspect {
-            Some(inspect) => digests.inspection = Some(self.poll_inspection(inspect, selector)?),
+            Some(inspection) => {
+                digests.inspection = Some(self.poll_inspection(inspection, selector)?)
+            }
             None => self.add_files(&mut digests, &selector).await?,
         }
         Ok(digests)

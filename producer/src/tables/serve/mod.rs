@@ -67,22 +67,19 @@ impl RowServer {
     /// Runs a query. The result has its rows inline, however large they are.
     pub(crate) async fn query(&self, query: &RowQuery) -> Result<RowResult> {
         let RowsAtOffset { offset, rows } = match query {
-            RowQuery::Changes {
-                after,
-                max_seq: upto,
-            } => {
-                return self.changes(after, upto.unwrap_or(u64::MAX)).await;
+            RowQuery::Changes { after, max_seq } => {
+                return self.changes(after, max_seq.unwrap_or(u64::MAX)).await;
             }
             RowQuery::Digests {
                 table,
                 from,
-                projection: lens,
+                projection,
                 buckets,
             } => {
                 let query = ChecksumQuery {
                     table,
                     from: from.as_deref(),
-                    projection: lens,
+                    projection,
                     buckets: buckets.as_deref(),
                 };
                 self.checksums(query).await?
