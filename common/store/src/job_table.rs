@@ -193,10 +193,13 @@ impl<T: Serialize + DeserializeOwned> JobTable<T> {
         let since = job.failing_since.map_or(now, |since| since.min(now));
         let failing_for = Duration::from_millis(now.abs_diff(since));
         let decision = failure.next_attempt(job.attempts, failing_for, deadline);
-        let delay = match decision {
-            NextAttempt::RetryIn(delay) => time::real(jitter(delay)).as_millis() as i64,
-            NextAttempt::Park => 0,
+        let delay = match (decision, failure) {
+            // Jitter would shorten the wait that the peer has asked for.
+            (NextAttempt::RetryIn(delay), Failure::Throttled(..)) => delay,
+            (NextAttempt::RetryIn(delay), _) => jitter(delay),
+            (NextAttempt::Park, _) => Duration::ZERO,
         };
+        let delay_millis = i64::try_from(time::real(delay).as_millis()).unwrap_or(i64::MAX);
         // The time that a job waits for another does not count towards its deadline.
         let failing_since = match failure {
             Failure::Blocked(_) => None,
@@ -209,7 +212,7 @@ impl<T: Serialize + DeserializeOwned> JobTable<T> {
                 .bind(failing_since)
                 .bind(failure.reason().to_string())
                 .bind(failure.reason().stored_code())
-                .bind(now + delay)
+                .bind(now.saturating_add(delay_millis))
                 .bind(decision == NextAttempt::Park)
                 .bind(job.id),
         );

@@ -58,6 +58,8 @@ pub struct JobScheduler<T, R> {
     /// The keys of the results that were last returned. Their jobs are in the table until the owner
     /// has committed, and must not start again.
     uncommitted_keys: Vec<String>,
+    /// The jobs whose peers have asked for a wait, by id, each with the end of that wait.
+    throttled: HashMap<i64, Instant>,
     /// Signals each commit that changes this owner's jobs.
     changed: watch::Receiver<()>,
     /// When the table must be read again, even if nothing in it changes.
@@ -90,6 +92,7 @@ impl<T: Serialize + DeserializeOwned, R: Send + 'static> JobScheduler<T, R> {
             tasks: JoinSet::new(),
             running: HashMap::new(),
             uncommitted_keys: Vec::new(),
+            throttled: HashMap::new(),
             next_poll: Some(Instant::now()),
         }
     }
@@ -181,11 +184,18 @@ impl<T: Serialize + DeserializeOwned, R: Send + 'static> JobScheduler<T, R> {
         if wait <= time::real(Failure::MAX_RETRY_DELAY) {
             return Ok(Some(Instant::now() + on_node_clock(wait)));
         }
-        // No retry is delayed that long, so the clock has been set back.
-        let sql = "UPDATE jobs SET due_at = ?2 WHERE NOT parked AND owner = ?1 AND due_at > ?2";
-        let make_all_due = sqlx::query(sql).bind(owner.clone()).bind(now);
-        store.commit([make_all_due]).await?;
-        Ok(Some(Instant::now()))
+        // Only a throttled job is delayed that long. For any other, the clock has been set back.
+        self.throttled.retain(|_, until| *until > Instant::now());
+        let sql = "UPDATE jobs SET due_at = ?2 WHERE NOT parked AND owner = ?1 AND due_at > ?2
+            AND id NOT IN (SELECT value FROM jsonb_each(?3))";
+        let make_due = sqlx::query(sql)
+            .bind(owner.clone())
+            .bind(now)
+            .bind(json_rows(self.throttled.keys()));
+        if store.commit([make_due]).await? > 0 {
+            return Ok(Some(Instant::now()));
+        }
+        Ok(Some(Instant::now() + Failure::MAX_RETRY_DELAY))
     }
 
     /// Waits for jobs to end, and returns their results, which the caller must commit before its
@@ -244,6 +254,12 @@ impl<T: Serialize + DeserializeOwned, R: Send + 'static> JobScheduler<T, R> {
         if lane.consecutive_failures == MAX_CONSECUTIVE_FAILURES {
             lane.consecutive_failures = 0;
             lane.cooldown_until = Instant::now() + towpath_runtime::jitter(LANE_COOLDOWN);
+        }
+        if let Err(Failure::Throttled(_, wait)) = &result {
+            let now = Instant::now();
+            self.throttled.retain(|_, until| *until > now);
+            self.throttled
+                .extend(now.checked_add(*wait).map(|until| (running.job.id, until)));
         }
         self.uncommitted_keys.push(running.job.key.clone());
         Some((running.job, result))

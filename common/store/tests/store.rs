@@ -186,6 +186,27 @@ async fn a_clock_set_back_delays_no_job() {
 }
 
 #[tokio::test]
+async fn a_long_wait_that_a_peer_asks_for_is_not_taken_for_a_clock_set_back() {
+    let (_folder, store) = open().await;
+    let jobs = add(&store, &[job("a", 0, "throttled")]).await;
+    let mut scheduler = JobScheduler::new(jobs.clone(), vec![JobLane::new("lane", 1)], |_| {
+        let failure = Failure::Throttled("not so fast".into(), Duration::from_secs(120));
+        std::future::ready(Err::<(), _>(failure))
+    });
+    scheduler.start_due().await.unwrap();
+    let (job, result) = scheduler.finished().await.remove(0);
+    let failed_at = towpath_store::now();
+    let mut batch = Batch::default();
+    jobs.fail(&mut batch, &job, &result.unwrap_err(), HOUR);
+    store.commit(batch).await.unwrap();
+
+    scheduler.start_due().await.unwrap();
+    let query = sqlx::query_scalar("SELECT due_at FROM jobs");
+    let due_at: i64 = query.fetch_one(store.reader()).await.unwrap();
+    assert!(due_at >= failed_at + 120_000, "{}", due_at - failed_at);
+}
+
+#[tokio::test]
 async fn a_log_that_a_reader_has_held_up_is_emptied_once_it_lets_go() {
     let (folder, store) = open().await;
     let log = || folder.path().join("state.db-wal").metadata().unwrap().len();
