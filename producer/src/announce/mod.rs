@@ -3,10 +3,13 @@
 //! - `announcer` has the [`Announcer`] trait and its contract.
 //! - `native` publishes Towpath's own notices. Every share has this announcer.
 //! - `sr3` publishes a folder's changes a second time, in Sarracenia's format.
+//! - `conformance` tests both announcers against the contract.
 //!
 //! This file is the one place that picks a share's announcers from its config.
 
 mod announcer;
+#[cfg(test)]
+mod conformance;
 pub(crate) mod native;
 mod sr3;
 
@@ -30,7 +33,10 @@ impl Announcers {
         let native = NativeAnnouncer::new(root.node.clone(), root.id.clone(), notices);
         let mut announcers: Vec<Arc<dyn Announcer>> = vec![Arc::new(native)];
         if let Some(exchange) = root.config.sr3.clone() {
-            announcers.push(Arc::new(Sr3Announcer::new(exchange, root, items)));
+            let node = root.node.clone();
+            let connect = move || node.connect_external_broker(&exchange.broker);
+            let sr3 = Sr3Announcer::new(exchange.name, connect, root, items);
+            announcers.push(Arc::new(sr3));
         }
         Self(announcers)
     }

@@ -7,7 +7,6 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use towpath_bus::{ExternalBroker, PublishOutcome};
-use towpath_config::Sr3ExchangeConfig;
 use towpath_messaging::RefusalBackoff;
 use towpath_runtime::time::{Instant, sleep};
 use towpath_runtime::{jitter, lock};
@@ -28,8 +27,40 @@ const CHANGES_PER_PUBLISH: u32 = 200;
 const FILE_BYTES_PER_PUBLISH: u64 = 64 << 20;
 const RETRY_DELAY: Duration = Duration::from_secs(2);
 
+/// The calls that the announcer makes to Sarracenia's broker. Their contracts are those of
+/// [`ExternalBroker`]. The conformance suite puts a broker in memory in its place.
+#[async_trait]
+pub(super) trait Sr3Broker: Send + Sync {
+    async fn connected(&self) -> Result<()>;
+
+    /// Publishes pairs of a routing key and a body.
+    async fn publish(
+        &self,
+        exchange: &str,
+        notices: &[(String, Vec<u8>)],
+    ) -> Result<PublishOutcome>;
+}
+
+#[async_trait]
+impl Sr3Broker for ExternalBroker {
+    async fn connected(&self) -> Result<()> {
+        Ok(ExternalBroker::connected(self).await?)
+    }
+
+    async fn publish(
+        &self,
+        exchange: &str,
+        notices: &[(String, Vec<u8>)],
+    ) -> Result<PublishOutcome> {
+        Ok(ExternalBroker::publish(self, exchange, notices).await?)
+    }
+}
+
 pub(super) struct Sr3Announcer {
-    exchange: Sr3ExchangeConfig,
+    /// The name of the exchange.
+    exchange: String,
+    /// Starts a connection, which lasts for one run of the announcer.
+    connect: Box<dyn Fn() -> Box<dyn Sr3Broker> + Send + Sync>,
     root: Arc<ShareRoot>,
     items: Arc<ItemBuilder>,
     problem: Mutex<Option<Cause>>,
@@ -54,15 +85,12 @@ impl Announcer for Sr3Announcer {
     }
 
     async fn run(&self) -> Result<()> {
-        let broker = self
-            .root
-            .node
-            .connect_external_broker(&self.exchange.broker);
+        let broker = (self.connect)();
         let mut offset = self.load_offset().await?;
         let mut end = self.root.journal.watch_end();
         let mut refusals = RefusalBackoff::default();
         loop {
-            let result = self.publish_after(&broker, offset).await;
+            let result = self.publish_after(&*broker, offset).await;
             self.update_problem(&result);
             let Ok(publish) = result else {
                 sleep(jitter(RETRY_DELAY)).await;
@@ -89,13 +117,15 @@ impl Announcer for Sr3Announcer {
 }
 
 impl Sr3Announcer {
-    pub(super) fn new(
-        exchange: Sr3ExchangeConfig,
+    pub(super) fn new<B: Sr3Broker + 'static>(
+        exchange: String,
+        connect: impl Fn() -> B + Send + Sync + 'static,
         root: Arc<ShareRoot>,
         items: Arc<ItemBuilder>,
     ) -> Self {
         Self {
             exchange,
+            connect: Box::new(move || Box::new(connect())),
             root,
             items,
             problem: Mutex::default(),
@@ -103,7 +133,7 @@ impl Sr3Announcer {
     }
 
     /// Publishes some of the changes that follow `seq`.
-    async fn publish_after(&self, broker: &ExternalBroker, seq: u64) -> Result<Sr3Publish> {
+    async fn publish_after(&self, broker: &dyn Sr3Broker, seq: u64) -> Result<Sr3Publish> {
         broker.connected().await?;
         let server = self
             .items
@@ -132,7 +162,7 @@ impl Sr3Announcer {
                 ),
             }
         }
-        let outcome = broker.publish(&self.exchange.name, &notices).await?;
+        let outcome = broker.publish(&self.exchange, &notices).await?;
         Ok(Sr3Publish {
             last_seq,
             is_refused: matches!(outcome, PublishOutcome::Refused),
@@ -187,7 +217,7 @@ impl Sr3Announcer {
 
     /// Keeps the latest failure for `status`, and logs it if it is new.
     fn update_problem(&self, result: &Result<Sr3Publish>) {
-        let exchange = &self.exchange.name;
+        let exchange = &self.exchange;
         let problem = match result {
             Ok(publish) if publish.is_refused => Some(cause!(
                 "sr3-queue-refuses",

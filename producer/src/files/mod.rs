@@ -31,6 +31,8 @@ pub(crate) mod root;
 mod rules;
 pub(crate) mod serve;
 mod status;
+#[cfg(test)]
+pub(crate) mod test_support;
 pub(crate) mod upload;
 
 use std::sync::Arc;
