@@ -22,6 +22,7 @@ use towpath_runtime::blocking;
 use towpath_store::Store;
 use towpath_wire::Hash;
 
+const SPOOL_FOLDER: &str = "mail";
 /// A letter up to this size is kept in the database, where many letters share one flush.
 pub(crate) const MAX_INLINE_SIZE: u64 = 256 << 10;
 
@@ -49,14 +50,17 @@ pub(crate) struct LetterSpool {
 impl LetterSpool {
     /// Opens the spool, and removes the files that a crash has left behind.
     pub(crate) async fn open(node: &Node) -> Result<Self> {
-        let folder = BlobFolder::lasting(node.state_dir.clone(), "mail".into());
+        let folder = BlobFolder::lasting(node.state_dir.clone(), SPOOL_FOLDER.into());
         let blobs = Arc::new(BlobStore::new(folder, None));
         let sql = "SELECT max(coalesce((SELECT max(seq) FROM mail_letters), 0),
             coalesce((SELECT max(seq) FROM mail_copies), 0))";
         let last_seq = sqlx::query_scalar(sql)
             .fetch_one(node.store.reader())
             .await?;
-        remove_orphans(blobs.clone(), &node.store).await?;
+        // Most nodes never spool a letter, and are spared the query for the open ones.
+        if node.state_dir.join(SPOOL_FOLDER).exists() {
+            remove_orphans(blobs.clone(), &node.store).await?;
+        }
         Ok(Self {
             blobs,
             last_seq: AtomicI64::new(last_seq),

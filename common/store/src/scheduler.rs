@@ -1,8 +1,8 @@
 //! Runs one owner's jobs as they fall due.
 //!
-//! The owner drives the scheduler from its own loop: it calls [`JobScheduler::start_due`], waits for
-//! [`JobScheduler::finished`], and commits the results. So the end of a job and the record of what it
-//! did are one commit.
+//! The owner drives the scheduler from its own loop: it calls [`JobScheduler::start_due`], waits
+//! for [`JobScheduler::finished`], and commits the results. So the end of a job and the record of
+//! what it did are one commit.
 
 use std::collections::HashMap;
 use std::pin::Pin;

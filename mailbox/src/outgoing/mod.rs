@@ -1,8 +1,8 @@
 //! The sender's side of a letter: from OUT to the last receipt.
 //!
 //! A letter has one *delivery* for each recipient. A delivery is first waiting, then published
-//! (`LetterStage::Published`), and ends as delivered or failed. It is *open* until it ends. A *route* is the
-//! way from this mailbox into one queue, and its messages stay in order.
+//! (`LetterStage::Published`), and ends as delivered or failed. It is *open* until it ends. A
+//! *route* is the way from this mailbox into one queue, and its messages stay in order.
 //!
 //! | Module | Step |
 //! | --- | --- |

@@ -84,9 +84,9 @@ impl BlobStore {
         Ok((draft, file))
     }
 
-    /// Like [`Self::draft`], for bytes whose name and size are not known yet. The draft has a random
-    /// name until [`BlobDraft::rename_at_commit`] gives it another. This is only for a store without
-    /// a quota.
+    /// Like [`Self::draft`], for bytes whose name and size are not known yet. The draft has a
+    /// random name until [`BlobDraft::rename_at_commit`] gives it another. This is only for a store
+    /// without a quota.
     pub fn draft_with_random_name(&self) -> io::Result<(BlobDraft, File)> {
         debug_assert!(self.quota.is_none(), "the quota would not count this draft");
         self.folder.create()?;
