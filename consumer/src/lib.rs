@@ -20,17 +20,23 @@
 //! | --- | --- |
 //! | `role` | [`Consumer`]: applies the config and answers commands |
 //! | `subscriptions` | decides which subscriptions run, and reads their queues |
-//! | `files`, `tables` | the two kinds of feed, each with its run loop |
-//! | `feed` | what both kinds share, such as the contact with the producer |
+//! | `driver` | runs one feed: restarts, progress reports, status, `verify_every`, retirement |
+//! | `feed` | the `Feed` trait, and what its kinds share, such as the contact with the producer |
+//! | `files`, `tables` | the two kinds of feed |
+//! | `notices` | where the notices of files come from, and how they are ordered |
 //! | `plan` | decides what to do with one change of a file |
 //! | `fetch` | reads content over HTTP or the broker, whole or as a delta |
 //! | `sink` | writes files into a destination, safely |
 //! | `verify` | compares a destination with its source, and repairs it |
 //! | `state` | what is kept in SQLite |
 
+mod driver;
 mod feed;
 mod fetch;
 mod files;
+#[cfg(test)]
+mod fixture;
+mod notices;
 mod plan;
 mod role;
 mod sink;

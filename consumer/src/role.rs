@@ -2,16 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use chrono::Utc;
-use futures_util::StreamExt;
 use towpath_config::{Config, OfferConfig, SubscriptionConfig};
 use towpath_node::commands::ReplySender;
 use towpath_node::{Node, Role};
-use towpath_runtime::{Reconciler, every, lock};
+use towpath_runtime::{Periodic, Reconciler, lock};
 use towpath_store::{Batch, ParkedJob};
 use towpath_wire::command::Command;
 use towpath_wire::status::{Status, SubscriptionState};
@@ -24,6 +21,9 @@ use crate::subscriptions::desired::{
 };
 use crate::subscriptions::subscriber::{RunningSubscribers, Subscriber};
 use crate::subscriptions::{commands, parked, retire};
+
+/// When the feeds that ended long ago are forgotten. Each change of the config does that too.
+const FORGETTING: Periodic = Periodic::DAILY.delayed();
 
 /// Runs all subscriptions of a node.
 #[derive(Clone)]
@@ -104,13 +104,9 @@ impl Consumer {
         }
     }
 
-    async fn forget_retired_daily(self) -> Result<()> {
-        let mut days = every(Duration::from_secs(86_400), Utc::now());
-        while days.next().await.is_some() {
-            let _no_reconciling = self.configured.lock().await;
-            retire::retire_feeds(&self.node, &self.subscribers).await?;
-        }
-        Ok(())
+    async fn forget_retired(self) -> Result<()> {
+        let _no_reconciling = self.configured.lock().await;
+        retire::retire_feeds(&self.node, &self.subscribers).await
     }
 }
 
@@ -130,7 +126,7 @@ impl Role for Consumer {
                 "task-forgetting-subscriptions",
                 "forgetting old subscriptions"
             );
-            scope.supervise(task, self, Self::forget_retired_daily);
+            scope.repeat(task, FORGETTING, self, Self::forget_retired);
         }
         Ok(())
     }

@@ -11,6 +11,7 @@ use towpath_runtime::Scope;
 use super::malformed::MalformedParking;
 use crate::fetch::address_guard::GuardedClients;
 use crate::fetch::rate_limiter::RateLimiter;
+use crate::notices::capabilities::SourceCapabilities;
 use crate::sink::folder::neighbours::FolderWriters;
 use crate::tables::pool::ConnectionPool;
 
@@ -23,6 +24,8 @@ pub(crate) struct SubscriptionContext {
     /// The feeds' tasks run in this scope, and stop with it.
     pub(crate) scope: Scope,
     pub(crate) settings: Arc<SubscriptionConfig>,
+    /// What the source of the subscription's notices can do.
+    pub(crate) source: SourceCapabilities,
     /// Files from before this time are not wanted, because of `start`.
     pub(crate) since: Option<DateTime<Utc>>,
     pub(crate) limiter: Arc<RateLimiter>,
@@ -41,6 +44,7 @@ impl SubscriptionContext {
         node: &Arc<Node>,
         scope: &Scope,
         settings: &Arc<SubscriptionConfig>,
+        source: SourceCapabilities,
         since: Option<DateTime<Utc>>,
         folder_writers: &Arc<FolderWriters>,
     ) -> Self {
@@ -48,6 +52,7 @@ impl SubscriptionContext {
             node: node.clone(),
             scope: scope.clone(),
             settings: settings.clone(),
+            source,
             since,
             limiter: Arc::new(RateLimiter::new(settings.bandwidth)),
             download_slots: Arc::new(Semaphore::new(MAX_DOWNLOADS)),

@@ -130,8 +130,8 @@ impl MalformedParking {
             scheduler.start_due().await?;
             let mut batch = Batch::default();
             for (job, result) in scheduler.finished().await {
-                if let Err(fault) = result {
-                    self.jobs.fail(&mut batch, &job, &fault, Duration::ZERO);
+                if let Err(failure) = result {
+                    self.jobs.fail(&mut batch, &job, &failure, Duration::ZERO);
                 }
             }
             self.store.commit(batch).await?;

@@ -30,8 +30,6 @@ const HALT_REPORT_DELAY: Duration = Duration::from_secs(30);
 const BACKLOG_ARRIVAL_DELAY: Duration = Duration::from_secs(10);
 /// Long enough for one packet on a very slow connection. A producer that restarts answers at once.
 const PACKET_TIMEOUT: Duration = Duration::from_secs(120);
-/// Progress is sent this often even if it has not changed.
-pub(crate) const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(crate) struct ProducerSession {
     pub(crate) node: Arc<Node>,
@@ -79,23 +77,14 @@ impl ProducerSession {
         ReceiptHeader::new(&self.share, &self.subscription).add(batch, receipts);
     }
 
-    /// Sends progress that was measured at `measured_at`, unless `last_sent` is the same and is
-    /// recent. Nothing is sent while the broker is not connected.
-    pub(crate) fn send_progress(
-        &self,
-        progress: SubscriberProgress,
-        measured_at: Instant,
-        last_sent: &mut Option<(Instant, SubscriberProgress)>,
-    ) {
-        let is_due = last_sent
-            .as_ref()
-            .is_none_or(|(at, sent)| *sent != progress || at.elapsed() >= PROGRESS_INTERVAL);
-        if is_due && self.is_broker_connected() {
-            self.node
-                .messenger
-                .send_best_effort(&self.share.source, Body::Progress(progress.clone()));
-            *last_sent = Some((measured_at, progress));
+    /// Sends a report without waiting. Returns false, and sends nothing, while the broker is away.
+    pub(crate) fn send_progress(&self, progress: SubscriberProgress) -> bool {
+        let is_connected = self.is_broker_connected();
+        if is_connected {
+            let messenger = &self.node.messenger;
+            messenger.send_best_effort(&self.share.source, Body::Progress(progress));
         }
+        is_connected
     }
 
     /// Whether the subscription found this share through a `*`. Only such a feed can be retired.

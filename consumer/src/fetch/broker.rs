@@ -14,7 +14,7 @@ use towpath_runtime::time::Instant;
 use towpath_runtime::{Failure, lock};
 use towpath_wire::{Body, Cause, Hash, RequestRefusal, cause};
 
-use super::fetcher::{ContentStream, FetchError, Fetcher, read_ahead};
+use super::fetcher::{ContentStream, Fetcher, read_ahead};
 use super::rate_limiter::TrafficMeter;
 
 /// The most bytes that a feed may have requested and not yet received.
@@ -28,7 +28,7 @@ const TARGET_LATENCY: Range<Duration> = Duration::from_secs(2)..Duration::from_s
 pub(crate) struct BrokerFetcher {
     client: Arc<dyn PacketClient>,
     hash: Hash,
-    /// Makes the fault for a content that the producer no longer has.
+    /// Makes the failure for a content that the producer no longer has.
     gone: fn() -> Failure,
 }
 
@@ -54,21 +54,21 @@ pub(crate) struct PacketRange {
 
 #[async_trait]
 impl Fetcher for BrokerFetcher {
-    async fn range(&self, range: Range<u64>, _size: u64) -> Result<ContentStream, FetchError> {
+    async fn range(&self, range: Range<u64>, _size: u64) -> Result<ContentStream, Failure> {
         Ok(ContentStream {
             starts_at_zero: false,
             pieces: self.packets(range),
         })
     }
 
-    async fn chunk_list(&self, offset: u64) -> Result<Bytes, FetchError> {
+    async fn chunk_list(&self, offset: u64) -> Result<Bytes, Failure> {
         let request = PacketRange {
             hash: self.hash,
             offset,
             max_length: self.client.window().packet_size,
             wants_chunks: true,
         };
-        Ok(self.request(request).await?)
+        self.request(request).await
     }
 }
 

@@ -10,7 +10,6 @@ use towpath_config::{BrokerConfig, Config};
 use towpath_http::HttpClients;
 use towpath_messaging::RequestError;
 use towpath_platform::FileStat;
-use towpath_runtime::Failure;
 use towpath_wire::{Body, Cause, Hash, Packet, RequestRefusal};
 
 use super::address_guard::{AddressPolicy, GuardedClients};
@@ -64,7 +63,7 @@ async fn conforms(make: impl Fn(Option<Bytes>, Arc<TrafficMeter>) -> Arc<dyn Fet
 
     let gone = make(None, meter);
     assert_eq!(read_range(&*gone, 0..10, SIZE).await, Err(file_gone()));
-    let listed = read_chunks(&*gone, 0, SIZE).await.map_err(Failure::from);
+    let listed = read_chunks(&*gone, 0, SIZE).await;
     assert_eq!(listed.err(), Some(file_gone()));
 }
 

@@ -17,7 +17,7 @@ use towpath_platform::{FileStat, PositionedIo};
 use towpath_runtime::{Failure, blocking};
 use towpath_wire::{Chunk, Version, cause};
 
-use super::fetcher::{ContentStream, FetchError, Fetcher, read_ahead, read_chunks, read_range};
+use super::fetcher::{ContentStream, Fetcher, read_ahead, read_chunks, read_range};
 
 /// For a smaller file, requesting its chunks costs about as much as it could save.
 const MIN_SIZE: u64 = 128 << 10;
@@ -36,7 +36,7 @@ pub(crate) async fn open(
     bases: DeltaBases,
     offset: u64,
     size: u64,
-) -> Result<ContentStream, FetchError> {
+) -> Result<ContentStream, Failure> {
     if bases.0.is_empty() {
         return fetcher.range(offset..size, size).await;
     }
@@ -139,9 +139,7 @@ async fn request_lists(
             return;
         }
         offset += length;
-        listed = read_chunks(&*fetcher, offset, range.end)
-            .await
-            .map_err(Failure::from);
+        listed = read_chunks(&*fetcher, offset, range.end).await;
     }
 }
 

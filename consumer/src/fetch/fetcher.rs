@@ -8,13 +8,14 @@ use futures_util::stream::BoxStream;
 use futures_util::{Stream, TryStreamExt};
 use tokio_util::task::AbortOnDropHandle;
 use towpath_runtime::Failure;
-use towpath_wire::{Cause, Chunk, cause};
+use towpath_wire::{Chunk, cause};
 
 /// Reads ranges of one content, such as one version of a file.
 ///
 /// - **Integrity.** A fetcher promises only the order of the bytes. They may be too few, too many
 ///   or wrong, so the caller checks their length and their hash.
 /// - **Retries.** A fetcher makes one attempt. Its [`Failure`] says whether another is worthwhile.
+///   [`Failure::Unreachable`] says that another route to the same content may work.
 /// - **Failure.** A failure comes either from the call or later as an item of the stream. The
 ///   bytes before it are usable, so a download can resume after them.
 /// - **Concurrency.** Calls may overlap. Dropping a future or a stream cancels its work.
@@ -25,11 +26,11 @@ use towpath_wire::{Cause, Chunk, cause};
 pub(crate) trait Fetcher: Send + Sync {
     /// Starts to read `range` of a content that has `size` bytes. The range is not empty. A server
     /// that cannot seek may send the whole content: see [`ContentStream::starts_at_zero`].
-    async fn range(&self, range: Range<u64>, size: u64) -> Result<ContentStream, FetchError>;
+    async fn range(&self, range: Range<u64>, size: u64) -> Result<ContentStream, Failure>;
 
     /// Reads an encoded list of one or more chunks, the first of which starts at `offset`. Only a
     /// Towpath producer has such lists, so callers request them from no other server.
-    async fn chunk_list(&self, offset: u64) -> Result<Bytes, FetchError>;
+    async fn chunk_list(&self, offset: u64) -> Result<Bytes, Failure>;
 }
 
 /// Bytes of a content, in order, in pieces of bounded size.
@@ -37,30 +38,6 @@ pub(crate) struct ContentStream {
     /// The stream starts at the beginning of the content, although a later range was requested.
     pub(crate) starts_at_zero: bool,
     pub(crate) pieces: BoxStream<'static, Result<Bytes, Failure>>,
-}
-
-/// Why a read could not start.
-#[derive(Debug)]
-pub(crate) enum FetchError {
-    /// The expected server was not reached, so another route to the same content may work.
-    Unreachable(Cause),
-    /// Another route would not help.
-    Fault(Failure),
-}
-
-impl From<FetchError> for Failure {
-    fn from(error: FetchError) -> Self {
-        match error {
-            FetchError::Unreachable(why) => Self::Transient(why),
-            FetchError::Fault(fault) => fault,
-        }
-    }
-}
-
-impl From<Failure> for FetchError {
-    fn from(fault: Failure) -> Self {
-        Self::Fault(fault)
-    }
 }
 
 impl ContentStream {
@@ -96,9 +73,9 @@ pub(crate) async fn read_chunks(
     fetcher: &dyn Fetcher,
     offset: u64,
     size: u64,
-) -> Result<Vec<Chunk>, FetchError> {
+) -> Result<Vec<Chunk>, Failure> {
     let list = fetcher.chunk_list(offset).await?;
-    Ok(Chunk::decode_list(&list, size - offset).map_err(|why| Failure::Transient(why.into()))?)
+    Chunk::decode_list(&list, size - offset).map_err(|why| Failure::Transient(why.into()))
 }
 
 /// Runs up to `ahead` reads at once, each as its own task, and yields their results in order.
@@ -122,7 +99,7 @@ where
     joined.try_buffered(ahead)
 }
 
-/// The fault for a version of a file that its producer no longer has.
+/// The failure for a version of a file that its producer no longer has.
 pub(crate) fn file_gone() -> Failure {
     Failure::Persistent(cause!(
         "gone-at-source",

@@ -13,7 +13,7 @@ use towpath_wire::{Cause, Chunk, ZSTD_MEDIA_TYPE, cause};
 use zstd::stream::raw::{DParameter, Decoder, Operation};
 
 use super::address_guard::{ForbiddenAddress, GuardedClient};
-use super::fetcher::{ContentStream, FetchError, Fetcher, file_gone};
+use super::fetcher::{ContentStream, Fetcher, file_gone};
 use super::rate_limiter::TrafficMeter;
 
 /// Decompressed bytes come in pieces of at most this size, however well they were compressed.
@@ -42,7 +42,7 @@ pub(crate) struct HttpTarget {
 
 #[async_trait]
 impl Fetcher for HttpFetcher {
-    async fn range(&self, range: Range<u64>, size: u64) -> Result<ContentStream, FetchError> {
+    async fn range(&self, range: Range<u64>, size: u64) -> Result<ContentStream, Failure> {
         let mut request = self.client.client.get(self.target.url.clone());
         if self.target.accepts_zstd {
             request = request.header(header::ACCEPT, format!("{ZSTD_MEDIA_TYPE}, */*"));
@@ -59,7 +59,7 @@ impl Fetcher for HttpFetcher {
         })
     }
 
-    async fn chunk_list(&self, offset: u64) -> Result<Bytes, FetchError> {
+    async fn chunk_list(&self, offset: u64) -> Result<Bytes, Failure> {
         let url = format!("{}/chunks/{offset}", self.target.url);
         let response = self.send(self.client.client.get(url)).await?;
         let stream = ContentStream {
@@ -89,7 +89,7 @@ impl HttpFetcher {
     }
 
     /// Requests the file's size, for a notice that does not state it.
-    pub(crate) async fn size(&self) -> Result<u64, FetchError> {
+    pub(crate) async fn size(&self) -> Result<u64, Failure> {
         let response = self.send(self.head()).await?;
         let length = response.headers().get(header::CONTENT_LENGTH);
         let size = length.and_then(|length| length.to_str().ok()?.parse().ok());
@@ -99,7 +99,7 @@ impl HttpFetcher {
                 "neither the notice nor {server} tells its size",
                 server = self.origin
             );
-            Failure::Permanent(why).into()
+            Failure::Permanent(why)
         })
     }
 
@@ -119,7 +119,7 @@ impl HttpFetcher {
     }
 
     /// Sends a request if the address is allowed. Any status but 200 and 206 is an error.
-    async fn send(&self, mut request: RequestBuilder) -> Result<Response, FetchError> {
+    async fn send(&self, mut request: RequestBuilder) -> Result<Response, Failure> {
         if let Err(why) = self.client.guard.check(&self.target.url).await {
             return Err(self.forbidden(&why));
         }
@@ -155,11 +155,11 @@ impl HttpFetcher {
         Ok(stream::try_unfold(ZstdBody::new(pieces)?, ZstdBody::next_piece).boxed())
     }
 
-    fn unreachable(&self, error: reqwest::Error) -> FetchError {
+    fn unreachable(&self, error: reqwest::Error) -> Failure {
         let error = anyhow::Error::from(error.without_url());
         match error.root_cause().downcast_ref() {
             Some(why) => self.forbidden(why),
-            None => FetchError::Unreachable(cause!(
+            None => Failure::Unreachable(cause!(
                 "cannot-reach",
                 "cannot reach {server}: {why}",
                 server = self.origin,
@@ -168,7 +168,7 @@ impl HttpFetcher {
         }
     }
 
-    fn forbidden(&self, why: &ForbiddenAddress) -> FetchError {
+    fn forbidden(&self, why: &ForbiddenAddress) -> Failure {
         let why = cause!(
             "server-forbidden",
             "{server} is not asked: {why}",
@@ -177,15 +177,15 @@ impl HttpFetcher {
         );
         // A Towpath producer's files can still come over the broker.
         if self.is_native() {
-            FetchError::Unreachable(why)
+            Failure::Unreachable(why)
         } else {
-            Failure::Persistent(why).into()
+            Failure::Persistent(why)
         }
     }
 
     /// Explains a status. The body is never read, because the reason goes into receipts, and
     /// whoever chose the URL may see those.
-    fn status_error(&self, status: StatusCode) -> FetchError {
+    fn status_error(&self, status: StatusCode) -> Failure {
         let why = |advice: Cause| {
             cause!(
                 "server-answers",
@@ -196,36 +196,36 @@ impl HttpFetcher {
             )
         };
         match (status, self.is_native()) {
-            (StatusCode::GONE, true) => file_gone().into(),
+            (StatusCode::GONE, true) => file_gone(),
             (StatusCode::SERVICE_UNAVAILABLE, true) => {
                 let advice = cause!(
                     "advice-file-unavailable",
                     "; the file is changing or unreadable, or the share is halted: see `towpath status` at the producer"
                 );
-                Failure::Transient(why(advice)).into()
+                Failure::Transient(why(advice))
             }
             (StatusCode::FORBIDDEN, true) => {
                 let advice = cause!(
                     "advice-only-approved",
                     "; the share may be only for approved nodes"
                 );
-                FetchError::Unreachable(why(advice))
+                Failure::Unreachable(why(advice))
             }
             (StatusCode::NOT_FOUND | StatusCode::GONE, false) => {
                 let advice = cause!(
                     "advice-file-removed",
                     "; the file was removed before it was fetched, or its notice has the wrong URL"
                 );
-                Failure::Persistent(why(advice)).into()
+                Failure::Persistent(why(advice))
             }
             (_, false) if status.is_redirection() => {
                 let advice = cause!(
                     "advice-no-redirects",
                     "; redirects are not followed, so its notices must have the final URL"
                 );
-                Failure::Persistent(why(advice)).into()
+                Failure::Persistent(why(advice))
             }
-            _ => FetchError::Unreachable(why(Cause::default())),
+            _ => Failure::Unreachable(why(Cause::default())),
         }
     }
 }

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
+use towpath_runtime::Failure;
 use towpath_wire::Chunk;
 
-use super::fetcher::{ContentStream, FetchError, Fetcher, file_gone};
+use super::fetcher::{ContentStream, Fetcher, file_gone};
 use super::rate_limiter::TrafficMeter;
 
 const PIECE_SIZE: usize = 10_000;
@@ -22,7 +23,7 @@ pub(crate) struct MemoryFetcher {
 
 #[async_trait]
 impl Fetcher for MemoryFetcher {
-    async fn range(&self, range: Range<u64>, _size: u64) -> Result<ContentStream, FetchError> {
+    async fn range(&self, range: Range<u64>, _size: u64) -> Result<ContentStream, Failure> {
         let content = self.content.as_ref().ok_or_else(file_gone)?;
         let bytes = content.slice(range.start as usize..range.end as usize);
         self.meter.throttle(bytes.len()).await;
@@ -36,7 +37,7 @@ impl Fetcher for MemoryFetcher {
         })
     }
 
-    async fn chunk_list(&self, offset: u64) -> Result<Bytes, FetchError> {
+    async fn chunk_list(&self, offset: u64) -> Result<Bytes, Failure> {
         let content = self.content.as_ref().ok_or_else(file_gone)?;
         Ok(chunk_list(content, offset))
     }

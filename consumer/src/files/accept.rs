@@ -1,5 +1,6 @@
 //! Turns items into a round, by what [`plan`] says of each and by what is pending for its path.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use anyhow::Result;
@@ -11,6 +12,7 @@ use super::renames::link_renamed;
 use super::round::FileRound;
 use super::settings::FileFeedSettings;
 use crate::fetch::content_locks::ContentLocks;
+use crate::notices::capabilities::NoticeOrder;
 use crate::plan::{FileAction, ItemOrigin, PlanContext, plan};
 use crate::sink::file_sink::{AbandonedDownload, SinkCapabilities, SinkChange, SinkOperation};
 use crate::state::checkpoint::FileCheckpoint;
@@ -41,6 +43,7 @@ impl FileAcceptor<'_> {
         if tasks.is_empty() {
             return Ok(FileRound::default());
         }
+        let checkpoint = &*checkpoint_for_planning(checkpoint, settings.source.order);
         let mut builder = RoundBuilder {
             acceptor: self,
             origin,
@@ -62,15 +65,31 @@ impl FileAcceptor<'_> {
             builder.add(task);
         }
         let mut round = builder.finish();
-        // A repair trusts no file here, and Sarracenia states no hash to find a file by.
+        // A repair trusts no file here, and only a Towpath producer states a hash to search by.
         if self.capabilities.local_reuse
-            && settings.is_native_mirror()
+            && settings.mode() == SubscriptionMode::Mirror
+            && settings.source.is_towpath
             && origin != ItemOrigin::Repair
         {
             link_renamed(self.state, &mut round).await?;
         }
         Ok(round)
     }
+}
+
+/// A source that orders by time has already left out the late notices. With an offset of 0, the
+/// planner takes none of its tasks for a change that the feed has passed.
+fn checkpoint_for_planning(
+    checkpoint: &FileCheckpoint,
+    order: NoticeOrder,
+) -> Cow<'_, FileCheckpoint> {
+    let mut checkpoint = Cow::Borrowed(checkpoint);
+    if order == NoticeOrder::PublishTime
+        && let Some(offset) = &mut checkpoint.to_mut().offset
+    {
+        offset.seq = 0;
+    }
+    checkpoint
 }
 
 struct RoundBuilder<'a> {

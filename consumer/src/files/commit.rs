@@ -85,9 +85,9 @@ impl FileCommitter<'_> {
         // If recovery fails, the intent must stay. Otherwise its files would later count as having
         // been there before the feed.
         if is_recovery
-            && let Some(fault) = results.iter().find_map(|(_, result)| result.as_ref().err())
+            && let Some(failure) = results.iter().find_map(|(_, result)| result.as_ref().err())
         {
-            bail!(fault.reason().clone());
+            bail!(failure.reason().clone());
         }
         crash::point("placed");
         Ok(results)
@@ -146,7 +146,7 @@ impl FileCommitter<'_> {
                     round.finished_jobs.extend(job.map(|job| job.id));
                     self.record_outcome(round, &change.task, change.saved, outcome);
                 }
-                (Err(fault), Some(job)) => round.failed_jobs.push((job, fault)),
+                (Err(failure), Some(job)) => round.failed_jobs.push((job, failure)),
                 // As a job it is tried again at once, and that failure is the one to be reported.
                 (Err(_), None) => round.downloads.push(change.task),
             }
@@ -206,9 +206,9 @@ impl FileCommitter<'_> {
             ..
         } = self.state;
         let mut batch = take(&mut round.batch);
-        for (job, fault) in take(&mut round.failed_jobs) {
-            let outcome = retry_or_park(self.settings, downloads, &mut batch, &job, &fault);
-            round.add_receipt(&job.payload, outcome, Some(fault.reason().clone()));
+        for (job, failure) in take(&mut round.failed_jobs) {
+            let outcome = retry_or_park(self.settings, downloads, &mut batch, &job, &failure);
+            round.add_receipt(&job.payload, outcome, Some(failure.reason().clone()));
         }
         downloads.finish(&mut batch, &round.finished_jobs);
         let new_jobs = round
@@ -244,7 +244,7 @@ impl FileCommitter<'_> {
                         .changes
                         .push((SinkChange::new(task, Some(job), None), operation));
                 }
-                Err(fault) => round.failed_jobs.push((job, fault)),
+                Err(failure) => round.failed_jobs.push((job, failure)),
             }
         }
         self.abandon_overtaken(&mut round).await?;

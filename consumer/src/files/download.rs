@@ -15,7 +15,7 @@ use super::settings::FileFeedSettings;
 use crate::fetch::content_locks::ContentLocks;
 use crate::sink::file_sink::{FileSink, SinkOperation};
 use crate::state::file_state::FileState;
-use crate::state::file_task::{FileTask, LARGE_FILE, Sr3Content};
+use crate::state::file_task::{FileTask, ForeignContent, LARGE_FILE};
 
 /// More small jobs start than can fetch at once, so that many can end in one flush.
 const MAX_SMALL_JOBS: usize = 64;
@@ -67,19 +67,19 @@ impl FileDownloader {
             Some(self.small_slots.acquire().await)
         };
         let _subscription_slot = self.subscription_slots.acquire().await;
-        if let Some(content) = &task.sr3 {
-            return self.download_sr3(&task, put, content).await;
+        if let Some(content) = &task.foreign {
+            return self.download_foreign(&task, put, content).await;
         }
         let source = self.router.source(&task, put);
         self.sink.receive(&task, put.version, &source).await
     }
 
-    /// Sarracenia's files come only from their URL, and its notices may leave out the size.
-    async fn download_sr3(
+    /// A file of another system comes only from its URL, and its notice may leave out the size.
+    async fn download_foreign(
         &self,
         task: &FileTask,
         put: &Put,
-        content: &Sr3Content,
+        content: &ForeignContent,
     ) -> Result<SinkOperation, Failure> {
         let url = put.url.as_deref().unwrap_or_default();
         let fetcher = self

@@ -7,10 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use chrono::{DateTime, Utc};
-use futures_util::StreamExt;
+use chrono::Utc;
 use tokio::sync::oneshot;
-use towpath_runtime::every;
+use towpath_runtime::Periodic;
 use towpath_store::now;
 use towpath_wire::{RelPath, cause};
 
@@ -37,19 +36,21 @@ impl FileExpirer {
             return Ok(());
         };
         let interval = (age / 10).clamp(MIN_INTERVAL, MAX_INTERVAL);
-        let mut ticks = every(interval, DateTime::UNIX_EPOCH);
-        while ticks.next().await.is_some() {
-            let files = self.request_expiry(now() - age.as_millis() as i64).await?;
-            let versions = self.sink.expire_kept_versions(Utc::now() - age).await;
-            files.and(versions).with_context(|| {
-                cause!(
-                    "cannot-remove-old-files",
-                    "cannot remove old files from {path}",
-                    path = self.sink.location()
-                )
-            })?;
-        }
-        Ok(())
+        Periodic::every(interval)
+            .run(move || self.clone().expire_older_than(age))
+            .await
+    }
+
+    async fn expire_older_than(self: Arc<Self>, age: Duration) -> Result<()> {
+        let files = self.request_expiry(now() - age.as_millis() as i64).await?;
+        let versions = self.sink.expire_kept_versions(Utc::now() - age).await;
+        files.and(versions).with_context(|| {
+            cause!(
+                "cannot-remove-old-files",
+                "cannot remove old files from {path}",
+                path = self.sink.location()
+            )
+        })
     }
 
     /// Has the run loop remove the files, so that no new version can be saved in between. The inner

@@ -23,7 +23,7 @@ use super::view::SharedFileView;
 use crate::feed::session::ProducerSession;
 use crate::sink::folder::kept_versions;
 use crate::sink::folder::root::FolderRoot;
-use crate::state::file_state::{FileState, state_read_fault};
+use crate::state::file_state::{FileState, state_read_failure};
 use crate::state::file_task::FileTask;
 
 pub(crate) struct HookRunner {
@@ -67,9 +67,9 @@ impl HookRunner {
                     done.push(job.id);
                     receipts.push(job.payload.receipt(outcome, None));
                 }
-                Err(fault) => {
-                    let outcome = retry_or_park(&self.settings, jobs, &mut batch, &job, &fault);
-                    receipts.push(job.payload.receipt(outcome, Some(fault.reason().clone())));
+                Err(failure) => {
+                    let outcome = retry_or_park(&self.settings, jobs, &mut batch, &job, &failure);
+                    receipts.push(job.payload.receipt(outcome, Some(failure.reason().clone())));
                 }
             }
         }
@@ -124,7 +124,7 @@ impl HookRunner {
             state.hook_calls.with_keys([job.key.clone()]),
             state.records.get([path])
         )
-        .map_err(state_read_fault)?;
+        .map_err(state_read_failure)?;
         let saved = records.get(path).and_then(|record| record.saved);
         // If the file has been replaced since, the new one has its own call, or will have one when
         // it has finished growing.
@@ -197,7 +197,7 @@ impl HookRunner {
                 .await
             {
                 Err(error) if is_disk_away(&error) => sleep(Duration::from_secs(1)).await,
-                located => return located.map_err(|error| self.folder.write_fault(&error)),
+                located => return located.map_err(|error| self.folder.write_failure(&error)),
             }
         }
     }
@@ -211,7 +211,7 @@ pub(crate) async fn wait_for_calls(state: &FileState, path: &RelPath) -> Result<
             .hook_calls
             .with_keys([path.to_key()])
             .await
-            .map_err(state_read_fault)?;
+            .map_err(state_read_failure)?;
         match calls.iter().rfind(|call| !call.parked) {
             Some(call) if call.attempts == 0 => sleep(Duration::from_millis(20)).await,
             Some(call) if call.payload.is_held() => {

@@ -57,18 +57,18 @@ pub(crate) fn retry_or_park(
     jobs: &JobTable<FileTask>,
     batch: &mut Batch,
     job: &Job<FileTask>,
-    fault: &Failure,
+    failure: &Failure,
 ) -> ReceiptOutcome {
-    let outcome = match jobs.fail(batch, job, fault, settings.into.retry_for) {
+    let outcome = match jobs.fail(batch, job, failure, settings.into.retry_for) {
         NextAttempt::RetryIn(_) => ReceiptOutcome::Retrying,
         NextAttempt::Park => ReceiptOutcome::Parked,
     };
-    if outcome == ReceiptOutcome::Parked || job.reason.as_ref() != Some(fault.reason()) {
+    if outcome == ReceiptOutcome::Parked || job.reason.as_ref() != Some(failure.reason()) {
         tracing::warn!(
             "{}: {} is {outcome}: {}",
             settings.name,
             job.payload.item.path,
-            fault.reason()
+            failure.reason()
         );
     }
     outcome

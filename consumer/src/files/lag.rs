@@ -14,7 +14,8 @@ use crate::state::file_state::FileState;
 #[derive(Default)]
 pub(crate) struct FileLag {
     pub(crate) seconds: u64,
-    /// Name the files that are later than [`OverdueItem::REPORT_DELAY`]: one at the source, and one here.
+    /// Name the files that are later than [`OverdueItem::REPORT_DELAY`]: one at the source, and
+    /// one here.
     pub(crate) problems: Vec<Cause>,
 }
 

@@ -1,6 +1,6 @@
 //! The feed of a shared folder.
 //!
-//! Items arrive by notice or by [`catch_up`], and are handled in *rounds*:
+//! Items come from a [source of notices](crate::notices), and are handled in *rounds*:
 //!
 //! 1. [`accept`] calls [`plan`](crate::plan) for each item, and builds a [`round`].
 //! 2. [`commit`] has the sink change the destination, and then records that with the receipts.
@@ -8,12 +8,11 @@
 //!    [`router`], and a later round commits it.
 //! 4. [`hooks`] runs `on_saved`.
 //!
-//! One task does all accepting and committing, so no two rounds can cross. That task is [`run`] for
-//! a Towpath producer, or [`sr3`] for Sarracenia; start reading there. Other tasks send it an
-//! [`input`], and read its progress from the [`view`]. [`feed`] puts the parts together.
+//! One task does all accepting and committing, so no two rounds can cross. That task is [`run`];
+//! start reading there. Other tasks send it an [`input`], and read its progress from the [`view`].
+//! [`parts`] puts the parts together, and [`feed`] makes a `Feed` of them.
 
 mod accept;
-pub(crate) mod catch_up;
 mod commit;
 mod download;
 mod expire;
@@ -23,66 +22,55 @@ pub(crate) mod input;
 mod jobs;
 mod lag;
 mod orphans;
-mod pipeline;
-mod progress;
+pub(crate) mod parts;
+pub(crate) mod pipeline;
 mod renames;
-mod round;
-mod router;
+pub(crate) mod round;
+pub(crate) mod router;
 mod run;
+#[cfg(test)]
+mod run_tests;
 pub(crate) mod settings;
-mod sr3;
 mod status;
 mod trim;
+mod upkeep;
 pub(crate) mod view;
 
 use std::sync::Arc;
 
 use anyhow::Result;
-use tokio::sync::{Mutex, mpsc};
 use towpath_config::FolderDestinationConfig;
 use towpath_runtime::Scope;
-use towpath_wire::{ShareId, cause};
+use towpath_wire::cause;
 
 use self::feed::FileFeed;
 use self::hooks::HookRunner;
-use self::input::{FileFeedInput, FileInbox};
+use self::input::FileInbox;
+use self::parts::FileFeedParts;
 use self::renames::LinkSeparator;
-use crate::feed::RunningFeed;
+use crate::feed::Feed;
 use crate::feed::context::SubscriptionContext;
+use crate::feed::session::ProducerSession;
 use crate::verify::files::FileVerifier;
 use crate::verify::files::drift::DriftWatcher;
 
-/// Opens the feed of one share, and starts its tasks in the subscription's scope.
-pub(crate) async fn start(
+/// Opens the feed of one share, and starts the tasks that only a feed of files has.
+pub(crate) async fn open(
     context: &SubscriptionContext,
     into: Arc<FolderDestinationConfig>,
-    share: ShareId,
-) -> Result<Arc<dyn RunningFeed>> {
-    let (inbox, inputs) = FileInbox::channel();
-    let feed = Arc::new(FileFeed::open(context, into, share, inbox).await?);
-    start_run_loop(&context.scope, &feed, inputs);
-    start_background_tasks(&context.scope, &feed);
-    Ok(feed)
-}
-
-fn start_run_loop(scope: &Scope, feed: &Arc<FileFeed>, inputs: mpsc::Receiver<FileFeedInput>) {
-    // The receiver outlives the loop, so that a loop that is restarted finds the waiting inputs.
-    let inputs = Arc::new(Mutex::new(inputs));
-    let task = cause!("task-saving", "saving {feed}", feed = feed.settings.name);
-    scope.supervise(task, feed, move |feed| {
-        let inputs = inputs.clone();
-        async move {
-            let mut inputs = inputs.lock().await;
-            match feed.settings.subscription.sr3.clone() {
-                Some(settings) => sr3::run(feed, settings, &mut inputs).await,
-                None => run::run(feed, &mut inputs).await,
-            }
-        }
-    });
+    session: Arc<ProducerSession>,
+) -> Result<Arc<dyn Feed>> {
+    let (inbox, receivers) = FileInbox::channel();
+    let parts = Arc::new(FileFeedParts::open(context, into, session, inbox).await?);
+    start_background_tasks(&context.scope, &parts);
+    Ok(Arc::new(FileFeed {
+        parts,
+        receivers: receivers.into(),
+    }))
 }
 
 /// A task that the settings do not call for ends at once.
-fn start_background_tasks(scope: &Scope, feed: &FileFeed) {
+fn start_background_tasks(scope: &Scope, feed: &Arc<FileFeedParts>) {
     let name = &feed.settings.name;
 
     let hooks = HookRunner {
@@ -101,9 +89,6 @@ fn start_background_tasks(scope: &Scope, feed: &FileFeed) {
 
     let task = cause!("task-expiring", "applying keep_for to {feed}", feed = name);
     scope.supervise(task, &feed.expirer, expire::FileExpirer::run);
-
-    let task = cause!("task-verifying", "verifying {feed}", feed = name);
-    scope.supervise(task, &feed.verifier, FileVerifier::run_on_schedule);
 
     let task = cause!(
         "task-checking-folder",
@@ -143,8 +128,5 @@ fn start_background_tasks(scope: &Scope, feed: &FileFeed) {
         "trimming the records of {feed}",
         feed = name
     );
-    let parts = (feed.settings.clone(), feed.state.clone());
-    scope.supervise(task, &parts, |(settings, state)| {
-        trim::run_daily(settings, state)
-    });
+    scope.supervise(task, feed, trim::run_daily);
 }

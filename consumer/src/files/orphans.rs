@@ -1,14 +1,13 @@
 //! Kills the calls of `on_saved` that a crash of the node has left running, before they are
 //! repeated.
 //!
-//! Each call has its name in its environment, where /proc shows it. So nothing needs to be written
-//! for a call, and the programs that it has started are found too.
+//! Each call has its name in its environment, where the system shows it. So nothing needs to be
+//! written for a call, and the programs that it has started are found too.
 
-use std::fs;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use rustix::process::{Pid, Signal, getpgid, getpgrp, kill_process_group};
+use towpath_platform::process::{ForeignProcess, ProcessGroup};
 use towpath_runtime::blocking;
 use towpath_runtime::time::{Instant, sleep};
 use towpath_wire::{Name, RelPath, cause};
@@ -25,8 +24,8 @@ const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A process that belongs to some call of `on_saved` on this machine.
 struct HookProcess {
-    id: Pid,
-    group: Pid,
+    id: i32,
+    group: ProcessGroup,
     call: String,
     path: RelPath,
 }
@@ -57,7 +56,7 @@ pub(crate) async fn kill_orphans(state: &FileState, node: &Name) -> Result<()> {
             )
         );
         for process in &processes {
-            let _ = kill_process_group(process.group, Signal::KILL);
+            process.group.kill();
         }
         sleep(Duration::from_millis(20)).await;
     }
@@ -69,27 +68,18 @@ pub(crate) fn call_name(node: &Name, feed: &FeedRecord, job_id: i64) -> String {
     format!("{node}.{}.{}.{job_id}", feed.created_at, feed.id)
 }
 
-/// Blocks. A process that has died shows no environment, so it is not listed.
+/// Blocks. A process that has died is not listed. Neither is the node's own process group, though a
+/// call may have started this very node.
 fn hook_processes() -> Vec<HookProcess> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries.filter_map(read_process).collect()
+    ForeignProcess::all().filter_map(as_hook_process).collect()
 }
 
-fn read_process(entry: fs::DirEntry) -> Option<HookProcess> {
-    let id = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
-    let environment = fs::read(entry.path().join("environ")).ok()?;
-    let variable = |name: &str| {
-        let mut settings = environment.split(|&byte| byte == 0);
-        settings.find_map(|setting| setting.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
-    };
-    let call = str::from_utf8(variable(CALL_VARIABLE)?).ok()?.to_owned();
-    // A call may have started this very node. The node's own group is left alone.
-    let group = getpgid(Some(id)).ok().filter(|group| *group != getpgrp())?;
-    let path = RelPath::new(variable(PATH_VARIABLE)?).ok()?;
+fn as_hook_process(process: ForeignProcess) -> Option<HookProcess> {
+    let call = str::from_utf8(process.variable(CALL_VARIABLE)?).ok()?;
     Some(HookProcess {
-        id,
-        group,
-        call,
-        path,
+        id: process.id,
+        group: process.group,
+        call: call.to_owned(),
+        path: RelPath::new(process.variable(PATH_VARIABLE)?).ok()?,
     })
 }

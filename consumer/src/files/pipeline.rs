@@ -1,4 +1,4 @@
-//! The steps that both run loops of files share: recover, accept, download and commit.
+//! The steps that the run loop and its source of notices share: recover, download and commit.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use anyhow::Result;
 use towpath_store::JobScheduler;
 use towpath_wire::{Epoch, Item};
 
-use super::feed::FileFeed;
+use super::parts::FileFeedParts;
 use super::round::FileRound;
 use crate::plan::ItemOrigin;
 use crate::sink::file_sink::SinkOperation;
@@ -15,13 +15,13 @@ use crate::state::file_task::FileTask;
 
 /// A feed has one at a time. Its methods take `&mut self`, so rounds cannot overlap.
 pub(crate) struct FilePipeline {
-    pub(crate) feed: Arc<FileFeed>,
+    pub(crate) feed: Arc<FileFeedParts>,
     pub(crate) downloads: JobScheduler<FileTask, SinkOperation>,
 }
 
 impl FilePipeline {
     /// First records the files that a crash or a failed flush has left in place and unrecorded.
-    pub(crate) async fn recover(feed: Arc<FileFeed>) -> Result<Self> {
+    pub(crate) async fn recover(feed: Arc<FileFeedParts>) -> Result<Self> {
         feed.state.store.wait_for_commits().await?;
         let committer = feed.committer();
         committer.commit(committer.recovery_round().await?).await?;

@@ -21,7 +21,7 @@ use crate::fetch::broker::BrokerFetcher;
 use crate::fetch::delta::{
     DeltaBases, {self},
 };
-use crate::fetch::fetcher::{ContentStream, FetchError, Fetcher, file_gone};
+use crate::fetch::fetcher::{ContentStream, Fetcher, file_gone};
 use crate::fetch::http::{HttpFetcher, HttpTarget};
 use crate::sink::file_sink::ContentSource;
 use crate::state::file_task::FileTask;
@@ -151,16 +151,14 @@ impl ContentRouter {
     fn ticket_in<'a>(&self, url: &'a str) -> Option<&'a str> {
         let (_, ticket) = url.rsplit_once(&format!("/files/{}/", self.settings.share.share))?;
         let is_native =
-            !self.settings.is_sr3() && !url.contains(['?', '#']) && !ticket.contains('/');
+            self.settings.source.is_towpath && !url.contains(['?', '#']) && !ticket.contains('/');
         is_native.then_some(ticket)
     }
 
     /// Which addresses the feed may download from. That depends on the broker of its notices.
     fn address_policy(&self) -> AddressPolicy {
-        let broker = match &self.settings.subscription.sr3 {
-            Some(sr3) => &sr3.exchange.broker,
-            None => &self.session.node.broker,
-        };
+        let external = self.settings.source.external_broker.as_ref();
+        let broker = external.unwrap_or(&self.session.node.broker);
         AddressPolicy::new(broker, &self.settings.into.allow_hosts)
     }
 
@@ -215,7 +213,7 @@ impl ContentSource for RoutedSource<'_> {
         }
         let version = self.put.version;
         let fetcher = BrokerFetcher::new(self.router.session.clone(), version.hash, file_gone);
-        Ok(delta::open(Arc::new(fetcher), bases, offset, version.size).await?)
+        delta::open(Arc::new(fetcher), bases, offset, version.size).await
     }
 }
 
@@ -251,11 +249,11 @@ impl RoutedSource<'_> {
                 }
                 Ok(Some(stream))
             }
-            Err(FetchError::Unreachable(why)) if may_fall_back => {
+            Err(Failure::Unreachable(why)) if may_fall_back => {
                 router.start_fallback(why);
                 Ok(None)
             }
-            Err(error) => Err(error.into()),
+            Err(failure) => Err(failure),
         }
     }
 }
@@ -269,6 +267,6 @@ pub(crate) struct DirectSource {
 #[async_trait]
 impl ContentSource for DirectSource {
     async fn open(&self, offset: u64, _bases: DeltaBases) -> Result<ContentStream, Failure> {
-        Ok(self.fetcher.range(offset..self.size, self.size).await?)
+        self.fetcher.range(offset..self.size, self.size).await
     }
 }

@@ -7,6 +7,7 @@ use towpath_config::{FolderDestinationConfig, SubscriptionConfig, SubscriptionMo
 use towpath_wire::ShareId;
 
 use crate::feed::context::SubscriptionContext;
+use crate::notices::capabilities::SourceCapabilities;
 use crate::state::feed_record::feed_name;
 
 pub(crate) struct FileFeedSettings {
@@ -15,6 +16,7 @@ pub(crate) struct FileFeedSettings {
     pub(crate) share: ShareId,
     pub(crate) subscription: Arc<SubscriptionConfig>,
     pub(crate) into: Arc<FolderDestinationConfig>,
+    pub(crate) source: SourceCapabilities,
     /// Files from before this time are not wanted, because of `start`.
     pub(crate) since: Option<DateTime<Utc>>,
     /// The shares of this node that pass on what the feed saves.
@@ -35,6 +37,7 @@ impl FileFeedSettings {
             name: feed_name(&context.settings.id(), &share),
             share,
             subscription: context.settings.clone(),
+            source: context.source.clone(),
             since: context.since,
             relays: relays.collect(),
             into,
@@ -45,13 +48,9 @@ impl FileFeedSettings {
         self.subscription.mode
     }
 
-    pub(crate) fn is_sr3(&self) -> bool {
-        self.subscription.sr3.is_some()
-    }
-
-    /// Whether the feed mirrors a Towpath producer, which has hashes and a listing to compare with.
-    pub(crate) fn is_native_mirror(&self) -> bool {
-        self.mode() == SubscriptionMode::Mirror && !self.is_sr3()
+    /// Whether the feed is a mirror, and its source has a listing to compare that with.
+    pub(crate) fn is_verifiable_mirror(&self) -> bool {
+        self.mode() == SubscriptionMode::Mirror && self.source.has_listing()
     }
 
     /// Whether the feed is one member of a group, among which the producer divides the files.

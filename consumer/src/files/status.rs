@@ -1,129 +1,87 @@
-//! What `towpath status` shows for a feed of files.
+//! The facts that `towpath status` shows for a feed of files.
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
 use towpath_config::DownloadVia;
-use towpath_store::JobBacklog;
-use towpath_wire::status::{SubscriptionState, SubscriptionStatus};
-use towpath_wire::{Cause, Name, ShareKind, cause};
+use towpath_wire::{Cause, Name, cause};
 
 use super::lag;
-use super::router::ContentRouter;
-use super::settings::FileFeedSettings;
-use super::view::{FileFeedView, ProducerInfo, SharedFileView};
-use crate::feed::problems::job_problems;
-use crate::feed::session::ProducerSession;
-use crate::state::file_state::FileState;
+use super::parts::FileFeedParts;
+use super::view::{FileFeedView, ProducerInfo};
+use crate::feed::condition::{FailedJobExamples, FeedCondition};
 
-pub(crate) struct FileStatusReader<'a> {
-    pub(crate) settings: &'a FileFeedSettings,
-    pub(crate) state: &'a FileState,
-    pub(crate) session: &'a ProducerSession,
-    pub(crate) view: &'a SharedFileView,
-    pub(crate) router: &'a ContentRouter,
-}
+pub(crate) async fn condition(feed: &FileFeedParts) -> Result<FeedCondition> {
+    let FileFeedParts { state, session, .. } = feed;
+    // The view is read before the jobs. Otherwise a job could be missed that was added after the
+    // count, with an offset that covers it.
+    let view = feed.view.lock().clone();
+    let jobs = state.downloads.backlog().await? + state.hook_calls.backlog().await?;
+    let last_verification = state.feed.verification().await?;
+    let waiting_for = waiting_for(feed, &view);
+    let failed_jobs = FailedJobExamples::read(&[&state.downloads, &state.hook_calls]).await?;
+    let lag = lag::measure(state, session, &jobs, view.overdue.as_ref()).await?;
 
-impl FileStatusReader<'_> {
-    pub(crate) async fn status(&self, location: String) -> Result<SubscriptionStatus> {
-        let Self {
-            settings,
-            state,
-            session,
-            ..
-        } = *self;
-        // The view is read before the jobs. Otherwise a job could be missed that was added after
-        // the count, with an offset that covers it.
-        let view = self.view.lock().clone();
-        let backlog = state.downloads.backlog().await? + state.hook_calls.backlog().await?;
-        let last_verify = state.feed.verification().await?;
-        let disconnected = if settings.is_sr3() {
-            // Sarracenia sends no heads, so its silence means nothing.
-            session.unanswered()
-        } else {
-            session.why_disconnected(view.producer.is_some())
-        };
-        let feed_state = subscription_state(&view, &backlog, disconnected.is_some());
-
-        let mut problems = Vec::from_iter(disconnected);
-        problems.extend(
-            view.source_halted
-                .as_ref()
-                .map(|why| session.halted_problem(why)),
-        );
-        problems.extend(view.health.unavailable.clone());
-        problems.extend(view.health.problems.clone());
-        if view.checkpoint.deletes_withheld {
-            problems.push(deletes_withheld(&settings.share.source));
-        }
-        let job_sets = [&state.downloads, &state.hook_calls];
-        problems.extend(job_problems(&job_sets, &backlog, last_verify.as_ref()).await?);
-        let lag = lag::measure(state, session, &backlog, view.overdue.as_ref()).await?;
-        problems.extend(lag.problems);
-
-        Ok(SubscriptionStatus {
-            name: settings.subscription.id(),
-            from: settings.share.to_string(),
-            kind: ShareKind::Files,
-            path: location,
-            state: feed_state,
-            problems,
-            checkpoint: view.checkpoint.seq(),
-            head: view.known_head(),
-            backlog: backlog.jobs,
-            backlog_bytes: backlog.bytes,
-            lag_seconds: lag.seconds,
-            retrying: backlog.failing,
-            parked: backlog.parked,
-            differences: last_verify.as_ref().map_or(0, |last| last.remaining),
-            saved: self.view.saved_files.load(Relaxed),
-            received_bytes: session.meter.received_bytes(),
-            via_broker: self.why_via_broker(&view),
-            notes: view.health.notes,
-            last_verify,
-        })
-    }
-
-    /// Why content comes over the broker, if it does.
-    fn why_via_broker(&self, view: &FileFeedView) -> Option<String> {
-        if self.settings.into.via == DownloadVia::Broker {
-            return Some("the subscription has via = \"broker\"".into());
-        }
-        if let Some(ProducerInfo { url: None, .. }) = view.producer {
-            let why =
-                "the share has via = \"broker\", or needs approval and its producer has no TLS";
-            return Some(why.into());
-        }
-        self.router.fallback_reason().map(|why| why.to_string())
-    }
-}
-
-/// The first state that applies, from the most serious on.
-fn subscription_state(
-    view: &FileFeedView,
-    backlog: &JobBacklog,
-    is_disconnected: bool,
-) -> SubscriptionState {
     let checkpoint = &view.checkpoint;
-    let is_blocked =
-        is_disconnected || view.source_halted.is_some() || view.health.unavailable.is_some();
+    let mut warnings = view.health.problems.clone();
+    if checkpoint.deletes_withheld {
+        warnings.push(deletes_withheld(&session.share.source));
+    }
+    let has_first_files = !checkpoint.first_listing_done || (view.is_first_sync && jobs.jobs > 0);
     let is_behind = checkpoint.seq() < view.known_head()
         || view.is_catching_up
         || checkpoint.has_unconfirmed
-        || view.overdue.is_some();
-    if is_blocked {
-        SubscriptionState::Waiting
-    } else if backlog.failing > 0 {
-        SubscriptionState::Retrying
-    } else if !checkpoint.first_listing_done || (view.is_first_sync && backlog.jobs > 0) {
-        SubscriptionState::FirstSync
-    } else if is_behind || backlog.jobs > 0 || view.linked_at.is_some() {
-        SubscriptionState::Syncing
-    } else if backlog.parked > 0 {
-        SubscriptionState::Parked
+        || view.overdue.is_some()
+        || view.linked_at.is_some();
+    Ok(FeedCondition {
+        location: feed.sink.location(),
+        waiting_for,
+        warnings,
+        delays: lag.problems,
+        // A file that fails matters more to the operator than that the first sync goes on.
+        is_first_sync: has_first_files && jobs.failing == 0,
+        is_behind,
+        checkpoint: checkpoint.seq(),
+        head: view.known_head(),
+        backlog_bytes: jobs.bytes,
+        jobs,
+        failed_jobs,
+        lag_seconds: lag.seconds,
+        last_verification,
+        saved: feed.view.saved_files.load(Relaxed),
+        received_bytes: session.meter.received_bytes(),
+        via_broker: why_via_broker(feed, &view),
+        notes: view.health.notes,
+        ..FeedCondition::default()
+    })
+}
+
+fn waiting_for(feed: &FileFeedParts, view: &FileFeedView) -> Vec<Cause> {
+    let session = &feed.session;
+    let disconnected = if feed.settings.source.is_towpath {
+        session.why_disconnected(view.producer.is_some())
     } else {
-        SubscriptionState::InSync
+        // Other producers send no heads, so their silence means nothing.
+        session.unanswered()
+    };
+    let mut reasons = Vec::from_iter(disconnected);
+    if let Some(why) = &view.source_halted {
+        reasons.push(session.halted_problem(why));
     }
+    reasons.extend(view.health.unavailable.clone());
+    reasons
+}
+
+/// Why content comes over the broker, if it does.
+fn why_via_broker(feed: &FileFeedParts, view: &FileFeedView) -> Option<String> {
+    if feed.settings.into.via == DownloadVia::Broker {
+        return Some("the subscription has via = \"broker\"".into());
+    }
+    if let Some(ProducerInfo { url: None, .. }) = view.producer {
+        let why = "the share has via = \"broker\", or needs approval and its producer has no TLS";
+        return Some(why.into());
+    }
+    feed.router.fallback_reason().map(|why| why.to_string())
 }
 
 fn deletes_withheld(node: &Name) -> Cause {

@@ -8,12 +8,14 @@ use towpath_runtime::lock;
 use towpath_runtime::time::Instant;
 use towpath_wire::{Cause, Epoch, OverdueItem};
 
+use crate::feed::signals::FeedSignals;
 use crate::sink::file_sink::SinkHealth;
 use crate::state::checkpoint::FileCheckpoint;
 
 #[derive(Default)]
 pub(crate) struct SharedFileView {
     view: Mutex<FileFeedView>,
+    pub(crate) signals: FeedSignals,
     /// How many files have been saved since the feed started.
     pub(crate) saved_files: AtomicU64,
     /// Wakes the task that separates hard links.
@@ -29,7 +31,7 @@ impl SharedFileView {
 
     /// Has the run loop report its progress and clean up soon.
     pub(crate) fn request_report(&self) {
-        self.lock().is_report_due = true;
+        self.signals.request_report();
     }
 }
 
@@ -52,8 +54,6 @@ pub(crate) struct FileFeedView {
     pub(crate) health: SinkHealth,
     /// While any file may be a hard link to another: when the last sign of a rename came.
     pub(crate) linked_at: Option<Instant>,
-    /// Something has happened since the last progress report.
-    pub(crate) is_report_due: bool,
     /// `None` until the producer has answered a request for a page.
     pub(crate) producer: Option<ProducerInfo>,
 }

@@ -21,11 +21,11 @@ use crate::fetch::delta::{
 };
 use crate::fetch::fetcher::ContentStream;
 use crate::fetch::memory::{MemoryFetcher, sample_content, unlimited_meter};
+use crate::state;
 use crate::state::feed_record::FeedRecord;
 use crate::state::file_records::SavedFile;
 use crate::state::file_state::FileState;
 use crate::state::file_task::FileTask;
-use crate::state::{self};
 
 const SIZE: usize = 200_000;
 
@@ -138,7 +138,7 @@ fn source(content: Bytes) -> MemoryFetcher {
 #[async_trait]
 impl ContentSource for MemoryFetcher {
     async fn open(&self, offset: u64, bases: DeltaBases) -> Result<ContentStream, Failure> {
-        Ok(delta::open(Arc::new(self.clone()), bases, offset, SIZE as u64).await?)
+        delta::open(Arc::new(self.clone()), bases, offset, SIZE as u64).await
     }
 }
 
@@ -156,7 +156,7 @@ async fn folder_sink(home: &Path) -> FolderSink {
     std::fs::create_dir_all(state_dir).unwrap();
     let store = Store::open(state_dir).await.unwrap();
     state::migrate(&store).await.unwrap();
-    let record = FeedRecord::open(&store, state_dir, &settings, &share)
+    let record = FeedRecord::open(&store, state_dir, &settings, &share, true)
         .await
         .unwrap();
     let setup = FolderSetup {

@@ -170,7 +170,7 @@ pub(crate) enum SinkOperation {
     Write,
     /// Put this work file in place. Its content has been received and checked.
     Place(File),
-    /// The same for a Sarracenia file, whose content has turned out to be this version.
+    /// The same for a foreign file, whose content has turned out to be this version.
     PlaceHashed(Version, File),
     /// This file is at the path already, and has the right content.
     Adopt(File),

@@ -37,9 +37,7 @@ impl FeedDestination {
         state_dir: &Path,
         settings: &SubscriptionConfig,
     ) -> bool {
-        // Sarracenia announces nothing twice. A feed that started afresh would gain nothing, and
-        // would lose the files that it has yet to fetch.
-        if self.name == previous.name || settings.sr3.is_some() {
+        if self.name == previous.name {
             return true;
         }
         let has_moved_with_state = self.has_moved_with_state(previous, state_dir);

@@ -1,19 +1,16 @@
 //! The `feeds` table, which has one row for each feed of files or of rows.
 
-use std::ffi::OsString;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Result;
-use chrono::DateTime;
-use futures_util::Stream;
+use chrono::{DateTime, Utc};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sqlx::Row;
 use towpath_config::SubscriptionConfig;
-use towpath_runtime::{blocking, every};
+use towpath_platform::paths;
+use towpath_runtime::blocking;
 use towpath_store::{Batch, JobTable, Store, StoreQuery, now};
 use towpath_wire::ShareId;
 use towpath_wire::command::Verification;
@@ -31,28 +28,32 @@ pub(crate) struct FeedRecord {
 impl FeedRecord {
     /// Finds or creates the row. A feed's state describes one folder or database, so a feed whose
     /// destination has changed loses its state and starts afresh.
+    ///
+    /// That needs a source that `has_listing`. Without one, nothing is announced twice, so a fresh
+    /// start would gain nothing, and would lose the files that the feed has yet to fetch.
     pub(crate) async fn open(
         store: &Store,
         state_dir: &Path,
         settings: &Arc<SubscriptionConfig>,
         share: &ShareId,
+        has_listing: bool,
     ) -> Result<Self> {
         let subscription = settings.id();
         let destination = FeedDestination::of(state_dir, settings, share);
-        let name = destination.name.as_bytes().to_vec();
+        let name = paths::to_bytes(&destination.name).to_vec();
         let from_state = destination
             .from_state
             .as_ref()
-            .map(|path| path.as_os_str().as_bytes().to_vec());
+            .map(|path| paths::to_bytes(path).to_vec());
         let find = || {
             let sql = "SELECT id, created_at, place, place_from_state FROM feeds WHERE subscription = ? AND share = ?";
             sqlx::query(sql).bind(&subscription).bind(share.to_string())
         };
-        if let Some(row) = find().fetch_optional(store.reader()).await? {
+        if has_listing && let Some(row) = find().fetch_optional(store.reader()).await? {
             let previous_from_state: Option<Vec<u8>> = row.try_get("place_from_state")?;
             let previous = FeedDestination {
-                name: OsString::from_vec(row.try_get("place")?),
-                from_state: previous_from_state.map(|path| OsString::from_vec(path).into()),
+                name: paths::from_bytes(row.try_get("place")?).into(),
+                from_state: previous_from_state.map(|path| paths::from_bytes(&path).into()),
             };
             let state_dir = state_dir.to_owned();
             let settings = settings.clone();
@@ -118,17 +119,11 @@ impl FeedRecord {
         Ok(())
     }
 
-    /// Ticks whenever a verification is due, counting from the last one or from the feed's start.
-    pub(crate) async fn verification_ticks(
-        &self,
-        interval: Duration,
-    ) -> Result<impl Stream<Item = ()> + Send + Unpin + use<>> {
+    /// When the last verification was made, or else when the feed was first started.
+    pub(crate) async fn verified_at(&self) -> Result<DateTime<Utc>> {
         let verified_at = self.verification().await?.map(|last| last.at);
         let created_at = DateTime::from_timestamp_millis(self.created_at);
-        Ok(every(
-            interval,
-            verified_at.or(created_at).unwrap_or_default(),
-        ))
+        Ok(verified_at.or(created_at).unwrap_or_default())
     }
 
     async fn read_json<T: DeserializeOwned>(&self, sql: &'static str) -> Result<Option<T>> {

@@ -283,12 +283,15 @@ impl FileRecords {
     }
 
     /// Forgets the paths that the producer has not had since `time`. With `keep_saved`, those of
-    /// saved files stay. Sarracenia may never announce a removal, so with `is_sr3` every file that
-    /// was delivered counts as gone from the producer.
-    pub(crate) fn trim(&self, time: i64, keep_saved: bool, is_sr3: bool) -> StoreQuery {
+    /// saved files stay. A source without a listing may never announce a removal, so there every
+    /// file that was delivered counts as gone from the producer.
+    pub(crate) fn trim(&self, time: i64, keep_saved: bool, has_listing: bool) -> StoreQuery {
         let sql = "DELETE FROM saved_files WHERE feed = ? AND (listed IS NULL OR (? AND hash IS NOT NULL))
             AND changed_at < ? AND (hash IS NULL OR expired OR NOT ?)";
-        self.query(sql).bind(is_sr3).bind(time).bind(keep_saved)
+        self.query(sql)
+            .bind(!has_listing)
+            .bind(time)
+            .bind(keep_saved)
     }
 
     /// A query whose first parameter is this feed.

@@ -54,7 +54,7 @@ impl FileState {
     }
 }
 
-/// The fault of a job that could not read the state.
-pub(crate) fn state_read_fault(error: anyhow::Error) -> Failure {
+/// The failure of a job that could not read the state.
+pub(crate) fn state_read_failure(error: anyhow::Error) -> Failure {
     Failure::Transient(error.into())
 }

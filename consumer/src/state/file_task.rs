@@ -1,7 +1,6 @@
 //! One announced change of a file, with all that is needed to carry it out.
 
 use serde::{Deserialize, Serialize};
-use towpath_wire::sr3::Sr3Checksum;
 use towpath_wire::{Cause, Change, Epoch, Hash, Item, Receipt, ReceiptOutcome, RelPath, Version};
 
 /// Where the JSON of a [`FileTask`] has its `seq`.
@@ -20,19 +19,22 @@ pub(crate) struct FileTask {
     pub(crate) pin: Option<String>,
     pub(crate) item: Item,
     /// If this is set, the hash in the item is only a stand-in, and not that of the content.
-    #[serde(rename = "foreign", default, skip_serializing_if = "Option::is_none")]
-    pub(crate) sr3: Option<Box<Sr3Content>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) foreign: Option<Box<ForeignContent>>,
     /// An earlier version was still pending when this one came. Once its download has begun, it is
     /// not abandoned for a later version.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) overtakes: bool,
 }
 
-/// What is known of a Sarracenia file's content until it has been fetched and hashed.
+/// A checksum that another system has announced. It is stored in Sarracenia's form.
+pub(crate) type ForeignChecksum = towpath_wire::sr3::Sr3Checksum;
+
+/// What is known of a file that another system has announced, until it is fetched and hashed.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Sr3Content {
+pub(crate) struct ForeignContent {
     /// The checksum in the notice, if that had one.
-    pub(crate) identity: Option<Sr3Checksum>,
+    pub(crate) identity: Option<ForeignChecksum>,
     /// Whether the notice stated the size.
     pub(crate) is_sized: bool,
     /// For a renamed file: the path and the hash that it was saved with before.
@@ -46,7 +48,7 @@ impl FileTask {
             epoch,
             pin,
             item,
-            sr3: None,
+            foreign: None,
             overtakes: false,
         }
     }
@@ -90,18 +92,21 @@ impl FileTask {
             reason,
             ..Receipt::new(&self.item, outcome)
         };
-        if self.sr3.is_some() {
+        if self.foreign.is_some() {
             receipt.blake3 = None;
         }
         (Some(self.epoch.clone()), receipt)
     }
 
-    /// Replaces the stand-in of a Sarracenia file by the version that its download has shown.
+    /// Replaces the stand-in of a foreign file by the version that its download has shown.
     pub(crate) fn with_version(mut self, version: Version) -> Self {
         if let Change::Put(put) = &mut self.item.change {
             put.version = version;
         }
-        Self { sr3: None, ..self }
+        Self {
+            foreign: None,
+            ..self
+        }
     }
 
     /// A small copy, without the content and without the means to fetch it.

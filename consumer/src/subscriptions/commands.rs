@@ -36,12 +36,13 @@ pub(crate) async fn verify(
     if share.is_some() && selected.iter().any(has_id) {
         selected.retain(has_id);
     }
-    selected.retain(|subscriber| subscriber.settings.sr3.is_none());
-    if selected.is_empty() {
-        let why = cause!(
-            "sr3-cannot-verify",
-            "a Sarracenia feed has no list to compare with; `towpath status` shows what has failed"
-        );
+    let why_no_listing = selected
+        .iter()
+        .find_map(|subscriber| subscriber.source().why_no_listing.clone());
+    selected.retain(|subscriber| subscriber.source().has_listing());
+    if let Some(why) = why_no_listing
+        && selected.is_empty()
+    {
         return replies.send(CommandReply::UsageError(why)).await;
     }
     for subscriber in selected {

@@ -2,11 +2,10 @@
 //!
 //! Giving a subscription a `name` changes its id. That must not fetch everything again.
 
-use std::os::unix::ffi::OsStrExt;
-
 use anyhow::Result;
 use towpath_config::SubscriptionConfig;
 use towpath_node::Node;
+use towpath_platform::paths;
 use towpath_wire::{Body, ShareId, SubscriberProgress};
 
 use crate::state::feed_record::{StoredFeed, transfer_feed};
@@ -30,8 +29,8 @@ pub(crate) async fn inherit_feeds(
             continue;
         }
         let share: ShareId = feed.share.parse()?;
-        let is_same_work =
-            heir.from.matches(&share) && heir.location(Some(&share)).as_bytes() == feed.destination;
+        let is_same_work = heir.from.matches(&share)
+            && paths::to_bytes(&heir.location(Some(&share))) == feed.destination;
         if is_same_work && !own_shares.contains(&&feed.share) {
             transfer_feed(&node.store, feed.id, &feed.subscription, &heir_id, &share).await?;
             send_ended(node, feed.subscription.clone(), share);

@@ -3,14 +3,12 @@
 //! Their queues are deleted at once. Their records stay for 30 days, so that a subscription that
 //! comes back goes on where it was.
 
-use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
 use towpath_fs::{MountGuard, Staging};
 use towpath_node::Node;
+use towpath_platform::paths;
 use towpath_runtime::blocking;
 use towpath_store::now;
 use towpath_wire::{ShareId, cause};
@@ -62,7 +60,7 @@ async fn forget(node: &Node, feed: StoredFeed, share: &ShareId) -> Result<()> {
         .fetch_one(node.store.reader())
         .await?;
     let label = work_label(&node.name, &feed.subscription, share);
-    let folder = PathBuf::from(OsString::from_vec(feed.destination));
+    let folder = paths::from_bytes(&feed.destination).to_owned();
     let guard = MountGuard::new(&node.state_dir, &folder);
     blocking(move || {
         // Errors are ignored: the destination may be a database, or no longer the node's to change.

@@ -5,9 +5,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use futures_util::StreamExt;
-use towpath_config::{DestinationConfig, MAX_FOLLOWED_SHARES, StartFrom, SubscriptionConfig};
-use towpath_messaging::Incoming;
+use towpath_config::{MAX_FOLLOWED_SHARES, StartFrom, SubscriptionConfig};
+use towpath_messaging::{Incoming, QueueEvent, QueueReader};
 use towpath_node::Node;
 use towpath_node::commands::ReplySender;
 use towpath_runtime::time::{sleep, timeout};
@@ -18,12 +17,13 @@ use towpath_wire::{Body, Name, Notice, Queue, RowNotice, ShareHead, ShareId, Sha
 
 use super::desired::DesiredSubscription;
 use super::inherit::inherit_feeds;
-use super::queue;
-use crate::feed::RunningFeed;
+use super::{feeds, queue};
+use crate::driver::FeedDriver;
 use crate::feed::context::SubscriptionContext;
+use crate::notices;
+use crate::notices::capabilities::SourceCapabilities;
 use crate::sink::folder::neighbours::FolderWriters;
 use crate::state::feed_record::feed_jobs;
-use crate::{files, tables};
 
 /// How long a busy member of a group holds an offer, before it leaves that to the other members.
 const OFFER_TIMEOUT: Duration = Duration::from_millis(500);
@@ -37,7 +37,7 @@ pub(crate) struct Subscriber {
     /// The shares that it matches, and that this node lacks the approval for.
     unapproved: BTreeSet<ShareId>,
     context: SubscriptionContext,
-    feeds: Mutex<BTreeMap<ShareId, Arc<dyn RunningFeed>>>,
+    feeds: Mutex<BTreeMap<ShareId, Arc<FeedDriver>>>,
     /// Held while a feed is looked up and started, so that no share gets two.
     starting: tokio::sync::Mutex<()>,
     /// The last share that was not followed because of [`MAX_FOLLOWED_SHARES`].
@@ -65,8 +65,16 @@ impl Subscriber {
             StartFrom::Now => Some(began_at),
             StartFrom::Last(age) => Some(began_at - age),
         };
+        let source = notices::capabilities_of(&settings);
         let subscriber = Arc::new(Self {
-            context: SubscriptionContext::start(node, &scope, &settings, since, folder_writers),
+            context: SubscriptionContext::start(
+                node,
+                &scope,
+                &settings,
+                source,
+                since,
+                folder_writers,
+            ),
             settings,
             queue,
             unapproved: desired.unapproved,
@@ -75,8 +83,8 @@ impl Subscriber {
             over_limit: Mutex::default(),
         });
         subscriber.resume_feeds().await?;
-        // A Sarracenia feed reads its own queue, on Sarracenia's broker.
-        if subscriber.settings.sr3.is_none() {
+        // Any other source of notices makes its own connection.
+        if subscriber.source().is_towpath {
             let task = cause!(
                 "task-reading-queue",
                 "reading the queue of {subscription}",
@@ -92,6 +100,10 @@ impl Subscriber {
         self.settings.id() == name || self.settings.from.to_string() == name
     }
 
+    pub(crate) fn source(&self) -> &SourceCapabilities {
+        &self.context.source
+    }
+
     fn wants(&self, share: &ShareId) -> bool {
         self.settings.from.matches(share) && !self.unapproved.contains(share)
     }
@@ -102,15 +114,15 @@ impl Subscriber {
             .is_some_and(|into| into.group.is_some())
     }
 
-    fn running_feed(&self, share: &ShareId) -> Option<Arc<dyn RunningFeed>> {
+    fn running_feed(&self, share: &ShareId) -> Option<Arc<FeedDriver>> {
         lock(&self.feeds).get(share).cloned()
     }
 
-    fn all_feeds(&self) -> Vec<Arc<dyn RunningFeed>> {
+    fn all_feeds(&self) -> Vec<Arc<FeedDriver>> {
         lock(&self.feeds).values().cloned().collect()
     }
 
-    fn unretired_feeds(&self) -> Vec<Arc<dyn RunningFeed>> {
+    fn unretired_feeds(&self) -> Vec<Arc<FeedDriver>> {
         let mut feeds = self.all_feeds();
         feeds.retain(|feed| !feed.is_retired());
         feeds
@@ -148,7 +160,7 @@ impl Subscriber {
     }
 
     /// `None` for a share that is not to be followed.
-    async fn find_or_start_feed(&self, share: ShareId) -> Result<Option<Arc<dyn RunningFeed>>> {
+    async fn find_or_start_feed(&self, share: ShareId) -> Result<Option<Arc<FeedDriver>>> {
         let _starting = self.starting.lock().await;
         let running = self.running_feed(&share);
         if running.is_some() || !self.wants(&share) {
@@ -167,41 +179,46 @@ impl Subscriber {
         self.start_feed(share).await.map(Some)
     }
 
-    async fn start_feed(&self, share: ShareId) -> Result<Arc<dyn RunningFeed>> {
-        let feed = match self.settings.destination.clone() {
-            DestinationConfig::Folder(into) => {
-                files::start(&self.context, into, share.clone()).await?
-            }
-            DestinationConfig::Tables(into) => {
-                tables::start(&self.context, into, share.clone()).await?
-            }
-        };
+    async fn start_feed(&self, share: ShareId) -> Result<Arc<FeedDriver>> {
+        let feed = feeds::start(&self.context, &share).await?;
         lock(&self.feeds).insert(share, feed.clone());
         Ok(feed)
     }
 
     async fn read_queue(self: Arc<Self>) -> Result<()> {
         let node = &self.context.node;
+        // Each feed makes its own batches. Here a member of a group must judge each offer alone.
+        let mut reader = QueueReader::new(&node.messenger, self.queue.clone(), 1);
         loop {
             queue::delete_if_bindings_changed(node, &self.queue).await?;
-            let mut deliveries = node.messenger.listen(&self.queue).await?;
-            // Notices may have been lost while the queue did not exist or could not be read.
-            for feed in self.all_feeds() {
-                feed.catch_up().await;
-            }
-            while let Some(delivery) = deliveries.next().await {
-                // A busy member of a group stops reading, and leaves this offer unacknowledged. So
-                // the broker gives the offers to the other members.
-                if timeout(OFFER_TIMEOUT, self.wait_for_capacity())
-                    .await
-                    .is_err()
-                {
-                    break;
-                }
-                self.dispatch(delivery).await?;
-            }
-            drop(deliveries);
+            self.read_until_closed_or_busy(&mut reader).await?;
+            reader.close();
             self.wait_for_capacity().await?;
+        }
+    }
+
+    /// A busy member of a group stops reading, and leaves the last offer unacknowledged. So the
+    /// broker gives the offers to the other members.
+    async fn read_until_closed_or_busy(&self, reader: &mut QueueReader) -> Result<()> {
+        loop {
+            match reader.next().await? {
+                QueueEvent::Opened => {
+                    // Notices may have been lost while the queue did not exist or was not read.
+                    for feed in self.all_feeds() {
+                        feed.catch_up().await;
+                    }
+                }
+                QueueEvent::Batch(batch) => {
+                    for incoming in batch.0 {
+                        let capacity = timeout(OFFER_TIMEOUT, self.wait_for_capacity()).await;
+                        if capacity.is_err() {
+                            return Ok(());
+                        }
+                        self.dispatch(incoming).await?;
+                    }
+                }
+                QueueEvent::Closed => return Ok(()),
+            }
         }
     }
 

@@ -1,29 +1,30 @@
-//! Builds the parts of a feed of rows, and connects them to the subscription.
-//!
-//! Only the run loop is given the whole [`RowFeed`].
+//! Builds the parts of a feed of rows, and makes a [`Feed`] of them.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use anyhow::Result;
 use async_trait::async_trait;
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use towpath_bus::Ack;
 use towpath_config::TableDestinationConfig;
 use towpath_node::commands::ReplySender;
 use towpath_wire::command::Verification;
-use towpath_wire::status::SubscriptionStatus;
-use towpath_wire::{Body, RowNotice, ShareHead, ShareId};
+use towpath_wire::{Body, RowNotice, ShareHead};
 
 use super::pool::TargetConnector;
 use super::query::RowQueries;
 use super::receipts::RowReceipts;
 use super::refused::RefusedRows;
-use super::status::RowStatusReader;
 use super::view::SharedRowView;
 use super::writer::{RowWriterParts, RowWriterSlot};
-use crate::feed::RunningFeed;
+use super::{progress, run, status};
+use crate::feed::condition::{FeedCondition, FeedProgress};
 use crate::feed::context::SubscriptionContext;
 use crate::feed::session::ProducerSession;
+use crate::feed::signals::FeedSignals;
+use crate::feed::{Feed, RetirementRules};
 use crate::state::feed_record::{FeedRecord, feed_jobs};
 use crate::verify::tables::RowVerifier;
 use crate::verify::tables::comparison::ComparisonContext;
@@ -38,23 +39,31 @@ pub(crate) struct RowFeed {
 /// database, where it is committed together with the rows.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct RowCheckpoint {
-    pub(crate) retired: bool,
+struct RowCheckpoint {
+    retired: bool,
 }
 
 impl RowFeed {
     pub(crate) async fn open(
         context: &SubscriptionContext,
         into: Arc<TableDestinationConfig>,
-        share: ShareId,
+        session: Arc<ProducerSession>,
     ) -> Result<Self> {
         let node = &context.node;
-        let record =
-            FeedRecord::open(&node.store, &node.state_dir, &context.settings, &share).await?;
+        let share = session.share.clone();
+        let record = FeedRecord::open(
+            &node.store,
+            &node.state_dir,
+            &context.settings,
+            &share,
+            context.source.has_listing(),
+        )
+        .await?;
         let checkpoint: RowCheckpoint = record.checkpoint().await?.unwrap_or_default();
-        let session = ProducerSession::new(context, &share);
         let view = Arc::new(SharedRowView::default());
-        view.lock().is_retired = checkpoint.retired && session.is_wildcard_match();
+        let is_retired = checkpoint.retired && session.is_wildcard_match();
+        view.lock().is_retired = is_retired;
+        view.signals.set_retired(is_retired);
 
         let queries = RowQueries {
             session: session.clone(),
@@ -127,7 +136,34 @@ impl RowFeed {
 }
 
 #[async_trait]
-impl RunningFeed for RowFeed {
+impl Feed for RowFeed {
+    fn signals(&self) -> &FeedSignals {
+        &self.parts.view.signals
+    }
+
+    /// Every write needs the producer, so a retired feed has nothing to do.
+    fn retirement_rules(&self) -> RetirementRules {
+        RetirementRules {
+            pauses_run: true,
+            ends_with_notice: true,
+        }
+    }
+
+    async fn run(&self) -> Result<Infallible> {
+        run::run(&self.parts, &self.writer).await
+    }
+
+    async fn close(&self) {
+        *self.writer.lock().await = None;
+        self.parts.view.inbox().set_open(false);
+        self.parts.view.lock().is_open = false;
+    }
+
+    fn report_failure(&self, error: anyhow::Error, earlier_failures: u32) -> Result<()> {
+        run::report_failure(&self.parts, &error, earlier_failures);
+        Ok(())
+    }
+
     async fn deliver(&self, body: Body, ack: Ack) {
         self.parts.session.note_message();
         match body {
@@ -138,7 +174,6 @@ impl RunningFeed for RowFeed {
             }
             _ => ack.done(),
         }
-        self.parts.view.lock().is_retired = false;
         self.parts.view.work_available.notify_one();
     }
 
@@ -147,28 +182,36 @@ impl RunningFeed for RowFeed {
         self.parts.view.work_available.notify_one();
     }
 
-    async fn retire(&self) {
-        self.parts.view.lock().is_retired = true;
-        self.parts.view.retiring.notify_one();
+    async fn save_retired(&self, is_retired: bool) -> Result<()> {
+        let RowWriterParts { view, record, .. } = &*self.parts;
+        if view.lock().is_retired != is_retired {
+            let checkpoint = RowCheckpoint {
+                retired: is_retired,
+            };
+            record.save_checkpoint(&checkpoint).await?;
+            view.lock().is_retired = is_retired;
+        }
+        Ok(())
     }
 
-    fn is_retired(&self) -> bool {
-        self.parts.view.lock().is_retired
+    async fn progress(&self) -> Result<Option<FeedProgress>> {
+        let RowWriterParts { view, refused, .. } = &*self.parts;
+        progress::measure(view, refused).await.map(Some)
+    }
+
+    async fn condition(&self) -> Result<FeedCondition> {
+        status::condition(&self.parts).await
+    }
+
+    async fn verified_at(&self) -> Result<DateTime<Utc>> {
+        self.parts.record.verified_at().await
+    }
+
+    async fn verify_on_schedule(&self) -> Result<Verification> {
+        self.verifier.verify_on_schedule().await
     }
 
     async fn verify_on_request(&self, repair: bool, replies: &ReplySender) -> Result<Verification> {
         self.verifier.verify_on_request(repair, replies).await
-    }
-
-    async fn status(&self) -> Result<SubscriptionStatus> {
-        let parts = &*self.parts;
-        let reader = RowStatusReader {
-            session: &parts.session,
-            record: &parts.record,
-            view: &parts.view,
-            connector: &parts.connector,
-            jobs: &parts.refused.jobs,
-        };
-        reader.status().await
     }
 }

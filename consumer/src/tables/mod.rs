@@ -23,22 +23,22 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use towpath_config::TableDestinationConfig;
-use towpath_wire::{ShareId, cause};
+use towpath_wire::cause;
 
 use self::feed::RowFeed;
-use self::progress::RowProgressReporter;
 use self::writer::RowWriterSlot;
-use crate::feed::RunningFeed;
+use crate::feed::Feed;
 use crate::feed::context::SubscriptionContext;
+use crate::feed::session::ProducerSession;
 use crate::verify::tables::RowVerifier;
 
-/// Opens the feed of one share, and starts its tasks in the subscription's scope.
-pub(crate) async fn start(
+/// Opens the feed of one share, and starts the tasks that only a feed of rows has.
+pub(crate) async fn open(
     context: &SubscriptionContext,
     into: Arc<TableDestinationConfig>,
-    share: ShareId,
-) -> Result<Arc<dyn RunningFeed>> {
-    let feed = Arc::new(RowFeed::open(context, into, share).await?);
+    session: Arc<ProducerSession>,
+) -> Result<Arc<dyn Feed>> {
+    let feed = Arc::new(RowFeed::open(context, into, session).await?);
     let scope = &context.scope;
     let name = &feed.parts.session.feed_name;
 
@@ -50,20 +50,6 @@ pub(crate) async fn start(
         let _guard = guard;
         std::future::pending().await
     });
-
-    let task = cause!("task-saving", "saving {feed}", feed = name);
-    scope.supervise(task, &feed, run::run);
-
-    let reporter = RowProgressReporter {
-        session: feed.parts.session.clone(),
-        view: feed.parts.view.clone(),
-        refused: feed.parts.refused.clone(),
-    };
-    let task = cause!("task-reporting", "reporting on {feed}", feed = name);
-    scope.supervise(task, &reporter, RowProgressReporter::run);
-
-    let task = cause!("task-verifying", "verifying {feed}", feed = name);
-    scope.supervise(task, &feed.verifier, RowVerifier::run_on_schedule);
 
     let task = cause!(
         "task-following-uncaptured",

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use towpath_messaging::RequestError;
 use towpath_runtime::time::sleep;
-use towpath_runtime::{Failure, jitter};
+use towpath_runtime::{Backoff, Failure, jitter};
 use towpath_wire::{
     BlobRef, Body, Cause, Hash, MAX_BLOB_BYTES, RowQuery, RowRequest, RowResult, cause,
 };
@@ -17,9 +17,9 @@ use super::view::SharedRowView;
 use crate::feed::session::ProducerSession;
 use crate::fetch::broker::BrokerFetcher;
 
-/// The first timeouts. They double with each query that gets no answer.
-const QUICK_QUERY_TIMEOUT: Duration = Duration::from_secs(15);
-const QUERY_TIMEOUT: Duration = Duration::from_secs(60);
+/// A timeout grows with each query that gets no answer.
+const QUICK_QUERY_TIMEOUTS: Backoff = Backoff::new(Duration::from_secs(15), MAX_QUERY_TIMEOUT);
+const QUERY_TIMEOUTS: Backoff = Backoff::new(Duration::from_secs(60), MAX_QUERY_TIMEOUT);
 /// A producer that is in the middle of a huge transaction answers only after it.
 const MAX_QUERY_TIMEOUT: Duration = Duration::from_secs(240);
 /// A query for sums that has had no answer for this long may be lost, or only slow. So it is sent
@@ -40,16 +40,18 @@ impl RowQueries {
         // tables, so it can wait longer for that.
         let is_quick = matches!(query, RowQuery::Changes { .. })
             || (query == RowQuery::Tables && !self.view.lock().is_open);
-        let mut timeout = if is_quick {
-            QUICK_QUERY_TIMEOUT
+        let timeouts = if is_quick {
+            QUICK_QUERY_TIMEOUTS
         } else {
-            QUERY_TIMEOUT
+            QUERY_TIMEOUTS
         };
+        let mut unanswered = 0;
         loop {
+            let timeout = jitter(timeouts.delay_after(unanswered));
             // A producer that has never run has no queue, so a query before its first head is lost.
             let may_be_lost = session.last_message_at().is_none() && query == RowQuery::Tables;
             let answer = tokio::select! {
-                answer = self.query(query.clone(), jitter(timeout)) => answer,
+                answer = self.query(query.clone(), timeout) => answer,
                 () = self.first_message(), if may_be_lost => continue,
             };
             let error = match answer {
@@ -61,7 +63,7 @@ impl RowQueries {
                 Err(error) => error,
             };
             match error.downcast_ref() {
-                Some(RequestError::NoAnswer(_)) => timeout = MAX_QUERY_TIMEOUT.min(timeout * 2),
+                Some(RequestError::NoAnswer(_)) => unanswered += 1,
                 Some(RequestError::NotSent(_)) => sleep(jitter(Duration::from_secs(1))).await,
                 _ => return Err(error),
             }
@@ -106,12 +108,12 @@ impl RowQueries {
     async fn send(&self, query: RowQuery, timeout: Duration) -> Result<Body, RequestError> {
         let session = &self.session;
         let is_for_sums = matches!(query, RowQuery::Digests { .. });
-        let select = RowRequest {
+        let row_request = RowRequest {
             share: session.share.share.clone(),
             subscription: Some(session.subscription.id()),
             query,
         };
-        let request = || session.request(Body::RowRequest(select.clone()), timeout);
+        let request = || session.request(Body::RowRequest(row_request.clone()), timeout);
         let second_request = async {
             sleep(SUMS_RESEND_DELAY).await;
             request().await.ok()
@@ -141,7 +143,7 @@ impl RowQueries {
         let mut packets = BrokerFetcher::new(self.session.clone(), blake3, gone).packets(0..size);
         let mut content = Vec::new();
         while let Some(packet) = packets.next().await {
-            let packet = packet.map_err(|fault| anyhow!(fault.reason().clone()))?;
+            let packet = packet.map_err(|failure| anyhow!(failure.reason().clone()))?;
             content.extend_from_slice(&packet);
         }
         ensure!(

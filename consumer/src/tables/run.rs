@@ -1,4 +1,4 @@
-//! The run loop of a feed of rows: keeps the writer going, and opens a new one after any failure.
+//! The run loop of a feed of rows: opens a writer, keeps it going, and explains why it has failed.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -8,78 +8,37 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tokio::sync::{MappedMutexGuard, MutexGuard};
 use towpath_messaging::RequestError;
-use towpath_runtime::jitter;
-use towpath_runtime::time::{Instant, sleep, sleep_until};
+use towpath_runtime::time::{Instant, sleep_until};
 use towpath_sql::{DatabaseStalled, PermissionDenied};
 use towpath_wire::{Cause, RequestRefusal, cause};
 
-use super::feed::{RowCheckpoint, RowFeed};
 use super::retry::retry;
-use super::writer::{RowWriter, RowWriterParts};
+use super::writer::{RowWriter, RowWriterParts, RowWriterSlot};
 use crate::sink::database::target::TableAltered;
 
 /// An idle feed makes sure this often that it has missed nothing.
 const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(20);
-/// Each failure in a row makes the pause before the next try longer by this much.
-const BACKOFF_STEP: Duration = Duration::from_millis(200);
-const MAX_BACKOFF: Duration = Duration::from_secs(5);
 
-pub(crate) async fn run(feed: Arc<RowFeed>) -> Result<()> {
-    let view = &feed.parts.view;
-    let mut failures = 0;
-    loop {
-        wait_while_retired(&feed.parts).await?;
-        let failure = tokio::select! {
-            Err(error) = work(&feed, &mut failures) => Some(error),
-            () = view.retiring.notified() => None,
-        };
-        *feed.writer.lock().await = None;
-        view.inbox().set_open(false);
-        view.lock().is_open = false;
-        if let Some(error) = failure {
-            report_failure(&feed.parts, &error, failures);
-            sleep(jitter(MAX_BACKOFF.min(BACKOFF_STEP * failures))).await;
-            failures += 1;
-        }
-    }
-}
-
-async fn wait_while_retired(parts: &RowWriterParts) -> Result<()> {
-    let RowWriterParts { view, record, .. } = parts;
-    if !view.lock().is_retired {
-        return Ok(());
-    }
-    record
-        .save_checkpoint(&RowCheckpoint { retired: true })
-        .await?;
-    while view.lock().is_retired {
-        view.work_available.notified().await;
-    }
-    record
-        .save_checkpoint(&RowCheckpoint { retired: false })
-        .await
-}
-
-/// Opens a writer and runs it until it fails. Resets `failures` whenever it gets somewhere.
-async fn work(feed: &RowFeed, failures: &mut u32) -> Result<Infallible> {
+/// Opens a writer in `slot`, and runs it until it fails.
+pub(crate) async fn run(parts: &Arc<RowWriterParts>, slot: &RowWriterSlot) -> Result<Infallible> {
     let RowWriterParts {
         view,
         session,
         refused,
         ..
-    } = &*feed.parts;
-    let writer = RowWriter::open(feed.parts.clone()).await?;
-    *feed.writer.lock().await = Some(writer);
+    } = &**parts;
+    let writer = RowWriter::open(parts.clone()).await?;
+    *slot.lock().await = Some(writer);
     let mut retries = refused.scheduler();
     let mut idle_check_at = Instant::now() + IDLE_CHECK_INTERVAL;
     loop {
         let commits_before = view.commits.load(Relaxed);
-        let mut writer = lock_writer(feed).await?;
+        let mut writer = lock_writer(slot).await?;
         let is_busy = writer.step().await?;
         let review_at = writer.review_at();
         drop(writer);
         if !is_busy || view.commits.load(Relaxed) != commits_before {
-            *failures = 0;
+            view.signals.note_success();
             if view.lock().halted.take().is_some() {
                 tracing::info!("{} goes on", session.feed_name);
             }
@@ -97,7 +56,7 @@ async fn work(feed: &RowFeed, failures: &mut u32) -> Result<Infallible> {
             () = view.work_available.notified() => continue,
             () = sleep_until(idle_check_at.min(review_at)) => Vec::new(),
         };
-        let mut writer = lock_writer(feed).await?;
+        let mut writer = lock_writer(slot).await?;
         if !due.is_empty() {
             let jobs = due.into_iter().map(|(job, _)| job).collect();
             retry(&mut writer, refused, jobs).await?;
@@ -112,15 +71,14 @@ async fn work(feed: &RowFeed, failures: &mut u32) -> Result<Infallible> {
     }
 }
 
-async fn lock_writer(feed: &RowFeed) -> Result<MappedMutexGuard<'_, RowWriter>> {
-    let slot = feed.writer.lock().await;
-    MutexGuard::try_map(slot, Option::as_mut)
+async fn lock_writer(slot: &RowWriterSlot) -> Result<MappedMutexGuard<'_, RowWriter>> {
+    MutexGuard::try_map(slot.lock().await, Option::as_mut)
         .ok()
         .with_context(|| cause!("writer-closed", "it is closed"))
 }
 
 /// Shows a failure in the log and the status. `failures` counts the ones before it in a row.
-fn report_failure(parts: &RowWriterParts, error: &anyhow::Error, failures: u32) {
+pub(crate) fn report_failure(parts: &RowWriterParts, error: &anyhow::Error, failures: u32) {
     let RowWriterParts {
         view,
         session,
@@ -131,7 +89,7 @@ fn report_failure(parts: &RowWriterParts, error: &anyhow::Error, failures: u32) 
         Some(RequestError::Refused(_, RequestRefusal { gone: true, .. }))
             if session.is_wildcard_match() =>
         {
-            view.lock().is_retired = true;
+            view.signals.set_retired(true);
             return;
         }
         Some(_) => return session.note_unanswered(Cause::from_display(error)),

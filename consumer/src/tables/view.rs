@@ -12,18 +12,16 @@ use towpath_wire::command::Verification;
 use towpath_wire::{Cause, OverdueItem, StreamOffset, cause};
 
 use super::inbox::RowInbox;
+use crate::feed::signals::FeedSignals;
 use crate::sink::database::target::DatabaseTarget;
 
 #[derive(Default)]
 pub(crate) struct SharedRowView {
     view: Mutex<RowFeedView>,
     inbox: Mutex<RowInbox>,
+    pub(crate) signals: FeedSignals,
     /// Wakes the run loop: there may be something to write.
     pub(crate) work_available: Notify,
-    /// Makes the run loop close its writer, because the share is no longer expected.
-    pub(crate) retiring: Notify,
-    /// Wakes the task that sends progress.
-    pub(crate) changed: Notify,
     /// Wakes the task that compares unconfirmed tables.
     pub(crate) comparison_needed: Notify,
     /// How many writes have been committed, and how many rows they had, since the feed started.
@@ -67,7 +65,7 @@ impl SharedRowView {
         view.has_uncaptured = target.tables().iter().any(|table| table.is_uncaptured());
         view.notes = target.notes().into_iter().map(Cause::from).collect();
         view.update_unwritten();
-        self.changed.notify_one();
+        self.signals.request_report();
         if !view.unconfirmed.is_empty() {
             self.comparison_needed.notify_one();
         }
@@ -93,6 +91,7 @@ pub(crate) struct RowFeedView {
     pub(crate) unconfirmed: BTreeMap<String, Instant>,
     /// Some table has `capture = "none"`.
     pub(crate) has_uncaptured: bool,
+    /// The feed has committed that its share is no longer expected.
     pub(crate) is_retired: bool,
     /// Why the feed cannot write.
     pub(crate) halted: Option<Cause>,

@@ -8,14 +8,9 @@ mod differences;
 pub(crate) mod files;
 pub(crate) mod tables;
 
-use std::time::Duration;
-
 use towpath_node::commands::ReplySender;
 use towpath_wire::command::{CommandProgress, CommandReply};
 use towpath_wire::{Cause, cause};
-
-/// A scheduled verification that could not be made is tried again after this long at the latest.
-const MAX_RETRY_DELAY: Duration = Duration::from_secs(300);
 
 /// Shows progress to the user who has requested the verification, if there is one.
 fn show_progress(

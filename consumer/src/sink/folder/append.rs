@@ -23,7 +23,7 @@ use super::work_files;
 use crate::fetch::delta::DeltaBases;
 use crate::sink::file_sink::ContentSource;
 use crate::state::file_records::SavedFile;
-use crate::state::file_state::state_read_fault;
+use crate::state::file_state::state_read_failure;
 use crate::state::file_task::{FileTask, LARGE_FILE};
 
 /// A smaller file is fetched whole just as quickly.
@@ -43,7 +43,7 @@ pub(crate) async fn receive(
         .records
         .get([path])
         .await
-        .map_err(state_read_fault)?;
+        .map_err(state_read_failure)?;
     let is_usable = |saved: &SavedFile| {
         !saved.expired && (MIN_SIZE..version.size).contains(&saved.version.size)
     };
@@ -63,7 +63,7 @@ pub(crate) async fn receive(
     let owned_path = path.clone();
     let starting = root.writing(move |root| {
         start_from_saved(root, &owned_path, version, saved, last)
-            .map_err(|error| root.write_fault(&error))
+            .map_err(|error| root.write_failure(&error))
     });
     let Some(download) = starting.await? else {
         return Ok(None);

@@ -64,7 +64,7 @@ impl StagedFolderChanges {
         let (mut staging, steps) = match self.staged {
             Ok(staged) => staged,
             Err(error) => {
-                let fail = |change| (change, Err(root.write_fault(&error)));
+                let fail = |change| (change, Err(root.write_failure(&error)));
                 return Ok(self.changes.into_iter().map(fail).collect());
             }
         };
@@ -83,7 +83,7 @@ impl StagedFolderChanges {
                     warn_if_not_released(root, &change, release_finished(&staging, &change));
                 }
             }
-            results.push((change, result.map_err(|error| root.write_fault(&error))));
+            results.push((change, result.map_err(|error| root.write_failure(&error))));
         }
         drop(names_lock);
         staging.flush_folders()?;

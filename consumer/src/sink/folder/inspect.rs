@@ -2,9 +2,9 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::MetadataExt;
 
 use towpath_fs::{Tree, hash_file};
+use towpath_platform::file::link_count;
 use towpath_platform::{FileKind, FileStamp, FileStat};
 use towpath_wire::{Hash, RelPath, Version};
 
@@ -129,5 +129,5 @@ pub(crate) fn has_mtime_of(stat: &FileStat, version: &Version) -> bool {
 
 /// Whether the file has no other hard link, through which a change of it would show.
 pub(crate) fn has_one_name(file: &File) -> io::Result<bool> {
-    Ok(file.metadata()?.nlink() == 1)
+    Ok(link_count(file)? == 1)
 }

@@ -4,16 +4,14 @@ use std::fs::File;
 use std::io::{
     ErrorKind, Seek, {self},
 };
-use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
 use tokio::sync::mpsc;
 use towpath_fs::{Staging, append_sparse};
-use towpath_platform::file::start_writeback;
+use towpath_platform::file::{allocated_bytes, start_writeback};
 use towpath_runtime::{Failure, blocking, lock, waiting_for_input};
-use towpath_wire::sr3::Sr3Checksum;
 use towpath_wire::{Hash, Version, cause};
 
 use super::root::FolderRoot;
@@ -21,7 +19,7 @@ use super::work_files;
 use crate::fetch::delta::DeltaBases;
 use crate::fetch::fetcher::ContentStream;
 use crate::sink::file_sink::ContentSource;
-use crate::state::file_task::LARGE_FILE;
+use crate::state::file_task::{ForeignChecksum, LARGE_FILE};
 
 /// The disk starts to write each piece of this size while the rest is still arriving. That keeps
 /// the final flush short.
@@ -46,7 +44,7 @@ pub(crate) struct PartialDownload {
 /// What shows that a content of the right size is the announced one.
 pub(crate) enum ContentCheck {
     Hash,
-    Sr3Identity(Sr3Checksum),
+    Foreign(ForeignChecksum),
     /// Nothing but the size was announced.
     SizeOnly,
 }
@@ -127,7 +125,7 @@ impl PartialDownload {
             return Ok(());
         }
         let needed = match local_copy {
-            Some(copy) => copy.metadata()?.blocks().saturating_mul(512),
+            Some(copy) => allocated_bytes(copy)?,
             None => lock(&self.root.too_large)
                 .get(&self.version.hash)
                 .map_or(0, |budget| budget.saturating_mul(4)),
@@ -184,7 +182,7 @@ impl PartialDownload {
     ) -> Result<Self, Failure> {
         if starts_at_zero {
             self.restart()
-                .map_err(|error| self.root.write_fault(&error))?;
+                .map_err(|error| self.root.write_failure(&error))?;
         }
         let mut written_behind = self.length();
         let mut occupied = 0;
@@ -203,7 +201,7 @@ impl PartialDownload {
             if let Err(error) = appended {
                 // The work file must not keep a full disk full.
                 self.discard();
-                return Err(self.root.write_fault(&error));
+                return Err(self.root.write_failure(&error));
             }
             self.hasher.update(&piece);
             if self.length() - written_behind >= WRITE_BEHIND_BYTES {
@@ -259,7 +257,7 @@ impl PartialDownload {
             };
             if let Err(error) = flushed.and_then(|()| self.staging.rename(&self.name, &staged)) {
                 self.discard();
-                return Err(self.root.write_fault(&error));
+                return Err(self.root.write_failure(&error));
             }
             Ok(self.file)
         })
@@ -272,7 +270,7 @@ impl PartialDownload {
         }
         match &self.check {
             ContentCheck::Hash => self.hash() == self.version.hash,
-            ContentCheck::Sr3Identity(identity) => (&self.file)
+            ContentCheck::Foreign(identity) => (&self.file)
                 .rewind()
                 .and_then(|()| identity.matches(&self.file))
                 .unwrap_or(false),

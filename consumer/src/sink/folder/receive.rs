@@ -19,8 +19,8 @@ use super::{append, work_files};
 use crate::fetch::delta::DeltaBases;
 use crate::sink::file_sink::{ContentSource, SinkOperation};
 use crate::state::file_records::{FileRecord, SavedFile};
-use crate::state::file_state::state_read_fault;
-use crate::state::file_task::{FileTask, LARGE_FILE, Sr3Content};
+use crate::state::file_state::state_read_failure;
+use crate::state::file_task::{FileTask, ForeignContent, LARGE_FILE};
 
 /// How much of a content the folder has.
 enum LocalContent {
@@ -36,8 +36,8 @@ pub(crate) async fn receive(
     version: Version,
     source: &dyn ContentSource,
 ) -> Result<SinkOperation, Failure> {
-    if let Some(content) = &task.sr3 {
-        return receive_sr3(root, task, version, content, source).await;
+    if let Some(content) = &task.foreign {
+        return receive_foreign(root, task, version, content, source).await;
     }
     let is_appended = task.item.put().is_some_and(|put| put.appended);
     let download = if is_appended
@@ -69,7 +69,7 @@ async fn find_local_content(
     let records = &root.state.records;
     let (own, same_content) =
         tokio::try_join!(records.get([&path]), records.with_content(&version))
-            .map_err(state_read_fault)?;
+            .map_err(state_read_failure)?;
     let saved = own.get(&path).and_then(|record| record.saved);
     let search = LocalSearch {
         path,
@@ -78,7 +78,7 @@ async fn find_local_content(
         saved,
         same_content,
     };
-    root.blocking(move |root| search.run(root).map_err(|error| root.write_fault(&error)))
+    root.blocking(move |root| search.run(root).map_err(|error| root.write_failure(&error)))
         .await
 }
 
@@ -147,18 +147,19 @@ impl LocalSearch {
     }
 }
 
-/// Receives a file that Sarracenia has announced, and computes its hash on the way.
-async fn receive_sr3(
+/// Receives a file that another system has announced, and computes its hash on the way.
+async fn receive_foreign(
     root: &Arc<FolderRoot>,
     task: &FileTask,
     announced: Version,
-    content: &Sr3Content,
+    content: &ForeignContent,
     source: &dyn ContentSource,
 ) -> Result<SinkOperation, Failure> {
     let path = task.path().clone();
     let content = content.clone();
     let opening = root.blocking(move |root| {
-        open_sr3_download(root, &path, announced, content).map_err(|error| root.write_fault(&error))
+        open_foreign_download(root, &path, announced, content)
+            .map_err(|error| root.write_failure(&error))
     });
     let download = opening.await?.fill(source, DeltaBases::default()).await?;
     let version = Version {
@@ -170,11 +171,11 @@ async fn receive_sr3(
     Ok(SinkOperation::PlaceHashed(version, file))
 }
 
-fn open_sr3_download(
+fn open_foreign_download(
     root: &Arc<FolderRoot>,
     path: &RelPath,
     version: Version,
-    content: Sr3Content,
+    content: ForeignContent,
 ) -> io::Result<PartialDownload> {
     let mut staging = root.staging()?;
     let Some(identity) = content.identity else {
@@ -197,7 +198,7 @@ fn open_sr3_download(
         root,
         staging,
         version,
-        ContentCheck::Sr3Identity(identity),
+        ContentCheck::Foreign(identity),
         same_size,
     )
 }

@@ -116,7 +116,7 @@ impl FolderRoot {
     }
 
     /// Classifies an error of the folder, and adds advice.
-    pub(crate) fn write_fault(&self, error: &io::Error) -> Failure {
+    pub(crate) fn write_failure(&self, error: &io::Error) -> Failure {
         if is_disk_away(error) || error.kind() == io::ErrorKind::WouldBlock {
             return Failure::Blocked(error.into());
         }

@@ -1,4 +1,4 @@
-//! Makes, lists and removes folders as such. Only Sarracenia announces those.
+//! Makes, lists and removes folders as such. Only some sources of notices announce those.
 
 use std::{fs, io};
 

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use tokio::sync::Mutex;
 use towpath_runtime::time::{Instant, sleep};
+use towpath_runtime::{Backoff, Periodic};
 
 use super::unrecorded::record_own_files;
 use crate::files::settings::FileFeedSettings;
@@ -15,12 +17,16 @@ use crate::sink::folder::root::FolderRoot;
 use crate::state::file_records::FileRecord;
 use crate::state::file_state::FileState;
 
-/// The pause between two scans of all files.
 const SCAN_INTERVAL: Duration = Duration::from_secs(15);
-/// Within a scan, each page of files is followed by a pause of this many times its duration.
-const IDLE_FACTOR: u32 = 100;
+const SCANS: Periodic = Periodic::every(SCAN_INTERVAL).delayed();
+/// Within a scan, the pages of files take a hundredth of the time.
+const PAGES: Periodic = Periodic::every(Duration::ZERO)
+    .with_cooldown(100)
+    .at_most(SCAN_INTERVAL);
 /// A difference must last this long, because a file differs for a moment while it is being saved.
 const CONFIRM_DELAY: Duration = Duration::from_secs(30);
+/// The ages at which the differences that a verification has left are verified again.
+const RECHECK_AGES: Backoff = Backoff::new(CONFIRM_DELAY, Duration::MAX);
 
 pub(crate) struct DriftWatcher {
     pub(crate) settings: Arc<FileFeedSettings>,
@@ -29,35 +35,48 @@ pub(crate) struct DriftWatcher {
     pub(crate) folder: Arc<FolderRoot>,
 }
 
+/// What one scan leaves for the next.
+#[derive(Default)]
+struct DriftMemory {
+    reported: Vec<DriftedFile>,
+    /// The folder has been searched for the feed's own files that have no record.
+    has_walked: bool,
+    recheck: Option<RecheckTimer>,
+}
+
 /// When to verify again, while the last verification has left differences.
 #[derive(Clone, Copy)]
 struct RecheckTimer {
     first_seen: Instant,
-    due_after: Duration,
+    /// How many of the [`RECHECK_AGES`] have passed.
+    passed: u32,
 }
 
 impl DriftWatcher {
     pub(crate) async fn run(self: Arc<Self>) -> Result<()> {
-        if !self.settings.is_native_mirror() {
+        if !self.settings.is_verifiable_mirror() {
             return Ok(());
         }
-        let mut reported = Vec::new();
-        let mut has_walked = false;
-        let mut recheck = None;
-        loop {
-            sleep(SCAN_INTERVAL).await;
-            if !has_walked
-                && let Some(unrecorded) =
-                    record_own_files(&self.folder, &self.state, &self.view).await?
-            {
-                has_walked = true;
-                if unrecorded.own > 0 {
-                    self.view.verification_needed.notify_one();
-                }
+        let memory = Arc::default();
+        SCANS
+            .run(move || self.clone().watch_once(Arc::clone(&memory)))
+            .await
+    }
+
+    async fn watch_once(self: Arc<Self>, memory: Arc<Mutex<DriftMemory>>) -> Result<()> {
+        let mut memory = memory.lock().await;
+        if !memory.has_walked
+            && let Some(unrecorded) =
+                record_own_files(&self.folder, &self.state, &self.view).await?
+        {
+            memory.has_walked = true;
+            if unrecorded.own > 0 {
+                self.view.verification_needed.notify_one();
             }
-            reported = self.scan(&reported).await?;
-            recheck = self.recheck_differences(recheck).await?;
         }
+        memory.reported = self.scan(&memory.reported).await?;
+        memory.recheck = self.recheck_differences(memory.recheck).await?;
+        Ok(())
     }
 
     /// Looks at every file once, and returns one drifted file from each page that has any.
@@ -73,7 +92,7 @@ impl DriftWatcher {
             let Some(last) = records.last() else { break };
             after = Some(last.path.clone());
             suspects.extend(self.drifted(records).await.into_iter().next());
-            sleep((began.elapsed() * IDLE_FACTOR).min(SCAN_INTERVAL)).await;
+            sleep(PAGES.pause_after(began.elapsed())).await;
         }
         if suspects.iter().all(|suspect| reported.contains(suspect)) {
             return Ok(suspects);
@@ -110,11 +129,15 @@ impl DriftWatcher {
         }
         let mut timer = timer.unwrap_or(RecheckTimer {
             first_seen: Instant::now(),
-            due_after: CONFIRM_DELAY,
+            passed: 0,
         });
-        if timer.first_seen.elapsed() >= timer.due_after {
+        let age = timer.first_seen.elapsed();
+        let passed_before = timer.passed;
+        while RECHECK_AGES.delay_after(timer.passed) <= age {
+            timer.passed += 1;
+        }
+        if timer.passed > passed_before {
             self.view.verification_needed.notify_one();
-            timer.due_after = timer.first_seen.elapsed() * 2;
         }
         Ok(Some(timer))
     }

@@ -1,4 +1,4 @@
-//! Decides when a feed of files is verified, and reports the result.
+//! Verifies a feed of files, and reports the result.
 //!
 //! [`compare`] compares the destination with the producer's journal. On request, two more steps
 //! come first: the producer compares that journal with its disk ([`source`]), and a mirror looks
@@ -16,7 +16,6 @@ use std::time::Duration;
 
 use anyhow::Result;
 use chrono::{SubsecRound, Utc};
-use futures_util::StreamExt;
 use tokio::sync::Mutex;
 use towpath_config::SubscriptionMode;
 use towpath_node::commands::ReplySender;
@@ -29,7 +28,6 @@ use towpath_wire::{Cause, InspectionResult, RelPath, ShareKind, cause};
 use self::compare::{FileComparison, FileTally};
 use self::source::SourceReader;
 use self::unrecorded::UnrecordedFiles;
-use super::MAX_RETRY_DELAY;
 use super::differences::MAX_NAMED;
 use crate::feed::session::ProducerSession;
 use crate::files::input::FileInbox;
@@ -38,6 +36,9 @@ use crate::files::view::SharedFileView;
 use crate::sink::file_sink::FileSink;
 use crate::sink::folder::root::FolderRoot;
 use crate::state::file_state::FileState;
+
+/// The wait after a verification that was needed, and could not be made.
+const RETRY_DELAY: Duration = Duration::from_secs(10);
 
 pub(crate) struct FileVerifier {
     pub(crate) settings: Arc<FileFeedSettings>,
@@ -75,32 +76,21 @@ impl FileVerifier {
         self.verify(comparison).await
     }
 
-    /// The task that applies `verify_every`.
-    pub(crate) async fn run_on_schedule(self: Arc<Self>) -> Result<()> {
-        let Some(interval) = self.settings.subscription.verify_every else {
-            return Ok(());
-        };
-        let mut ticks = self.state.feed.verification_ticks(interval).await?;
-        while ticks.next().await.is_some() {
-            self.verify_until_done(interval.min(MAX_RETRY_DELAY))
-                .await?;
-        }
-        Ok(())
-    }
-
     /// The task that verifies a mirror whenever another task suspects that it differs.
     pub(crate) async fn run_when_needed(self: Arc<Self>) -> Result<()> {
-        if !self.settings.is_native_mirror() {
+        if !self.settings.is_verifiable_mirror() {
             return Ok(());
         }
         loop {
             self.view.verification_needed.notified().await;
-            self.verify_until_done(Duration::from_secs(10)).await?;
+            while self.verify_as_configured().await?.error.is_some() {
+                sleep(RETRY_DELAY).await;
+            }
         }
     }
 
-    /// Tries again after each `retry_delay`, until the comparison could be made.
-    async fn verify_until_done(&self, retry_delay: Duration) -> Result<()> {
+    /// Verifies without reading every file, and repairs if the subscription has `repair`.
+    pub(crate) async fn verify_as_configured(&self) -> Result<Verification> {
         // Damage that only reading the content has found must not pass for repaired. So the files
         // that differed last time are read again, or all files if not all of those were named.
         let last = self
@@ -119,10 +109,7 @@ impl FileVerifier {
             reads_all: last.is_some_and(|last| last.remaining > MAX_NAMED as u64),
             ..self.comparison(&suspects, None)
         };
-        while self.verify(comparison).await?.error.is_some() {
-            sleep(retry_delay).await;
-        }
-        Ok(())
+        self.verify(comparison).await
     }
 
     fn comparison<'a>(
@@ -189,7 +176,7 @@ impl FileVerifier {
     }
 
     fn summarize(&self, tally: FileTally, error: Option<Cause>) -> Verification {
-        let checked = match self.settings.mode() {
+        let scope = match self.settings.mode() {
             _ if self.settings.is_in_group() => VerificationScope::Group,
             SubscriptionMode::Collect => VerificationScope::Deliveries,
             SubscriptionMode::Mirror => VerificationScope::Contents,
@@ -205,7 +192,7 @@ impl FileVerifier {
             uncaptured: 0,
             extra: Some(tally.differences.extra),
             differences: tally.differences.named,
-            scope: checked,
+            scope,
             notes: Vec::new(),
             error,
         }
@@ -221,7 +208,7 @@ impl FileVerifier {
             unannounced,
             mut paths,
             mut notes,
-            omitted_notes: further_notes,
+            omitted_notes,
             ..
         } = inspection;
         let room = MAX_NAMED - verification.differences.len();
@@ -243,11 +230,11 @@ impl FileVerifier {
                 kind,
             });
         }
-        if further_notes > 0 {
+        if omitted_notes > 0 {
             notes.push(cause!(
                 "more-not-named",
                 "{count} more are not named",
-                count = further_notes
+                count = omitted_notes
             ));
         }
         for note in notes {

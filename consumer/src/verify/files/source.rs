@@ -12,9 +12,9 @@ use towpath_wire::{
 };
 
 use crate::feed::session::ProducerSession;
-use crate::files::catch_up::request_page;
-use crate::files::input::{FileFeedInput, FileInbox};
+use crate::files::input::{FileInbox, SourceMessage};
 use crate::files::settings::FileFeedSettings;
+use crate::notices::native::catch_up::request_page;
 use crate::verify::{show_progress, subscription_restarted};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
@@ -39,7 +39,8 @@ impl SourceReader<'_> {
         }
         self.session.set_unanswered(None);
         let (waiter, mut caught_up) = oneshot::channel();
-        self.inbox.send(FileFeedInput::CatchUp(Some(waiter))).await;
+        let request = SourceMessage::CatchUp(Some(waiter));
+        self.inbox.tell_source(request).await;
         loop {
             if let Ok(offset) = timeout(Duration::from_millis(250), &mut caught_up).await {
                 return offset.with_context(subscription_restarted);

@@ -15,33 +15,56 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use chrono::{SubsecRound, Utc};
-use futures_util::StreamExt;
+use tokio::sync::Mutex as AsyncMutex;
 use tokio_util::sync::CancellationToken;
 use towpath_node::commands::ReplySender;
 use towpath_runtime::time::{Instant, sleep};
-use towpath_runtime::{jitter, lock};
+use towpath_runtime::{Backoff, Periodic, jitter, lock};
 use towpath_wire::ShareKind;
 use towpath_wire::command::Verification;
 
 use self::comparison::{ComparisonContext, ComparisonTrigger, RowComparison};
 use self::tally::{RowTally, TableResult};
-use super::{MAX_RETRY_DELAY, subscription_restarted};
+use super::subscription_restarted;
 use crate::sink::database::target::ConcurrentWrites;
 use crate::state::feed_record::FeedRecord;
 
 /// How often tables with `capture = "none"` are compared, unless `verify_every` is shorter.
 const UNCAPTURED_INTERVAL: Duration = Duration::from_secs(60);
+/// Repeated comparisons of large tables leave their databases alone for nine tenths of the time.
+const COOLDOWN_FACTOR: u32 = 9;
+const UNCAPTURED_SCHEDULE: Periodic = Periodic::every(UNCAPTURED_INTERVAL)
+    .with_cooldown(COOLDOWN_FACTOR)
+    .delayed();
 /// The first pause before the tables that a comparison has left different are compared again.
 const RECHECK_DELAY: Duration = Duration::from_secs(30);
-/// A repeated comparison is followed by a pause of at least this many times its duration. So large
-/// tables leave their databases alone for nine tenths of the time.
-const IDLE_FACTOR: u32 = 9;
+/// When the feed looks whether such a comparison is due.
+const RECHECK_SCHEDULE: Periodic = Periodic::every(RECHECK_DELAY).delayed();
+/// The pause grows, so that a difference that stays costs less and less.
+const RECHECK_BACKOFF: Backoff = Backoff::new(RECHECK_DELAY, Duration::from_secs(365 * 86_400));
+
+/// The tables that were left different, and when they are to be compared again.
+struct DifferingTables {
+    names: Vec<String>,
+    rechecks: u32,
+    due_at: Instant,
+}
+
+impl DifferingTables {
+    fn new(names: Vec<String>) -> Self {
+        Self {
+            names,
+            rechecks: 0,
+            due_at: Instant::now() + RECHECK_DELAY,
+        }
+    }
+}
 
 pub(crate) struct RowVerifier {
     context: ComparisonContext,
     record: FeedRecord,
     /// Held during a comparison, so that only one runs at a time.
-    running: tokio::sync::Mutex<()>,
+    running: AsyncMutex<()>,
     stopped: CancellationToken,
 }
 
@@ -71,23 +94,8 @@ impl RowVerifier {
         finished.with_context(subscription_restarted)?
     }
 
-    /// The task that applies `verify_every`.
-    pub(crate) async fn run_on_schedule(self: Arc<Self>) -> Result<()> {
-        let Some(interval) = self.verify_every() else {
-            return Ok(());
-        };
-        let mut ticks = self.record.verification_ticks(interval).await?;
-        while ticks.next().await.is_some() {
-            while self
-                .verify_as_configured(ComparisonTrigger::Schedule)
-                .await?
-                .error
-                .is_some()
-            {
-                sleep(jitter(interval.min(MAX_RETRY_DELAY))).await;
-            }
-        }
-        Ok(())
+    pub(crate) async fn verify_on_schedule(&self) -> Result<Verification> {
+        self.verify_as_configured(ComparisonTrigger::Schedule).await
     }
 
     /// The task that follows the tables with `capture = "none"`, whose changes no stream brings.
@@ -98,16 +106,17 @@ impl RowVerifier {
         {
             return Ok(());
         }
-        let mut pause = UNCAPTURED_INTERVAL;
-        loop {
-            sleep(pause).await;
-            let began = Instant::now();
-            if self.context.view.lock().has_uncaptured {
-                self.verify_as_configured(ComparisonTrigger::Uncaptured)
-                    .await?;
-            }
-            pause = UNCAPTURED_INTERVAL.max(began.elapsed() * IDLE_FACTOR);
+        UNCAPTURED_SCHEDULE
+            .run(move || self.clone().compare_uncaptured())
+            .await
+    }
+
+    async fn compare_uncaptured(self: Arc<Self>) -> Result<()> {
+        if self.context.view.lock().has_uncaptured {
+            self.verify_as_configured(ComparisonTrigger::Uncaptured)
+                .await?;
         }
+        Ok(())
     }
 
     /// The task that compares again the tables that were left different. What prevented a repair
@@ -116,25 +125,31 @@ impl RowVerifier {
         if self.verify_every().is_none() {
             return Ok(());
         }
-        let mut tables = Vec::new();
-        let mut pause = RECHECK_DELAY;
-        let mut since = Instant::now();
-        loop {
-            sleep(RECHECK_DELAY).await;
-            let differing = Vec::from_iter(self.context.view.lock().differing.keys().cloned());
-            if differing != tables {
-                tables = differing;
-                pause = RECHECK_DELAY;
-                since = Instant::now();
-            } else if !tables.is_empty() && since.elapsed() >= pause {
-                let began = Instant::now();
-                self.verify_as_configured(ComparisonTrigger::Differing)
-                    .await?;
-                // The pause doubles, so a difference that stays costs less and less.
-                pause = (pause * 2).max(began.elapsed() * IDLE_FACTOR);
-                since = Instant::now();
-            }
+        let known = Arc::new(AsyncMutex::new(DifferingTables::new(Vec::new())));
+        RECHECK_SCHEDULE
+            .run(move || self.clone().recheck_if_due(known.clone()))
+            .await
+    }
+
+    async fn recheck_if_due(
+        self: Arc<Self>,
+        known: Arc<AsyncMutex<DifferingTables>>,
+    ) -> Result<()> {
+        let mut known = known.lock().await;
+        let names = Vec::from_iter(self.context.view.lock().differing.keys().cloned());
+        let began = Instant::now();
+        if names != known.names {
+            *known = DifferingTables::new(names);
+        } else if !names.is_empty() && began >= known.due_at {
+            self.verify_as_configured(ComparisonTrigger::Differing)
+                .await?;
+            known.rechecks += 1;
+            let pause = RECHECK_BACKOFF.delay_after(known.rechecks);
+            known.due_at = Periodic::every(pause)
+                .with_cooldown(COOLDOWN_FACTOR)
+                .next_run(began);
         }
+        Ok(())
     }
 
     /// The task that compares the unconfirmed tables. It always repairs, because it does the work

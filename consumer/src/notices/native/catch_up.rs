@@ -9,23 +9,21 @@ use anyhow::{Result, bail};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 use towpath_messaging::RequestError;
-use towpath_runtime::jitter;
 use towpath_runtime::time::{Instant, sleep};
+use towpath_runtime::{Backoff, jitter};
 use towpath_wire::{Body, Cause, JournalPage, LeaseRenewal, ListRequest, RequestRefusal, cause};
 
-use super::input::{FileFeedInput, FileInbox};
-use super::settings::FileFeedSettings;
 use crate::feed::session::ProducerSession;
+use crate::files::settings::FileFeedSettings;
 use crate::state::checkpoint::FileCheckpoint;
 use crate::state::file_state::FileState;
 
 const PAGES_AHEAD: usize = 4;
 /// Pages are joined into one round until they have this many items.
 const ITEMS_PER_ROUND: usize = 1000;
-/// The first timeout. It doubles with each request that gets no answer.
-const PAGE_TIMEOUT: Duration = Duration::from_secs(15);
-/// On a slow connection, a page can take this long.
-const MAX_PAGE_TIMEOUT: Duration = Duration::from_secs(240);
+/// The timeout grows with each request that gets no answer. On a slow connection, a page can take
+/// minutes.
+const PAGE_TIMEOUTS: Backoff = Backoff::new(Duration::from_secs(15), Duration::from_secs(240));
 const RESEND_DELAY: Duration = Duration::from_secs(1);
 /// The wait after a refusal or a bad answer.
 const RETRY_DELAY: Duration = Duration::from_secs(15);
@@ -35,7 +33,6 @@ pub(crate) struct FileLister {
     pub(crate) settings: Arc<FileFeedSettings>,
     pub(crate) state: Arc<FileState>,
     pub(crate) session: Arc<ProducerSession>,
-    pub(crate) inbox: FileInbox,
 }
 
 /// A running catch-up. Dropping it stops the requests, and forgets the pages that were not taken.
@@ -44,6 +41,7 @@ pub(crate) struct CatchUpRequest {
     pub(crate) upto: Option<u64>,
     pages: mpsc::Receiver<ListingPages>,
     wants_content: Arc<AtomicBool>,
+    is_share_gone: Arc<AtomicBool>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -87,11 +85,15 @@ impl FileLister {
             && settings.since.is_none();
         let wants_content = Arc::new(AtomicBool::new(with_content || needs_every_file));
         let (sender, pages) = mpsc::channel(PAGES_AHEAD);
-        let task = tokio::spawn(self.request_pages(list, wants_content.clone(), sender));
+        let is_share_gone = Arc::new(AtomicBool::new(false));
+        let requests =
+            self.request_pages(list, wants_content.clone(), is_share_gone.clone(), sender);
+        let task = tokio::spawn(requests);
         CatchUpRequest {
             upto,
             pages,
             wants_content,
+            is_share_gone,
             _task: AbortOnDropHandle::new(task),
         }
     }
@@ -102,17 +104,19 @@ impl FileLister {
         self,
         mut list: ListRequest,
         wants_content: Arc<AtomicBool>,
+        is_share_gone: Arc<AtomicBool>,
         sender: mpsc::Sender<ListingPages>,
     ) {
         let session = &self.session;
-        let mut timeout = PAGE_TIMEOUT;
+        let mut unanswered = 0;
         loop {
             list.inline_content = wants_content.load(Relaxed);
             if let Some(member) = &mut list.member {
                 member.in_progress = self.state.seqs_in_progress().await.unwrap_or_default();
             }
             let requested_at = Instant::now();
-            match request_page(session, &list, jitter(timeout)).await {
+            let timeout = jitter(PAGE_TIMEOUTS.delay_after(unanswered));
+            match request_page(session, &list, timeout).await {
                 Ok(page) => {
                     session.set_unanswered(None);
                     session.meter.throttle(page.items.content_bytes()).await;
@@ -134,11 +138,9 @@ impl FileLister {
                         Ok(RequestError::Refused(_, RequestRefusal { gone: true, .. }))
                             if session.is_wildcard_match() =>
                         {
-                            return self.inbox.send(FileFeedInput::Retire).await;
+                            return is_share_gone.store(true, Relaxed);
                         }
-                        Ok(RequestError::NoAnswer(_)) => {
-                            timeout = MAX_PAGE_TIMEOUT.min(timeout * 2)
-                        }
+                        Ok(RequestError::NoAnswer(_)) => unanswered += 1,
                         Ok(RequestError::NotSent(_)) => sleep(jitter(RESEND_DELAY)).await,
                         _ => sleep(jitter(RETRY_DELAY)).await,
                     }
@@ -150,9 +152,12 @@ impl FileLister {
 
 impl CatchUpRequest {
     /// Waits for a page, and returns it with some that have come behind it. After the last page it
-    /// waits for ever. It is safe to cancel.
-    pub(crate) async fn next(&mut self) -> ListingPages {
+    /// waits for ever. `None` if the share is gone. It is safe to cancel.
+    pub(crate) async fn next(&mut self) -> Option<ListingPages> {
         let Some(mut joined) = self.pages.recv().await else {
+            if self.is_share_gone.load(Relaxed) {
+                return None;
+            }
             return std::future::pending().await;
         };
         while joined.has_room()
@@ -160,7 +165,7 @@ impl CatchUpRequest {
         {
             joined.pages.extend(more.pages);
         }
-        joined
+        Some(joined)
     }
 
     /// Says whether further pages should bring the content of their small files.

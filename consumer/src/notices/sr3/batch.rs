@@ -23,7 +23,7 @@ use super::translate::Sr3Update;
 
 /// Acknowledges the deliveries only after all that they bring about is committed.
 pub(crate) async fn handle_deliveries(
-    intake: &mut Sr3Intake,
+    intake: Sr3Intake<'_>,
     settings: &Sr3FeedConfig,
     deliveries: Vec<Delivery>,
 ) -> Result<()> {
@@ -80,7 +80,7 @@ pub(crate) async fn handle_deliveries(
 
 /// Collects notices, and commits them early whenever the next one depends on their records.
 struct Sr3Batch<'a> {
-    intake: &'a mut Sr3Intake,
+    intake: Sr3Intake<'a>,
     /// The part of an old path that lies outside the feed, if the config says so.
     base_dir: Option<&'a str>,
     is_mirror: bool,
@@ -146,7 +146,7 @@ impl Sr3Batch<'_> {
     ) -> Result<()> {
         // A folder's change goes by the records, so those must have all that came before it.
         self.flush().await?;
-        folders::vacate(self.intake, folder, time, target).await
+        folders::vacate(&mut self.intake, folder, time, target).await
     }
 
     fn old_name(&self, notice: &Sr3Notice) -> Option<RelPath> {

@@ -6,7 +6,7 @@ use towpath_wire::sr3::Sr3File;
 use towpath_wire::{Change, Item, JournalOffset, Put, RelPath, Version};
 
 use crate::state::file_records::FileRecord;
-use crate::state::file_task::{FileTask, Sr3Content};
+use crate::state::file_task::{FileTask, ForeignContent};
 
 /// The notice of a file, after the feed's history has put it in order.
 pub(crate) enum Sr3Update {
@@ -101,7 +101,7 @@ impl<'a> Sr3Translator<'a> {
             .as_ref()
             .filter(|record| record.listed == Some(version.hash))
             .and_then(|record| Some((record.path.clone(), record.saved?.version.hash)));
-        let sr3 = file.content.is_none().then_some(Sr3Content {
+        let foreign = file.content.is_none().then_some(ForeignContent {
             identity: file.checksum,
             is_sized: file.has_size,
             renamed_from,
@@ -111,7 +111,7 @@ impl<'a> Sr3Translator<'a> {
             content: file.content,
             ..version.into()
         };
-        self.add(path, Change::Put(put), sr3);
+        self.add(path, Change::Put(put), foreign);
         if let Some(record) = old_record {
             self.add(record.path, Change::Remove, None);
         }
@@ -119,7 +119,7 @@ impl<'a> Sr3Translator<'a> {
 
     /// Adds one task. The notice of a file that is already saved gets the number that it had
     /// before, so that the planner sees a repeat.
-    pub(crate) fn add(&mut self, path: RelPath, change: Change, sr3: Option<Sr3Content>) {
+    pub(crate) fn add(&mut self, path: RelPath, change: Change, foreign: Option<ForeignContent>) {
         let known = self.records.get(&path);
         let mut item = Item {
             seq: 0,
@@ -127,14 +127,16 @@ impl<'a> Sr3Translator<'a> {
             change,
         };
         item.seq = match (known, item.version()) {
-            (Some(known), Some(version)) if sr3.is_some() && is_saved(known, &version) => known.seq,
+            (Some(known), Some(version)) if foreign.is_some() && is_saved(known, &version) => {
+                known.seq
+            }
             _ => {
                 self.offset.seq += 1;
                 self.offset.seq
             }
         };
         let mut task = FileTask::new(self.offset.epoch.clone(), None, item);
-        task.sr3 = sr3.map(Box::new);
+        task.foreign = foreign.map(Box::new);
         self.records
             .insert(path, FileRecord::announced(&task, known));
         self.translation.tasks.push(task);

@@ -13,7 +13,7 @@ use super::intake::Sr3Intake;
 use crate::sink::folder::root::FolderRoot;
 use crate::sink::folder::subfolders;
 use crate::state::file_records::SavedFile;
-use crate::state::file_task::{FileTask, Sr3Content};
+use crate::state::file_task::{FileTask, ForeignContent};
 
 /// Makes the folders, unless later notices have removed them. Each comes with its notice's time.
 pub(crate) async fn make(root: &Arc<FolderRoot>, folders: Vec<(RelPath, Sr3Time)>) -> Result<()> {
@@ -36,7 +36,7 @@ pub(crate) async fn make(root: &Arc<FolderRoot>, folders: Vec<(RelPath, Sr3Time)
 /// Applies a folder's rename, or without a `target` its removal. After a crash the notice comes
 /// again, and this goes on with the files that are left.
 pub(crate) async fn vacate(
-    intake: &mut Sr3Intake,
+    intake: &mut Sr3Intake<'_>,
     folder: RelPath,
     time: Sr3Time,
     target: Option<RenameTarget>,
@@ -79,12 +79,12 @@ pub(crate) async fn vacate(
 struct RenamedFile {
     path: RelPath,
     put: Put,
-    sr3: Option<Sr3Content>,
+    foreign: Option<ForeignContent>,
 }
 
 /// Accepts these files of a renamed folder under their new names.
 async fn save_renamed(
-    intake: &mut Sr3Intake,
+    intake: &mut Sr3Intake<'_>,
     folder: &RelPath,
     paths: &[RelPath],
     time: Sr3Time,
@@ -128,7 +128,7 @@ async fn save_renamed(
     let new_paths = Vec::from_iter(files.iter().map(|file| file.path.clone()));
     let mut translator = intake.translator(&new_paths).await?;
     for file in files {
-        translator.add(file.path, Change::Put(file.put), file.sr3);
+        translator.add(file.path, Change::Put(file.put), file.foreign);
     }
     let translation = translator.finish();
     intake.commit(translation, history).await
@@ -145,8 +145,8 @@ fn renamed_file(
         && let Change::Put(mut put) = task.item.change
     {
         put.url = put.url.map(|url| new.url_for(url));
-        let sr3 = task.sr3.map(|content| *content);
-        return Some(RenamedFile { path, put, sr3 });
+        let foreign = task.foreign.map(|content| *content);
+        return Some(RenamedFile { path, put, foreign });
     }
     // The hash is known, so the content is found in the folder like any other, or else downloaded.
     let saved = saved.filter(|saved| !saved.expired)?;
@@ -157,7 +157,7 @@ fn renamed_file(
     Some(RenamedFile {
         path,
         put,
-        sr3: None,
+        foreign: None,
     })
 }
 
@@ -167,7 +167,11 @@ async fn change_folders(
     work: impl FnOnce(&FolderRoot) -> io::Result<()> + Send + 'static,
 ) {
     if let Err(error) = root.writing(move |root| work(root)).await {
-        tracing::warn!("{}: {}", root.feed_name, root.write_fault(&error).reason());
+        tracing::warn!(
+            "{}: {}",
+            root.feed_name,
+            root.write_failure(&error).reason()
+        );
     }
 }
 
