@@ -6,12 +6,13 @@
 //!
 //! - To read a folder, start with [`Tree`] and [`Walk`]. `content` hashes and copies files.
 //! - To write into one, start with [`Staging`]. [`MountGuard`] checks first that its disk is there.
-//! - To learn of finished files, start with [`HintSource`] for events and [`SettleQueue`] for the
-//!   decision that a writer is done.
+//! - To learn of finished files, start with [`FolderWatcher`]. It is built from `hints`, which has
+//!   the system's events, and `settle`, which decides that a writer is done.
 
 mod atomic_folder;
 pub mod blobs;
 mod content;
+mod hints;
 mod kept_versions;
 mod mount_guard;
 mod settle;
@@ -27,6 +28,7 @@ pub use atomic_folder::AtomicFolder;
 pub use content::{
     FilePrefix, PrefixSamples, RunningHash, append_sparse, copy_contents, for_each_chunk, hash_file,
 };
+pub use hints::{Hint, HintSource};
 pub use kept_versions::{KeepReason, KeptVersion, KeptVersions};
 pub use mount_guard::{
     FolderAccess, MountGuard, check_state_disk, is_disk_away, mount_points_below,
@@ -37,5 +39,8 @@ pub use state_lock::StateLock;
 pub use temporary_names::{is_temporary, may_be_temporary};
 pub use tree::{Tree, is_absent};
 pub use walk::{Walk, WalkEntry};
-pub use watch::{Hint, HintSource};
+pub use watch::{
+    ExaminedFile, FolderWatcher, ScanReason, ScanSettings, WatchClient, WatchSettings,
+    WatchedFolder,
+};
 pub use writer_tag::{may_be_written_by, tag_writer, tagged_writer};

@@ -1,10 +1,12 @@
 //! What one examination shows of a file, and what a series of them shows of its writer.
 
+use std::fs::File;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use towpath_platform::{FileStamp, OpenState};
+use towpath_platform::{FileStamp, FileStat, OpenState};
 use towpath_runtime::time::Instant;
+use towpath_wire::RelPath;
 
 use super::rules::SettleRules;
 use crate::content::PrefixSamples;
@@ -27,6 +29,12 @@ pub struct Observation {
 }
 
 impl Observation {
+    /// Observes the file at `path`, and asks the system whether it has a writer. The caller must
+    /// have opened it for reading only. This call blocks.
+    pub fn of_file(file: &File, path: &RelPath, stat: &FileStat, rules: &SettleRules) -> Self {
+        Self::new(stat.stamp, OpenState::of(file, path.name(), stat), rules)
+    }
+
     pub fn new(stamp: FileStamp, open_state: OpenState, rules: &SettleRules) -> Self {
         let written = if rules.is_remote {
             stamp.ctime.max(stamp.mtime)

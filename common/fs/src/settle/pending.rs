@@ -15,7 +15,7 @@ use towpath_wire::{Cause, cause};
 use super::observation::{GrowingVersion, MAX_REWRITE_TIME, Observation, ObservationHistory};
 use super::rules::SettleRules;
 use crate::content::PrefixSamples;
-use crate::watch::Hint;
+use crate::hints::Hint;
 
 /// How often a file that stays unfinished is published as it stands.
 const GROWING_INTERVAL: Duration = Duration::from_secs(30);
@@ -125,7 +125,7 @@ impl PendingFile {
     }
 
     /// Like [`Self::examine`] without the samples, for a folder whose busy files are not followed.
-    pub fn judge(
+    pub(crate) fn judge(
         &mut self,
         observation: Observation,
         rules: &SettleRules,

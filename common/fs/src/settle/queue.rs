@@ -10,7 +10,7 @@ use towpath_wire::RelPath;
 
 use super::pending::PendingFile;
 use super::rules::SettleRules;
-use crate::watch::Hint;
+use crate::hints::Hint;
 
 /// Delays a removal, so that the new name of a renamed file is announced before the old one is
 /// withdrawn.
@@ -69,7 +69,7 @@ impl SettleQueue {
     }
 
     /// Puts back a path that was examined and is not finished. Hints that came meanwhile still count.
-    pub fn requeue(&mut self, path: RelPath, pending: PendingFile, due: Instant) {
+    pub(crate) fn requeue(&mut self, path: RelPath, pending: PendingFile, due: Instant) {
         match self.remove(&path) {
             Some((hinted_due, later)) => {
                 self.insert(path, hinted_due.min(due), pending.followed_by(later))
@@ -79,7 +79,7 @@ impl SettleQueue {
     }
 
     /// Takes out up to `limit` paths that are due, the earliest first.
-    pub fn take_due(&mut self, now: Instant, limit: usize) -> Vec<(RelPath, PendingFile)> {
+    pub(crate) fn take_due(&mut self, now: Instant, limit: usize) -> Vec<(RelPath, PendingFile)> {
         let due = std::iter::from_fn(|| {
             let first = self.by_due_time.first_entry()?;
             let path = (first.key().due <= now).then(|| first.remove())?;
@@ -90,13 +90,13 @@ impl SettleQueue {
     }
 
     /// Forgets which files the events show as open. After events were lost, they may have been closed.
-    pub fn distrust_open_events(&mut self) {
+    pub(crate) fn distrust_open_events(&mut self) {
         for (_, pending) in self.waiting.values_mut() {
             pending.distrust_events();
         }
     }
 
-    pub fn next_due(&self) -> Option<Instant> {
+    pub(crate) fn next_due(&self) -> Option<Instant> {
         self.by_due_time.first_key_value().map(|(key, _)| key.due)
     }
 

@@ -26,4 +26,18 @@ impl SettleRules {
     pub const DEFAULT_SETTLE: Duration = Duration::from_secs(2);
     /// An NFS client may hold back its writes for half a minute.
     pub const DEFAULT_BLIND_SETTLE: Duration = Duration::from_secs(45);
+
+    /// The rules for a local folder in which a close or a rename finishes a file. A `settle` from
+    /// the config replaces both default times.
+    pub fn new(settle: Option<Duration>) -> Self {
+        Self {
+            settle: settle.unwrap_or(Self::DEFAULT_SETTLE),
+            blind_settle: settle.unwrap_or(Self::DEFAULT_BLIND_SETTLE),
+            after_close: false,
+            after_rename: false,
+            is_polled: false,
+            is_remote: false,
+            follows_busy_files: false,
+        }
+    }
 }

@@ -1,12 +1,18 @@
-//! Filesystem events, as hints about which paths to examine.
+//! Watches a folder, and yields its finished files.
 //!
-//! A hint is never believed by itself: only an examination of the disk changes anything, and scans
-//! find what events miss. [`HintSource`] chooses between events and polling, `events` translates the
-//! system's events, and `instances` shares the system's watchers among folders.
+//! Start with [`FolderWatcher`], which has the contract. A role plugs in through `client`, which
+//! has the two traits that it implements, and through `settings`. `scans` takes turns among the
+//! scans and schedules them, and `examine` judges one path on disk.
 
-mod events;
-mod hint_source;
-mod instances;
+mod client;
+mod examine;
+mod scans;
+mod settings;
+#[cfg(test)]
+mod tests;
+mod watcher;
 
-pub use events::Hint;
-pub use hint_source::HintSource;
+pub use client::{ScanReason, WatchClient, WatchedFolder};
+pub use examine::ExaminedFile;
+pub use settings::{ScanSettings, WatchSettings};
+pub use watcher::FolderWatcher;

@@ -13,7 +13,7 @@ use towpath_wire::{Cause, RelPath, cause};
 const REPORT_DELAY: Duration = Duration::from_secs(60);
 /// A replaced letter is reported for this long, which is enough for an alert to open.
 const REPLACEMENT_REPORT_TIMEOUT: Duration = Duration::from_secs(600);
-const REVIEW_INTERVAL: Duration = Duration::from_secs(2);
+
 /// Further skipped files are found by a later scan, when some of these have gone.
 const MAX_TRACKED_FILES: usize = 100;
 const MAX_REPORTED_FILES: usize = 10;
@@ -41,7 +41,6 @@ pub(super) struct UnsentFiles {
     unreadable: BTreeMap<RelPath, Cause>,
     /// The last letter that was lost because another file was renamed over it, and when.
     replaced: Option<(RelPath, Instant)>,
-    reviewed_at: Option<Instant>,
 }
 
 impl UnsentFiles {
@@ -68,17 +67,6 @@ impl UnsentFiles {
 
     pub(super) fn is_empty(&self) -> bool {
         self.skipped.is_empty() && self.unreadable.is_empty() && self.replaced.is_none()
-    }
-
-    /// Returns whether the next review is due. If so, the interval starts again.
-    pub(super) fn begin_review(&mut self) -> bool {
-        let is_due = self
-            .reviewed_at
-            .is_none_or(|at| at.elapsed() >= REVIEW_INTERVAL);
-        if is_due {
-            self.reviewed_at = Some(Instant::now());
-        }
-        is_due
     }
 
     /// Forgets what has gone or is readable again, and describes the rest. This call blocks.
@@ -141,10 +129,10 @@ pub(super) fn is_housekeeping(name: &[u8]) -> bool {
 }
 
 /// Describes the files that have still not settled a minute after they should have.
-pub(super) fn describe_overdue(settler: &SettleQueue, now: Instant) -> Vec<Cause> {
+pub(super) fn describe_overdue(queue: &SettleQueue, now: Instant) -> Vec<Cause> {
     let describe = |(path, pending): (&RelPath, &PendingFile)| {
         let waited = now.saturating_duration_since(pending.since());
-        if waited < REPORT_DELAY + settler.rules.settle {
+        if waited < REPORT_DELAY + queue.rules.settle {
             return None;
         }
         let why = pending
@@ -163,7 +151,7 @@ pub(super) fn describe_overdue(settler: &SettleQueue, now: Instant) -> Vec<Cause
             remedy
         ))
     };
-    settler
+    queue
         .iter()
         .filter_map(describe)
         .take(MAX_REPORTED_FILES)
@@ -194,19 +182,11 @@ mod tests {
 
     #[test]
     fn a_file_is_named_once_it_has_been_waited_for_a_minute() {
-        let mut settler = SettleQueue::new(SettleRules {
-            settle: Duration::from_secs(2),
-            blind_settle: SettleRules::DEFAULT_BLIND_SETTLE,
-            after_close: true,
-            after_rename: false,
-            is_polled: false,
-            is_remote: false,
-            follows_busy_files: false,
-        });
+        let mut queue = SettleQueue::new(SettleRules::new(None));
         let began = Instant::now();
-        settler.hint(RelPath::new("open.txt").unwrap(), Hint::Writing, began);
+        queue.hint(RelPath::new("open.txt").unwrap(), Hint::Writing, began);
         let problems_after =
-            |seconds| describe_overdue(&settler, began + Duration::from_secs(seconds));
+            |seconds| describe_overdue(&queue, began + Duration::from_secs(seconds));
         assert_eq!(problems_after(59), [""; 0]);
         let problem = problems_after(70).remove(0);
         assert!(

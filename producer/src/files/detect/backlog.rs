@@ -1,47 +1,32 @@
 //! The paths that may have changed and are not journalled yet, and the sources that name them.
 //!
-//! The backlog is bounded. When it is full, scans pause and events are left in their channel. If
-//! that overflows too, a scan of the whole folder makes up for the lost events.
+//! The folder watcher has those that wait to be examined. This module adds what only a share has:
+//! the disks inside the folder, sweeps of the journal, and files that wait to be hashed.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use towpath_config::ShareConfig;
-use towpath_fs::{Hint, HintSource, PendingFile, SettleQueue, SettleRules};
+use towpath_fs::{FolderWatcher, Hint, PendingFile};
 use towpath_platform::mounts::Freshness;
 use towpath_runtime::time::Instant;
 use towpath_wire::{Cause, RelPath, cause};
 
 use super::hash::VersionHasher;
 use super::large_files::LargeFileQueue;
-use super::scan::Scanner;
-use super::skips::SkippedPaths;
+use super::watch::{ShareWatchClient, WatchedShare, watch_settings};
 use crate::files::delays::{DELAY_THRESHOLD, DelayedChange, DelayedChanges};
 use crate::files::disks::DiskTracker;
-use crate::files::root::{ShareHalted, ShareRoot};
+use crate::files::root::ShareRoot;
 
-/// How many paths are examined, and journalled, together.
-const PATHS_PER_ROUND: usize = 500;
-/// With this many paths waiting, no more events are taken. Scans pause at half of it.
-const MAX_WAITING: usize = 50_000;
-/// Scans also pause with this many paths waiting, while some of them are due.
-const MAX_SCAN_AHEAD: usize = 2000;
 /// How long a due path is postponed while its file is still being hashed in the background.
 const HASHING_RETRY_DELAY: Duration = Duration::from_millis(50);
 
 pub(super) struct PathBacklog {
     root: Arc<ShareRoot>,
-    /// The filesystem's events, if it has any.
-    pub(super) events: HintSource,
-    pub(super) scanner: Scanner,
+    pub(super) watcher: FolderWatcher<ShareWatchClient>,
+    pub(super) client: ShareWatchClient,
     pub(super) disks: DiskTracker,
-    /// The paths that wait to be examined.
-    pub(super) settler: SettleQueue,
-    /// The files that wait to be hashed.
-    pub(super) large_files: LargeFileQueue,
-    /// The paths that are not shared. Unreadable ones among them are retried.
-    pub(super) skipped: SkippedPaths,
 }
 
 impl PathBacklog {
@@ -49,36 +34,25 @@ impl PathBacklog {
     pub(super) async fn start(root: &Arc<ShareRoot>, hasher: Arc<VersionHasher>) -> Result<Self> {
         let mut disks = DiskTracker::new(root.clone());
         disks.refresh(Freshness::Cached).await?;
-        let events = watch_folder(root, &disks).await?;
+        let folder = WatchedShare {
+            root: root.clone(),
+            remote_filesystem: disks.remote_filesystem(),
+        };
+        let large_files = LargeFileQueue::new(root.clone(), hasher);
         Ok(Self {
             root: root.clone(),
-            settler: SettleQueue::new(settling_rules(&root.config, &events)),
-            events,
-            scanner: Scanner::new(root.clone()),
+            watcher: FolderWatcher::start(folder, watch_settings(&root.config)).await?,
+            client: ShareWatchClient::new(root.clone(), large_files),
             disks,
-            large_files: LargeFileQueue::new(root.clone(), hasher),
-            skipped: SkippedPaths::default(),
         })
     }
 
-    /// Does the periodic work: checks the disks, retries unreadable paths, and recovers from lost
-    /// events.
+    /// Does the periodic work: checks the disks, and retries unreadable paths.
     pub(super) async fn tick(&mut self, now: Instant) -> Result<()> {
         self.refresh_disks(Freshness::Cached).await?;
-        for path in self.skipped.due_for_retry(now) {
-            self.settler.hint(path, Hint::Touched, now);
+        for path in self.client.skipped.due_for_retry(now) {
+            self.watcher.hint(path, Hint::Touched);
         }
-        if self.scanner.is_idle() && self.events.has_lost_hints() {
-            tracing::info!(
-                "share {}: events were lost, so the whole folder is scanned",
-                self.root.id
-            );
-            // Folders that were created in that time may have no watch, so watching starts anew.
-            self.events = watch_folder(&self.root, &self.disks).await?;
-            self.settler.distrust_open_events();
-            self.scanner.request_walk(RelPath::root());
-        }
-        self.settler.rules = settling_rules(&self.root.config, &self.events);
         Ok(())
     }
 
@@ -90,44 +64,21 @@ impl PathBacklog {
             if let Some(why) = self.disks.problem() {
                 tracing::warn!("share {}: {why}", self.root.id);
             }
-            self.events.set_lost_hints_if(true);
-            self.scanner.request_walk(RelPath::root());
+            self.watcher.folder_mut().remote_filesystem = self.disks.remote_filesystem();
+            self.watcher.request_restart();
+            self.watcher.request_scan(RelPath::root());
         }
         Ok(has_changed)
     }
 
-    /// Moves the events that have arrived into the settler, as far as there is room.
-    pub(super) fn take_events(&mut self) {
-        let now = Instant::now();
-        for _ in 0..MAX_WAITING {
-            if self.room() == 0 {
-                break;
-            }
-            let Some((path, hint)) = self.events.try_next() else {
-                break;
-            };
-            self.settler.hint(path, hint, now);
-        }
-    }
-
-    /// Schedules the periodic scan if it is due. Returns whether a scan has work, and there is room
-    /// for its results.
-    pub(super) fn may_scan(&mut self) -> bool {
-        self.scanner.request_periodic_if_due(self.is_polled());
-        let is_too_far_ahead = self.settler.count() > MAX_SCAN_AHEAD && self.has_due_paths();
-        !self.scanner.is_idle() && self.room() > MAX_WAITING / 2 && !is_too_far_ahead
-    }
-
-    pub(super) async fn scan_step(&mut self) -> Result<()> {
-        let differing = self
-            .scanner
-            .step(
-                &mut self.events,
-                &mut self.settler,
-                &mut self.skipped,
-                &self.large_files,
-            )
-            .await?;
+    /// Queues the events that have arrived, and takes one step of a scan or of a sweep.
+    pub(super) async fn collect(&mut self) -> Result<()> {
+        let differing = if self.can_sweep() {
+            self.watcher.take_hints(&mut self.client);
+            self.sweep_step().await?
+        } else {
+            self.watcher.collect(&mut self.client).await?
+        };
         // A disk must be known before its files are journalled. Otherwise they would count as
         // deleted when the disk is unmounted.
         if differing > 0 {
@@ -136,16 +87,41 @@ impl PathBacklog {
         Ok(())
     }
 
+    /// Whether a sweep has a step to take. Scans come first, so that the files of a renamed folder
+    /// are announced under their new names before the old names are removed.
+    pub(super) fn can_sweep(&self) -> bool {
+        !self.client.sweeps.is_empty()
+            && !self.watcher.is_scanning()
+            && self.watcher.has_room_to_scan(&self.client)
+    }
+
+    /// Queues the files that the next step of a sweep finds gone, and returns their number.
+    async fn sweep_step(&mut self) -> Result<usize> {
+        let gone = self.client.sweeps.step(&self.root).await?;
+        let count = gone.len();
+        for path in gone {
+            let queue = self.watcher.queue();
+            if !queue.rules.is_remote {
+                self.watcher.hint(path, Hint::Touched);
+            } else if queue.get(&path).is_none() {
+                // On a network filesystem, the new name of a renamed file must settle first. The
+                // hint `Gone` makes the old name wait too.
+                self.watcher.hint(path, Hint::Gone);
+            }
+        }
+        Ok(count)
+    }
+
     /// Takes one round of due paths. A file that is being hashed is postponed, and a path that is
     /// out of sight is dropped.
     pub(super) fn take_due(&mut self) -> Vec<(RelPath, PendingFile)> {
         let now = Instant::now();
         let mut due = Vec::new();
-        for (path, pending) in self.settler.take_due(now, PATHS_PER_ROUND) {
-            if self.large_files.is_committed(&path) {
-                self.settler
+        for (path, pending) in self.watcher.take_due(now) {
+            if self.client.large_files.is_committed(&path) {
+                self.watcher
                     .requeue(path, pending, now + HASHING_RETRY_DELAY);
-            } else if let Some(earlier) = self.large_files.remove(&path) {
+            } else if let Some(earlier) = self.client.large_files.remove(&path) {
                 due.push((path, earlier.followed_by(pending)));
             } else if !self.disks.hides(&path) {
                 due.push((path, pending));
@@ -156,45 +132,26 @@ impl PathBacklog {
 
     /// How many paths wait to be examined or hashed.
     pub(super) fn count(&self) -> usize {
-        self.settler.count() + self.large_files.count()
-    }
-
-    pub(super) fn room(&self) -> usize {
-        MAX_WAITING.saturating_sub(self.count())
-    }
-
-    pub(super) fn has_due_paths(&self) -> bool {
-        self.settler
-            .next_due()
-            .is_some_and(|due| due <= Instant::now())
-    }
-
-    /// When the next path, or the next periodic scan, is due.
-    pub(super) fn next_due(&self) -> Option<Instant> {
-        let next_scan = self.scanner.next_periodic(self.is_polled());
-        self.settler.next_due().into_iter().chain(next_scan).min()
-    }
-
-    fn is_polled(&self) -> bool {
-        self.events.polling_reason().is_some()
+        self.watcher.pending_count(&self.client)
     }
 
     /// Lists everything that has waited too long. `started_at` is when the first scan began.
     pub(super) fn delayed_changes(&self, started_at: Instant, now: Instant) -> DelayedChanges {
-        let threshold = self.settler.rules.settle + DELAY_THRESHOLD;
+        let queue = self.watcher.queue();
+        let threshold = queue.rules.settle + DELAY_THRESHOLD;
         let is_late = |since: Instant| now.saturating_duration_since(since) >= threshold;
         let mut delays = Vec::new();
-        for (path, pending) in self.settler.iter() {
+        for (path, pending) in queue.iter() {
             if is_late(pending.since()) {
                 delays.push(delayed_file(path, pending, pending.obstacle()));
             }
         }
-        for (path, pending) in self.large_files.iter() {
+        for (path, pending) in self.client.large_files.iter() {
             if is_late(pending.since()) {
                 delays.push(delayed_file(path, pending, None));
             }
         }
-        for (path, unreadable) in self.skipped.unreadable() {
+        for (path, unreadable) in self.client.skipped.unreadable() {
             let why = cause!("file-unreadable", "cannot be read");
             delays.push(DelayedChange::for_all_subscribers(
                 path,
@@ -209,7 +166,7 @@ impl PathBacklog {
                 folder, true, why, *since,
             ));
         }
-        if self.scanner.first_scan_ended().is_none() {
+        if self.client.first_scan_ended.is_none() {
             let why = cause!("folder-being-scanned", "is being scanned");
             delays.push(DelayedChange::for_all_subscribers(
                 &RelPath::root(),
@@ -236,32 +193,5 @@ fn delayed_file(
         why: writer_obstacle.unwrap_or_else(|| cause!("file-being-read", "is being read")),
         since: pending.since(),
         unfollowed_since: pending.unpublished_growth_since(),
-    }
-}
-
-async fn watch_folder(
-    root: &Arc<ShareRoot>,
-    disks: &DiskTracker,
-) -> Result<HintSource, ShareHalted> {
-    let remote = disks.remote_filesystem();
-    let started = root.with_tree(move |root, _| {
-        let config = &root.config;
-        HintSource::start(&config.path, remote, config.watch, config.recursive)
-    });
-    started
-        .await?
-        .map_err(|why| ShareHalted(Cause::from_display(&why)))
-}
-
-/// A `settle` in the config applies to every file, even one that was closed or renamed into place.
-fn settling_rules(config: &ShareConfig, events: &HintSource) -> SettleRules {
-    SettleRules {
-        settle: config.settle.unwrap_or(SettleRules::DEFAULT_SETTLE),
-        blind_settle: config.settle.unwrap_or(SettleRules::DEFAULT_BLIND_SETTLE),
-        after_close: config.settle.is_some(),
-        after_rename: config.settle.is_some(),
-        is_polled: events.polling_reason().is_some(),
-        is_remote: events.is_remote(),
-        follows_busy_files: true,
     }
 }

@@ -47,7 +47,7 @@ impl PathExaminer {
         &self,
         tree: &mut Tree,
         due: &mut DuePath,
-        settling: &SettleRules,
+        rules: &SettleRules,
     ) -> PathObservation {
         let path = &due.path;
         let current = match tree.stat(path) {
@@ -75,7 +75,7 @@ impl PathExaminer {
             return PathObservation::Unchanged;
         }
         tree.open_file(path)
-            .and_then(|(file, stat)| self.examine_file(file, stat, due, settling))
+            .and_then(|(file, stat)| self.examine_file(file, stat, due, rules))
             .unwrap_or_else(|error| PathObservation::from_error(error, FileKind::File))
     }
 
@@ -100,22 +100,22 @@ impl PathExaminer {
         file: File,
         stat: FileStat,
         due: &mut DuePath,
-        settling: &SettleRules,
+        rules: &SettleRules,
     ) -> io::Result<PathObservation> {
-        let openness = OpenState::of(&file, due.path.name(), &stat);
+        let rules = self.rules_for(&due.path, rules);
+        let observation = Observation::of_file(&file, &due.path, &stat, &rules);
+        let open_state = observation.open_state;
         // The writer has not changed anything yet. An event or a scan will show when it does.
-        if openness == OpenState::Open
+        if open_state == OpenState::Open
             && due.is_journalled_as_finished(&stat)
             && has_old_mtime(&stat)
         {
             return Ok(PathObservation::Unchanged);
         }
-        due.needs_events = openness == OpenState::Unknown;
+        due.needs_events = open_state == OpenState::Unknown;
 
-        let settling = self.settling_for(&due.path, settling);
-        let sighting = Observation::new(stat.stamp, openness, &settling);
         let is_large = stat.stamp.size > LARGE_FILE_BYTES;
-        let verdict = due.pending.examine(&file, sighting, &settling, is_large)?;
+        let verdict = due.pending.examine(&file, observation, &rules, is_large)?;
         let is_followed = due.is_journalled_as_growing(&stat);
         if is_followed {
             due.pending.record_growing_version(stat.stamp);
@@ -130,12 +130,9 @@ impl PathExaminer {
         match verdict {
             SettleVerdict::Wait(delay) => {
                 // The file may have been closed before its folder was watched.
-                let may_be_closed = openness != OpenState::Open && !due.pending.was_written();
-                let is_closed_and_empty = openness == OpenState::Closed && stat.stamp.size == 0;
-                if self.has_hold()
-                    && (may_be_closed || is_closed_and_empty)
-                    && !settling.after_close
-                {
+                let may_be_closed = open_state != OpenState::Open && !due.pending.was_written();
+                let is_closed_and_empty = open_state == OpenState::Closed && stat.stamp.size == 0;
+                if self.has_hold() && (may_be_closed || is_closed_and_empty) && !rules.after_close {
                     self.pins.pin(&due.path, file, stat);
                 }
                 return Ok(PathObservation::Unsettled(delay));
@@ -149,7 +146,7 @@ impl PathExaminer {
             SettleVerdict::Growing { must_extend } => plan.mark_unfinished(must_extend),
             SettleVerdict::Finished => {}
         }
-        self.hash_or_defer(plan, file, settling.settle)
+        self.hash_or_defer(plan, file, rules.settle)
     }
 
     /// Hashes a settled file if little must be read, and otherwise returns the plan.
@@ -186,7 +183,7 @@ impl PathExaminer {
 
     /// A file whose name may be a temporary one of rsync or Python must also settle after it is
     /// closed, because such a file is renamed at that moment.
-    fn settling_for(&self, path: &RelPath, usual: &SettleRules) -> SettleRules {
+    fn rules_for(&self, path: &RelPath, usual: &SettleRules) -> SettleRules {
         if self.root.config.skip_temporary && may_be_temporary(path) {
             SettleRules {
                 after_close: true,

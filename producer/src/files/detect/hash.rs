@@ -5,11 +5,11 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use towpath_fs::{FilePrefix, RunningHash, hash_file};
+use towpath_platform::file::link_count;
 use towpath_platform::{FileKind, FileStat};
 use towpath_runtime::time::Instant;
 use towpath_wire::Hash;
@@ -127,7 +127,7 @@ impl VersionHasher {
             self.context.recent.insert_copy(hash, copied);
         }
         // If a pinned file has no name left, whatever is written at its path is another file.
-        let is_unlinked = plan.pinned.is_some() && file.metadata()?.nlink() == 0;
+        let is_unlinked = plan.pinned.is_some() && link_count(file)? == 0;
         Ok(Some(HashedVersion {
             stat: if is_unwritten { opened } else { plan.stat },
             hash,

@@ -1,12 +1,14 @@
 //! The detector: the task that keeps the journal equal to the folder.
 //!
-//! Events and scans are only hints, which name paths. Each such path waits in the settler until it
-//! is due, and is then examined on disk. Only the result of that examination changes the journal.
+//! Events and scans are only hints, which name paths. Each such path waits in a
+//! [`towpath_fs::FolderWatcher`] until it is due, and is then examined on disk. Only the result of
+//! that examination changes the journal.
 //!
 //! | Step | Module | Job |
 //! | --- | --- | --- |
 //! | 1 | `backlog` | collects hints, and yields the paths that are due |
-//! | | `scan` | finds what events have missed |
+//! | | `watch` | plugs the share into the watcher, and compares its scans with the journal |
+//! | | `sweep` | finds the removals that events have missed |
 //! | 2 | `examine` | decides whether a path's file is finished, growing or still unsettled |
 //! | | `observation` | the possible results of that |
 //! | 3 | `read_plan`, `hash` | hash one version, and copy it if it must outlive the file |
@@ -27,8 +29,9 @@ mod observation;
 mod pins;
 mod read_plan;
 mod record;
-mod scan;
 mod skips;
+mod sweep;
+mod watch;
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -43,15 +46,20 @@ use hash::VersionHasher;
 use observation::{DuePath, PathObservation};
 use record::ChangeRecorder;
 use towpath_fs::{Hint, PendingFile};
-use towpath_runtime::time::{Instant, sleep, sleep_until};
+use towpath_runtime::Periodic;
+use towpath_runtime::time::{Instant, sleep};
 use towpath_wire::{Cause, RelPath};
 
 use super::delays::{DELAY_THRESHOLD, DelayedChanges};
 use super::health::FolderHealth;
 use super::root::ShareHalted;
 
-/// How often the detector does its periodic work, and how often a halted share is tried again.
-const TICK_INTERVAL: Duration = Duration::from_secs(1);
+/// When the detector checks the disks, and updates what the status says about delays.
+const TICKS: Periodic = Periodic::every(Duration::from_secs(1));
+/// The delay before a halted share is tried again.
+const HALTED_RETRY_DELAY: Duration = Duration::from_secs(1);
+/// The files of the first scan get this long beyond `settle` to enter the journal.
+const FIRST_SCAN_GRACE_TIME: Duration = Duration::from_secs(1);
 
 /// Runs the detector. While the folder is missing or is another one, the share is halted, and a new
 /// detector starts when the folder returns.
@@ -66,7 +74,7 @@ pub(super) async fn run(context: Arc<DetectorContext>) -> Result<()> {
         if previous.halted.as_ref() != Some(&why) {
             tracing::warn!("share {} is halted: {why}", context.root.id);
         }
-        sleep(TICK_INTERVAL).await;
+        sleep(HALTED_RETRY_DELAY).await;
     }
 }
 
@@ -77,10 +85,7 @@ async fn detect_until_error(context: &Arc<DetectorContext>) -> Result<Infallible
         if detector.next_tick <= Instant::now() {
             detector.tick().await?;
         }
-        detector.backlog.take_events();
-        if detector.backlog.may_scan() {
-            detector.backlog.scan_step().await?;
-        }
+        detector.backlog.collect().await?;
         detector.examine_due_paths().await?;
         detector.update_health().await?;
         detector.wait_for_work().await?;
@@ -114,7 +119,7 @@ impl ChangeDetector {
         for (path, waited) in root.journal.folder.unfinished().await? {
             let since = now.checked_sub(waited).unwrap_or(now);
             let pending = PendingFile::new(Hint::Touched, since);
-            backlog.settler.requeue(path.clone(), pending, now);
+            backlog.watcher.requeue(path.clone(), pending, now);
             saved_unfinished.insert(path, since);
         }
         Ok(Self {
@@ -132,7 +137,7 @@ impl ChangeDetector {
 
     async fn tick(&mut self) -> Result<()> {
         let now = Instant::now();
-        self.next_tick = now + TICK_INTERVAL;
+        self.next_tick = TICKS.next_run(now);
         self.backlog.tick(now).await?;
         self.delays = Arc::new(self.backlog.delayed_changes(self.started_at, now));
 
@@ -144,7 +149,7 @@ impl ChangeDetector {
             folder.set_unfinished(&unfinished).await?;
             self.saved_unfinished = unfinished;
         }
-        self.skip_notes = Arc::new(self.backlog.skipped.notes().collect());
+        self.skip_notes = Arc::new(self.backlog.client.skipped.notes().collect());
         let recent = self.context.recent.clone();
         tokio::task::spawn_blocking(move || recent.expire());
         Ok(())
@@ -160,16 +165,12 @@ impl ChangeDetector {
         let paths = due.iter().map(|(path, _)| path);
         let mut entries = root.journal.live_entries(paths).await?;
         let examiner = self.examiner.clone();
-        let settling = self.backlog.settler.rules;
-        let examining = root.with_tree(move |_, tree| {
-            let mut results = Vec::with_capacity(due.len());
-            for (path, pending) in due {
-                let journalled = entries.remove(&path);
-                let mut due = DuePath::new(path, pending, journalled);
-                let observation = examiner.examine(tree, &mut due, &settling);
-                results.push((due, observation));
-            }
-            results
+        let watcher = &self.backlog.watcher;
+        let examining = watcher.examine_with(due, move |tree, path, pending, rules| {
+            let journalled = entries.remove(&path);
+            let mut due = DuePath::new(path, pending, journalled);
+            let observation = examiner.examine(tree, &mut due, rules);
+            (due, observation)
         });
         let results = examining.await?;
 
@@ -179,7 +180,7 @@ impl ChangeDetector {
             .filter(|(_, observation)| !observation.may_be_folder())
             .map(|(due, _)| &due.path);
         for former_folder in root.journal.folders_among(not_folders).await? {
-            self.backlog.scanner.request_sweep(former_folder);
+            self.backlog.client.sweeps.request(former_folder);
         }
         self.record(results).await
     }
@@ -200,11 +201,11 @@ impl ChangeDetector {
         self.context.health.replace(FolderHealth {
             halted: None,
             is_scanned: self.is_scanned,
-            polling: backlog.events.polling_reason(),
+            polling: backlog.watcher.polling_reason(),
             pending: backlog.count() as u64,
-            skipped: backlog.skipped.counts(),
-            is_hashing: backlog.large_files.count() > 0,
-            unreadable: backlog.skipped.problem(),
+            skipped: backlog.client.skipped.counts(),
+            is_hashing: backlog.client.large_files.count() > 0,
+            unreadable: backlog.client.skipped.problem(),
             hidden: backlog.disks.problem(),
             delays: self.delays.clone(),
             skip_notes: self.skip_notes.clone(),
@@ -217,7 +218,7 @@ impl ChangeDetector {
     /// journal.
     fn is_first_scan_done(&self) -> bool {
         let backlog = &self.backlog;
-        let Some(scan_ended) = backlog.scanner.first_scan_ended() else {
+        let Some(scan_ended) = backlog.client.first_scan_ended else {
             return false;
         };
         if backlog.count() == 0 {
@@ -227,35 +228,33 @@ impl ChangeDetector {
             return false;
         }
         // A file that is written without end must not keep the share from counting as scanned.
-        let deadline = scan_ended + backlog.settler.rules.settle + TICK_INTERVAL;
-        deadline < Instant::now()
-            && !backlog.has_due_paths()
-            && !backlog.large_files.has_any_queued_by(deadline)
+        let deadline = scan_ended + backlog.watcher.queue().rules.settle + FIRST_SCAN_GRACE_TIME;
+        let now = Instant::now();
+        deadline < now
+            && !backlog.watcher.has_due_paths(now)
+            && !backlog.client.large_files.has_any_queued_by(deadline)
     }
 
     /// Waits for a hint, for a large file's hash, or until something is due.
     async fn wait_for_work(&mut self) -> Result<()> {
         let backlog = &mut self.backlog;
-        let wake_at = backlog
-            .next_due()
-            .map_or(self.next_tick, |due| due.min(self.next_tick));
-        let is_busy = backlog.may_scan() || wake_at <= Instant::now();
-        let has_room = backlog.room() > 0;
+        let deadline = if backlog.can_sweep() {
+            Instant::now()
+        } else {
+            self.next_tick
+        };
+        let watching = backlog.watcher.wait(&backlog.client, deadline);
         let requested = async { self.context.requested_hints.lock().await.recv().await };
         tokio::select! {
             biased;
-            Some((path, hint)) = requested => backlog.settler.hint(path, hint, Instant::now()),
-            hashed = backlog.large_files.next() => {
+            Some((path, hint)) = requested => backlog.watcher.hint(path, hint),
+            hashed = backlog.client.large_files.next() => {
                 let hashed = hashed?;
                 let journalled = self.context.root.journal.live_entry(&hashed.path).await?;
                 let due = DuePath::new(hashed.path, hashed.pending, journalled);
                 self.record(vec![(due, hashed.observation)]).await?;
             }
-            () = std::future::ready(()), if is_busy => {}
-            (path, hint) = backlog.events.next(), if has_room => {
-                backlog.settler.hint(path, hint, Instant::now());
-            }
-            () = sleep_until(wake_at) => {}
+            () = watching => {}
         }
         Ok(())
     }

@@ -8,8 +8,8 @@ use anyhow::Result;
 use towpath_fs::{Hint, PendingFile};
 use towpath_node::{ArrivalLog, FileOrigin};
 use towpath_platform::mounts::Freshness;
-use towpath_runtime::crash;
 use towpath_runtime::time::Instant;
+use towpath_runtime::{Periodic, crash};
 use towpath_wire::{RelPath, Upstream};
 
 use super::backlog::PathBacklog;
@@ -26,6 +26,8 @@ const REMOVAL_RETRY_DELAY: Duration = Duration::from_millis(250);
 const CHANGED_RETRY_DELAY: Duration = Duration::from_millis(100);
 /// The delay before a file is examined again after a growing version.
 const GROWING_RECHECK_DELAY: Duration = Duration::from_secs(1);
+/// Wasted reads of a busy file take at most a fifth of the time.
+const WASTED_READS: Periodic = Periodic::every(Duration::ZERO).with_cooldown(4);
 
 /// Records one round.
 pub(super) struct ChangeRecorder<'a> {
@@ -70,9 +72,9 @@ impl<'a> ChangeRecorder<'a> {
                 )
         });
         if needs_events {
-            self.backlog.events.catch_up().await;
+            self.backlog.watcher.catch_up().await;
         }
-        self.backlog.take_events();
+        self.backlog.watcher.take_hints(&mut self.backlog.client);
 
         let arrivals = find_relay_arrivals(self.context, &mut results).await?;
         for (due, observation) in results {
@@ -107,13 +109,17 @@ impl<'a> ChangeRecorder<'a> {
         } = due;
         let now = Instant::now();
         let backlog = &mut *self.backlog;
-        let was_unreadable = backlog.skipped.is_unreadable(&path);
+        let was_unreadable = backlog.client.skipped.is_unreadable(&path);
         // An event that arrived after the examination began has reported a write.
         let is_rewritten = backlog
-            .settler
+            .watcher
+            .queue()
             .get(&path)
             .is_some_and(PendingFile::was_written);
-        backlog.skipped.record(&path, observation.skip_reason());
+        backlog
+            .client
+            .skipped
+            .record(&path, observation.skip_reason());
         if !needs_pin(&observation) {
             self.examiner.pins.unpin(&path);
         }
@@ -127,35 +133,35 @@ impl<'a> ChangeRecorder<'a> {
             PathObservation::Folder => {
                 // An unreadable folder could not be watched, and a disk that was unmounted has lost
                 // its watches.
-                let may_lack_watches = was_unreadable || backlog.disks.is_mount_point(&path);
-                backlog.events.set_lost_hints_if(may_lack_watches);
-                backlog.scanner.request_walk(path);
+                if was_unreadable || backlog.disks.is_mount_point(&path) {
+                    backlog.watcher.request_restart();
+                }
+                backlog.watcher.request_scan(path);
                 self.missing.extend(journalled);
             }
             PathObservation::Unsettled(delay) => {
-                backlog.settler.requeue(path, pending, now + delay)
+                backlog.watcher.requeue(path, pending, now + delay)
             }
             PathObservation::ChangedWhileRead(wasted) => {
-                // Wasted reads of a busy file take at most a fifth of the time.
-                pending.cool_down_until(now + wasted * 4);
+                pending.cool_down_until(now + WASTED_READS.pause_after(wasted));
                 backlog
-                    .settler
+                    .watcher
                     .requeue(path, pending, now + CHANGED_RETRY_DELAY);
             }
             PathObservation::Large(plan) if is_rewritten && !plan.is_growing => {
-                backlog.settler.requeue(path, pending, now);
+                backlog.watcher.requeue(path, pending, now);
             }
-            PathObservation::Large(plan) => backlog.large_files.add(plan, pending),
+            PathObservation::Large(plan) => backlog.client.large_files.add(plan, pending),
             PathObservation::Hashed(version) if is_rewritten && !version.survives_writes => {
-                backlog.settler.requeue(path, pending, now);
+                backlog.watcher.requeue(path, pending, now);
             }
             PathObservation::Hashed(version) => {
                 if version.is_unlinked {
-                    backlog.settler.requeue(path.clone(), pending, now);
+                    backlog.watcher.requeue(path.clone(), pending, now);
                 } else if version.is_growing && !version.arrived_growing {
                     pending.record_growing_version(version.stat.stamp);
                     backlog
-                        .settler
+                        .watcher
                         .requeue(path.clone(), pending, now + GROWING_RECHECK_DELAY);
                 }
                 self.add_version(path, journalled, version);
@@ -216,15 +222,16 @@ impl<'a> ChangeRecorder<'a> {
         let now = Instant::now();
         missing.retain(|JournalEntry { path, stat, .. }| {
             let is_recreated = backlog
-                .settler
+                .watcher
+                .queue()
                 .get(path)
                 .is_some_and(|later| later.was_written() || later.was_replaced());
             // If the file was renamed, subscribers need the old name until they learn the new one.
-            let may_be_renamed = backlog.large_files.has_inode(stat.stamp.inode);
+            let may_be_renamed = backlog.client.large_files.has_inode(stat.stamp.inode);
             if have_disks_changed || returned.contains(path) || may_be_renamed {
                 let pending = PendingFile::new(Hint::Touched, now);
                 backlog
-                    .settler
+                    .watcher
                     .requeue(path.clone(), pending, now + REMOVAL_RETRY_DELAY);
                 return false;
             }

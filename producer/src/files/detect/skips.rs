@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::hash::BuildHasher;
 use std::time::Duration;
 
+use towpath_runtime::Periodic;
 use towpath_runtime::time::Instant;
 use towpath_wire::status::NotSharedReason;
 use towpath_wire::{Cause, RelPath, cause};
@@ -15,7 +16,8 @@ const MAX_COUNTED: usize = 200_000;
 const MAX_RETRIED: usize = 1000;
 /// How many paths are named for each reason that has an explanation, such as being a symlink.
 const MAX_NAMED: usize = 50;
-const RETRY_INTERVAL: Duration = Duration::from_secs(5);
+/// When the unreadable paths are examined again.
+const RETRIES: Periodic = Periodic::every(Duration::from_secs(5));
 
 #[derive(Default)]
 pub(super) struct SkippedPaths {
@@ -27,7 +29,7 @@ pub(super) struct SkippedPaths {
     counts: BTreeMap<NotSharedReason, u64>,
     named: BTreeMap<RelPath, NotSharedReason>,
     unreadable: BTreeMap<RelPath, UnreadablePath>,
-    retried_at: Option<Instant>,
+    next_retry: Option<Instant>,
 }
 
 pub(super) enum SkipReason {
@@ -106,15 +108,12 @@ impl SkippedPaths {
         self.unreadable.iter()
     }
 
-    /// Returns the unreadable paths, at most once in each [`RETRY_INTERVAL`].
+    /// Returns the unreadable paths, if they are due to be retried.
     pub(super) fn due_for_retry(&mut self, now: Instant) -> Vec<RelPath> {
-        if self
-            .retried_at
-            .is_some_and(|retried_at| now < retried_at + RETRY_INTERVAL)
-        {
+        if self.next_retry.is_some_and(|due| now < due) {
             return Vec::new();
         }
-        self.retried_at = Some(now);
+        self.next_retry = Some(RETRIES.next_run(now));
         self.unreadable.keys().cloned().collect()
     }
 

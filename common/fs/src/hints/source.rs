@@ -14,13 +14,15 @@ use super::events::{EventWatcher, Hint};
 /// Hints beyond this many are dropped, and a scan makes up for them.
 const MAX_QUEUED_HINTS: usize = 65_536;
 
+/// Where a [`FolderWatcher`](crate::FolderWatcher) gets its hints from.
 pub struct HintSource {
     watcher: Option<Arc<Mutex<EventWatcher>>>,
     hints: mpsc::Receiver<(RelPath, Hint)>,
+    /// The hint that ended [`Self::ready`]. It comes before those in the channel.
+    first_hint: Option<(RelPath, Hint)>,
     /// Why there is no watcher.
     polling_reason: Option<String>,
     is_remote: bool,
-    is_distrusted: bool,
 }
 
 impl HintSource {
@@ -56,51 +58,62 @@ impl HintSource {
             watcher: watcher.ok().map(|watcher| Arc::new(Mutex::new(watcher))),
             hints,
             is_remote: remote.is_some(),
-            is_distrusted: false,
+            first_hint: None,
         })
     }
 
     /// Whether other machines may write in the folder.
-    pub fn is_remote(&self) -> bool {
+    pub(crate) fn is_remote(&self) -> bool {
         self.is_remote
     }
 
+    /// Whether any events come. Even so, some folders may lack a watch.
+    pub(crate) fn has_events(&self) -> bool {
+        self.watcher.is_some()
+    }
+
+    /// Whether scans must do the work of events.
+    pub(crate) fn is_polled(&self) -> bool {
+        let watcher = self.watcher.as_ref();
+        watcher.is_none_or(|watcher| lock(watcher).shortfall().is_some())
+    }
+
     /// Why scans must do the work of events, if they must.
-    pub fn polling_reason(&self) -> Option<String> {
+    pub(crate) fn polling_reason(&self) -> Option<String> {
         match &self.watcher {
             Some(watcher) => lock(watcher).shortfall().map(String::from),
             None => self.polling_reason.clone(),
         }
     }
 
-    pub fn try_next(&mut self) -> Option<(RelPath, Hint)> {
-        self.hints.try_recv().ok()
+    pub(crate) fn try_next(&mut self) -> Option<(RelPath, Hint)> {
+        self.first_hint
+            .take()
+            .or_else(|| self.hints.try_recv().ok())
     }
 
-    /// Waits for a hint. For a polled folder, it waits for ever.
-    pub async fn next(&mut self) -> (RelPath, Hint) {
-        match self.hints.recv().await {
-            Some(hint) => hint,
-            None => std::future::pending().await,
+    /// Waits until [`Self::try_next`] has a hint. For a folder without events, it waits for ever.
+    /// Cancelling this loses nothing.
+    pub(crate) async fn ready(&mut self) {
+        if self.first_hint.is_none() {
+            self.first_hint = self.hints.recv().await;
+        }
+        if self.first_hint.is_none() {
+            std::future::pending::<()>().await;
         }
     }
 
     /// Waits until all that has happened so far is among the hints, and every folder that they name
     /// is itself watched. A scan of a new folder before that could miss a file that no event reports.
-    pub async fn catch_up(&self) {
+    pub(crate) async fn catch_up(&self) {
         if let Some(watcher) = self.watcher.clone() {
             blocking(move || lock(&watcher).catch_up()).await;
         }
     }
 
-    /// Makes [`Self::has_lost_hints`] true from now on, if the caller has had to drop hints.
-    pub fn set_lost_hints_if(&mut self, has_dropped: bool) {
-        self.is_distrusted |= has_dropped;
-    }
-
     /// Whether events were lost since the last call, so that the folder must be watched anew and scanned.
-    pub fn has_lost_hints(&self) -> bool {
+    pub(crate) fn has_lost_hints(&self) -> bool {
         let watcher = self.watcher.as_ref();
-        watcher.is_some_and(|watcher| self.is_distrusted || lock(watcher).has_lost_hints())
+        watcher.is_some_and(|watcher| lock(watcher).has_lost_hints())
     }
 }

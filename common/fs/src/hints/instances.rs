@@ -142,7 +142,7 @@ fn dispatch(handlers: &HandlersByRoot, event: &notify::Result<Event>) {
 mod tests {
     use std::fs;
 
-    use crate::watch::events::EventWatcher;
+    use crate::hints::events::EventWatcher;
 
     #[test]
     fn hundreds_of_watchers_share_a_few_instances_and_each_hears_of_its_own_folder() {
