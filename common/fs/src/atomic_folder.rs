@@ -28,7 +28,8 @@ pub struct AtomicFolder {
 }
 
 impl AtomicFolder {
-    /// Starts a draft, and removes those that crashes have left. The folder above `path` must exist.
+    /// Starts a draft, and removes those that crashes have left. The folder above `path` must
+    /// exist.
     pub fn begin(path: &Path) -> io::Result<Self> {
         let (above, name) = path
             .parent()
@@ -106,7 +107,8 @@ impl AtomicFolder {
     }
 }
 
-/// Removes a draft that nobody holds locked. An empty one stays, since it may be about to be locked.
+/// Removes a draft that nobody holds locked. An empty one stays, since it may be about to be
+/// locked.
 fn remove_if_abandoned(draft: &Path) -> io::Result<()> {
     if fs::read_dir(draft)?.next().is_some() {
         let folder = FolderHandle::open(draft)?;

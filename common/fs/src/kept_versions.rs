@@ -1,8 +1,8 @@
 //! Keeps the files that have lost their name in a destination.
 //!
 //! Each [`KeepReason`] has a hidden folder in the destination. In it, the versions of `a/b.txt` lie
-//! in `a/b.txt/`, each named by the time when it was replaced. They need no database, so they outlive
-//! the node's state.
+//! in `a/b.txt/`, each named by the time when it was replaced. They need no database, so they
+//! outlive the node's state.
 
 use std::cell::RefCell;
 use std::cmp::Reverse;
@@ -14,10 +14,7 @@ use chrono::{DateTime, NaiveDateTime, TimeDelta, Utc};
 use towpath_platform::{FileKind, FileStat, FolderHandle, LocalPath, paths};
 use towpath_wire::{Hash, RelPath, WORK_FILE_PREFIX, cause};
 
-use crate::content::hash_file;
-use crate::staging::{Staging, copy_atomically};
-use crate::tree::{Tree, is_absent};
-use crate::walk::{Walk, WalkEntry};
+use crate::{Staging, Tree, Walk, WalkEntry, copy_atomically, hash_file, is_absent};
 
 const NAME_FORMAT: &str = "@%Y-%m-%dT%H-%M-%S%.9fZ";
 const VERSIONS_FOLDER: &str = ".towpath-versions";

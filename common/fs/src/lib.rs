@@ -5,7 +5,8 @@
 //! block unless they are `async`, so run them with `towpath_runtime::blocking`.
 //!
 //! - To read a folder, start with [`Tree`] and [`Walk`]. `content` hashes and copies files.
-//! - To write into one, start with [`Staging`]. [`MountGuard`] checks first that its disk is there.
+//! - To write into one, start with [`Staging`]. [`MountGuard`] checks first that its disk is
+//!   there.
 //! - To learn of finished files, start with [`FolderWatcher`]. It is built from `hints`, which has
 //!   the system's events, and `settle`, which decides that a writer is done.
 

@@ -15,8 +15,8 @@ use crate::mount_guard::check_state_disk;
 pub struct StateLock(#[expect(dead_code, reason = "closing the file releases the lock")] File);
 
 impl StateLock {
-    /// Locks the folder, and makes it first if it is missing. Only its owner may enter it, since it holds
-    /// keys and the command socket.
+    /// Locks the folder, and makes it first if it is missing. Only its owner may enter it, since it
+    /// holds keys and the command socket.
     pub fn take(state_dir: &Path) -> io::Result<Self> {
         check_state_disk(state_dir)?;
         if let Some(parent) = state_dir.parent() {
@@ -27,7 +27,8 @@ impl StateLock {
         let mut file = File::options().create(true).append(true).open(&path)?;
         match file.try_lock() {
             Ok(()) => {
-                // The process id only improves the message below, and a full disk must not stop a start.
+                // The process id only improves the message below, and a full disk must not stop a
+                // start.
                 let _ = file
                     .set_len(0)
                     .and_then(|()| write!(file, "{}", std::process::id()));

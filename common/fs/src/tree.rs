@@ -136,7 +136,8 @@ impl Tree {
         }
     }
 
-    /// Removes `folder` and those above it for as long as they are empty. Returns the first that stays.
+    /// Removes `folder` and those above it for as long as they are empty. Returns the first that
+    /// stays.
     pub fn prune(&mut self, mut folder: RelPath) -> RelPath {
         while !folder.is_root() {
             let parent = self.folder(&folder.parent());
@@ -149,7 +150,8 @@ impl Tree {
         folder
     }
 
-    /// Moves `name` from the folder `source` to the first of `paths` that is free, and returns that.
+    /// Moves `name` from the folder `source` to the first of `paths` that is free, and returns
+    /// that.
     pub(crate) fn move_in_without_replacing(
         &mut self,
         source: &FolderHandle,

@@ -9,8 +9,8 @@ use towpath_platform::{PositionedIo, file};
 
 const BLOCK: u64 = 4096;
 
-/// Adds `bytes` to a file that ends at `end`, and leaves a hole for each block of zeros. Returns how
-/// many bytes it had to write.
+/// Adds `bytes` to a file that ends at `end`, and leaves a hole for each block of zeros. Returns
+/// how many bytes it had to write.
 pub fn append_sparse(file: &File, end: u64, bytes: &[u8]) -> io::Result<u64> {
     static ZEROS: [u8; BLOCK as usize] = [0; BLOCK as usize];
     let to_boundary = (end.next_multiple_of(BLOCK) - end) as usize;
@@ -37,8 +37,8 @@ pub fn append_sparse(file: &File, end: u64, bytes: &[u8]) -> io::Result<u64> {
     Ok(written)
 }
 
-/// Fills the empty file `to` from `from`: by sharing blocks where the filesystem can, and otherwise by
-/// copying up to `size` bytes. Holes stay holes.
+/// Fills the empty file `to` from `from`: by sharing blocks where the filesystem can, and otherwise
+/// by copying up to `size` bytes. Holes stay holes.
 pub fn copy_contents(mut from: &File, mut to: &File, size: u64) -> io::Result<()> {
     if file::share_blocks(from, to).is_ok() {
         return Ok(());

@@ -46,7 +46,8 @@ fn too_many_folders() -> Cause {
 }
 
 impl EventWatcher {
-    /// Starts watching. Hints that do not fit into `hints` are dropped, and [`Self::has_lost_hints`] says so.
+    /// Starts watching. Hints that do not fit into `hints` are dropped, and
+    /// [`Self::has_lost_hints`] says so.
     pub(super) fn start(
         root: &Path,
         recursive: bool,
@@ -70,8 +71,8 @@ impl EventWatcher {
                             matches!(error.kind, ErrorKind::MaxFilesWatch),
                             Ordering::Relaxed,
                         );
-                        // An error with a path is about a folder that is gone or unreadable. The scan
-                        // of that folder reports it, so no hint is lost.
+                        // An error with a path is about a folder that is gone or unreadable. The
+                        // scan of that folder reports it, so no hint is lost.
                         !error.paths.is_empty()
                     }
                 };
@@ -89,8 +90,8 @@ impl EventWatcher {
 
     /// Blocks until the events that have happened so far have been passed on.
     pub(super) fn catch_up(&mut self) {
-        // Neither call changes anything. The watcher's thread reads the kernel's events before it answers
-        // the first, and passes them on before it answers the second.
+        // Neither call changes anything. The watcher's thread reads the kernel's events before it
+        // answers the first, and passes them on before it answers the second.
         let mut backend = self.watch.backend();
         let _ = backend.update_paths(Vec::new());
         let _ = backend.configure(Config::default());
@@ -118,7 +119,8 @@ fn with_advice(error: notify::Error) -> io::Error {
     }
 }
 
-/// Whether the root itself was moved or deleted. Its watches go with it, even if it is back at once.
+/// Whether the root itself was moved or deleted. Its watches go with it, even if it is back at
+/// once.
 fn is_root_moved(event: &Event, root: &Path) -> bool {
     matches!(
         event.kind,

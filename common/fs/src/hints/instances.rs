@@ -1,8 +1,8 @@
 //! Lets many watched folders share a few of the system's watchers (inotify instances).
 //!
-//! Linux allows a user only 128 instances by default, and each needs a thread. So only the first few watchers of a
-//! process get one of their own. Two watchers whose folders overlap never share one, since ending either would take
-//! watches from the other.
+//! Linux allows a user only 128 instances by default, and each needs a thread. So only the first
+//! few watchers of a process get one of their own. Two watchers whose folders overlap never share
+//! one, since ending either would take watches from the other.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -46,7 +46,8 @@ pub(super) struct RootWatch {
 }
 
 impl RootWatch {
-    /// `handler` gets the events at and below `root`, which is canonical, and those that have no path.
+    /// `handler` gets the events at and below `root`, which is canonical, and those that have no
+    /// path.
     pub(super) fn start(
         root: PathBuf,
         mode: RecursiveMode,
@@ -78,7 +79,8 @@ impl Drop for RootWatch {
     }
 }
 
-/// Starts a new instance for `root`, or picks the least used one that watches no overlapping folder.
+/// Starts a new instance for `root`, or picks the least used one that watches no overlapping
+/// folder.
 fn choose(
     instances: &mut Vec<Weak<WatcherInstance>>,
     root: &Path,

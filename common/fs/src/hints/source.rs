@@ -26,8 +26,8 @@ pub struct HintSource {
 }
 
 impl HintSource {
-    /// Starts watching, which blocks. `remote` is the kind of network filesystem that the folder, or
-    /// a part of it, is on. This fails only if `watch` demands events and they cannot be had.
+    /// Starts watching, which blocks. `remote` is the kind of network filesystem that the folder,
+    /// or a part of it, is on. This fails only if `watch` demands events and they cannot be had.
     pub fn start(
         path: &Path,
         remote: Option<&str>,
@@ -104,14 +104,16 @@ impl HintSource {
     }
 
     /// Waits until all that has happened so far is among the hints, and every folder that they name
-    /// is itself watched. A scan of a new folder before that could miss a file that no event reports.
+    /// is itself watched. A scan of a new folder before that could miss a file that no event
+    /// reports.
     pub(crate) async fn catch_up(&self) {
         if let Some(watcher) = self.watcher.clone() {
             blocking(move || lock(&watcher).catch_up()).await;
         }
     }
 
-    /// Whether events were lost since the last call, so that the folder must be watched anew and scanned.
+    /// Whether events were lost since the last call, so that the folder must be watched anew and
+    /// scanned.
     pub(crate) fn has_lost_hints(&self) -> bool {
         let watcher = self.watcher.as_ref();
         watcher.is_some_and(|watcher| lock(watcher).has_lost_hints())

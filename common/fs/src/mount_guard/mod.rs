@@ -1,8 +1,8 @@
 //! Keeps a node from writing into a folder whose disk is not there.
 //!
-//! An unmounted disk leaves its bare mount point behind. What is written there seems delivered, and is
-//! hidden once the disk is back. So a [`MountGuard`] records which disks its folder is on.
-//! A folder that is missing from the right disk has only been removed, and is made again.
+//! An unmounted disk leaves its bare mount point behind. What is written there seems delivered, and
+//! is hidden once the disk is back. So a [`MountGuard`] records which disks its folder is on. A
+//! folder that is missing from the right disk has only been removed, and is made again.
 
 mod mount_points;
 mod records;
@@ -34,8 +34,8 @@ pub struct MountGuard {
     state_dir: PathBuf,
     records: DiskRecords,
     has_files: HasFiles,
-    /// The mounts and the folder at the last successful check. While both are the same, no new check
-    /// is needed.
+    /// The mounts and the folder at the last successful check. While both are the same, no new
+    /// check is needed.
     approved: Mutex<Option<(Arc<Mounts>, Option<FolderId>)>>,
 }
 
@@ -51,8 +51,9 @@ impl MountGuard {
         }
     }
 
-    /// Sets how the guard learns where the node has put files. A disk that is mounted over such files
-    /// is refused, and any other is accepted. By default, only the root counts as having files.
+    /// Sets how the guard learns where the node has put files. A disk that is mounted over such
+    /// files is refused, and any other is accepted. By default, only the root counts as having
+    /// files.
     pub fn with_file_lookup(
         self,
         has_files: impl Fn(&RelPath) -> bool + Send + Sync + 'static,
@@ -193,7 +194,8 @@ impl MountGuard {
         )
     }
 
-    /// Records the disk that now holds `folder` as the right one. Returns whether it was not before.
+    /// Records the disk that now holds `folder` as the right one. Returns whether it was not
+    /// before.
     fn accept_disk_of(&self, folder: &Path) -> io::Result<bool> {
         let folder = resolve(folder);
         let point = Mounts::now()?.point_of(&folder);
@@ -206,7 +208,8 @@ impl MountGuard {
         Ok(is_new)
     }
 
-    /// The mount points above and below `folder` that have had a disk, or are meant to, and have none.
+    /// The mount points above and below `folder` that have had a disk, or are meant to, and have
+    /// none.
     fn missing_mounts(
         &self,
         mounts: &Mounts,

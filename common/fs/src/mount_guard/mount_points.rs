@@ -48,8 +48,8 @@ pub fn check_state_disk(state_dir: &Path) -> io::Result<()> {
     }
 }
 
-/// The mount points above and below `folder` that fstab or systemd names, and that have no disk. One
-/// below counts only if it is meant to be mounted at all times, and allows the `access`.
+/// The mount points above and below `folder` that fstab or systemd names, and that have no disk.
+/// One below counts only if it is meant to be mounted at all times, and allows the `access`.
 pub(super) fn planned_and_missing(
     mounts: &Mounts,
     folder: &Path,
@@ -57,8 +57,8 @@ pub(super) fn planned_and_missing(
 ) -> Vec<PathBuf> {
     let mut missing = Vec::new();
     for mut entry in mounts::planned() {
-        // Only the folder above is resolved at first. Resolving a mount point itself enters its disk,
-        // which may be unrelated to `folder` and may hang.
+        // Only the folder above is resolved at first. Resolving a mount point itself enters its
+        // disk, which may be unrelated to `folder` and may hang.
         if !mounts.has(&entry.point)
             && let Some((above, name)) = entry.point.parent().zip(entry.point.file_name())
         {

@@ -1,7 +1,7 @@
 //! Stores which disks the folders that a node writes in were last seen on.
 //!
-//! Each fact is a small file in the state folder, so that `check` and `accept` need no running node. A
-//! backup leaves them out, since they describe one machine.
+//! Each fact is a small file in the state folder, so that `check` and `accept` need no running
+//! node. A backup leaves them out, since they describe one machine.
 
 use std::ffi::OsString;
 use std::fs::{

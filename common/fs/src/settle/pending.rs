@@ -159,8 +159,8 @@ impl PendingFile {
             .unwrap_or(SettleVerdict::Wait(wait))
     }
 
-    /// Whether an event has reported a write. Two writes within one tick of the clock leave the same
-    /// stamp, so an event outweighs an unchanged stamp.
+    /// Whether an event has reported a write. Two writes within one tick of the clock leave the
+    /// same stamp, so an event outweighs an unchanged stamp.
     pub fn was_written(&self) -> bool {
         self.was_written
     }
@@ -236,7 +236,8 @@ impl PendingFile {
         }
     }
 
-    /// Where the system does not tell, a file counts as open from a write until the event of its close.
+    /// Where the system does not tell, a file counts as open from a write until the event of its
+    /// close.
     fn is_open(&self, observation: &Observation, now: Instant) -> bool {
         let FileStamp {
             size, mtime, ctime, ..
@@ -288,8 +289,8 @@ impl PendingFile {
         }
     }
 
-    /// Whether a closed file that is never quiet for `settle` is being replaced by one whole version
-    /// after another.
+    /// Whether a closed file that is never quiet for `settle` is being replaced by one whole
+    /// version after another.
     fn is_replaced_whole(
         &self,
         history: &ObservationHistory,
@@ -336,7 +337,8 @@ impl PendingFile {
             return None;
         }
         self.history.as_mut()?.tried_at = Some(now);
-        // A log that has been started anew goes on growing. A writer that has stopped halfway does not.
+        // A log that has been started anew goes on growing. A writer that has stopped halfway does
+        // not.
         let second_half = history.steady_since + GROWING_INTERVAL / 2;
         let keeps_growing = history.grew_at.is_some_and(|at| at >= second_half);
         Some(SettleVerdict::Growing {

@@ -68,7 +68,8 @@ impl SettleQueue {
         self.insert(path, due, pending);
     }
 
-    /// Puts back a path that was examined and is not finished. Hints that came meanwhile still count.
+    /// Puts back a path that was examined and is not finished. Hints that came meanwhile still
+    /// count.
     pub(crate) fn requeue(&mut self, path: RelPath, pending: PendingFile, due: Instant) {
         match self.remove(&path) {
             Some((hinted_due, later)) => {
@@ -89,7 +90,8 @@ impl SettleQueue {
         due.take(limit).collect()
     }
 
-    /// Forgets which files the events show as open. After events were lost, they may have been closed.
+    /// Forgets which files the events show as open. After events were lost, they may have been
+    /// closed.
     pub(crate) fn distrust_open_events(&mut self) {
         for (_, pending) in self.waiting.values_mut() {
             pending.distrust_events();

@@ -10,8 +10,8 @@ use towpath_wire::{Hash, Version};
 
 use crate::content::copy_contents;
 
-/// Gives `folder` a flushed copy of `source` called `name`, with the same mtime and permission bits.
-/// The copy is written under the name `draft`, so `name` is never seen half written.
+/// Gives `folder` a flushed copy of `source` called `name`, with the same mtime and permission
+/// bits. The copy is written under the name `draft`, so `name` is never seen half written.
 pub fn copy_atomically(
     source: &File,
     stat: &FileStat,

@@ -1,7 +1,7 @@
 //! Puts files into a user's folder whole, and takes them out of it.
 //!
-//! A file is written in a hidden work folder on the same filesystem. The steps are always these, and
-//! many files can share each flush:
+//! A file is written in a hidden work folder on the same filesystem. The steps are always these,
+//! and many files can share each flush:
 //!
 //! 1. Write a work file, and pass it to [`Staging::flush_later`].
 //! 2. [`Staging::flush_files`] makes the content durable.
@@ -82,8 +82,8 @@ impl Staging {
         }
     }
 
-    /// Removes the work files in `root` for which `keep` is false. With `and_folder`, it removes the
-    /// work folder too if that is then empty. Returns whether the work folder is still there.
+    /// Removes the work files in `root` for which `keep` is false. With `and_folder`, it removes
+    /// the work folder too if that is then empty. Returns whether the work folder is still there.
     pub fn clean_up(
         root: &Path,
         label: &str,
@@ -194,8 +194,8 @@ impl Staging {
     }
 
     /// Keeps other subscriptions, of any node, from renaming files in this root until the result is
-    /// dropped. It gives up soon, since some filesystems have no locks, and a user's program may hold
-    /// this one.
+    /// dropped. It gives up soon, since some filesystems have no locks, and a user's program may
+    /// hold this one.
     pub fn lock_names(&self) -> Option<FolderHandle> {
         let root = self.tree.root().open_folder(".").ok()?;
         for _ in 0..LOCK_ATTEMPTS {
@@ -208,8 +208,8 @@ impl Staging {
         None
     }
 
-    /// Renames a flushed work file to `path`, in the place of any file or empty folder there. Returns
-    /// the stamp that the file then has.
+    /// Renames a flushed work file to `path`, in the place of any file or empty folder there.
+    /// Returns the stamp that the file then has.
     pub fn place(&mut self, name: &str, path: &RelPath) -> io::Result<FileStamp> {
         let folder = self.tree.create_folder(&path.parent())?;
         match self.work_folder.rename(name, &folder, path.name()) {
