@@ -52,7 +52,7 @@ pub struct IndexNameTaken(String);
 
 /// The code that a server has given to an error. The texts are SQLSTATEs.
 #[derive(Clone, Copy)]
-pub enum DatabaseErrorCode<'a> {
+pub(crate) enum DatabaseErrorCode<'a> {
     SqlState(&'a str),
     /// MySQL gives many errors the general SQLSTATE `HY000`, so its own number counts first.
     MySql(i32, &'a str),
@@ -63,7 +63,7 @@ pub enum DatabaseErrorCode<'a> {
 }
 
 /// Turns a server's error into one of this module's types, if its code is known.
-pub fn classify(code: DatabaseErrorCode, message: String) -> anyhow::Error {
+pub(crate) fn classify(code: DatabaseErrorCode, message: String) -> anyhow::Error {
     match code {
         // A unique key, a foreign key or an exclusion constraint is violated.
         DatabaseErrorCode::MySql(
@@ -150,7 +150,7 @@ pub fn classify(code: DatabaseErrorCode, message: String) -> anyhow::Error {
 
 /// Classifies an error of sqlx, and keeps only the database's own message. sqlx would wrap that in
 /// its own words, and show its cause twice.
-pub fn from_sqlx(error: sqlx::Error) -> anyhow::Error {
+pub(crate) fn from_sqlx(error: sqlx::Error) -> anyhow::Error {
     match error {
         sqlx::Error::Database(reported) => {
             let state = reported.code().unwrap_or_default();

@@ -48,13 +48,13 @@ impl ReferentialAction {
 
 impl ForeignKey {
     /// The condition that the row with the alias `child` refers to the row with the alias `parent`.
-    pub fn join_condition(&self, engine: &dyn Dialect, child: &str, parent: &str) -> String {
+    pub fn join_condition(&self, dialect: &dyn Dialect, child: &str, parent: &str) -> String {
         let pairs = self.child.columns.iter().zip(&self.parent.columns);
         let equal = |(child_column, parent_column): (&String, &String)| {
             format!(
                 "{child}.{} = {parent}.{}",
-                engine.quote(child_column),
-                engine.quote(parent_column)
+                dialect.quote(child_column),
+                dialect.quote(parent_column)
             )
         };
         join_sql(pairs.map(equal), " AND ")
@@ -62,7 +62,7 @@ impl ForeignKey {
 
     /// Reads one key from its rows of the dialect's `foreign_keys` query. `None` if those are too
     /// short.
-    pub fn from_catalogue(rows: &[Row]) -> Option<Self> {
+    pub(crate) fn from_catalogue(rows: &[Row]) -> Option<Self> {
         let first: &[Value; 13] = rows[0].first_chunk()?;
         // A name takes two values: the schema, and then the table.
         let name_at = |index: usize| TableName {
@@ -88,7 +88,7 @@ impl ForeignKey {
     }
 
     /// Takes the actions from the child table's definition, as `SHOW CREATE TABLE` prints it.
-    pub fn set_actions_from(&mut self, dialect: &dyn Dialect, definition: &str) {
+    pub(crate) fn set_actions_from(&mut self, dialect: &dyn Dialect, definition: &str) {
         let start = format!("CONSTRAINT {} FOREIGN KEY", dialect.quote(&self.name));
         let line = definition
             .lines()

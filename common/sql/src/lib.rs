@@ -5,7 +5,6 @@
 //!
 //! - A value is stored exactly, or its row is refused with a reason. Nothing is rounded or cut
 //!   unless a mapping says so.
-//! - Rows are committed in the same transaction as the checkpoint that covers them.
 //! - Every call to a database has a deadline.
 //! - The crate knows no broker. Rows come and go as the JSON of a message's `tables`.
 //!
@@ -14,6 +13,8 @@
 //! - `value` is one type for the values of all databases, and `table` describes a table.
 //! - `dialect` makes each database's SQL, and `driver` holds its connections.
 //! - [`Database`] joins the two, and `error` classifies what goes wrong.
+//! - `foreign_key` and `ancestry` say how tables depend on each other.
+//! - `spool` is a list that overflows into a temporary file.
 //! - `mapping` turns source rows into target rows, and `message` is their form on the wire.
 //!
 //! The producer's `tables::capture` finds the rows that have changed, and the consumer's

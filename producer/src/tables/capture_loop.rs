@@ -8,16 +8,17 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use tokio::sync::{Mutex, Notify, mpsc, oneshot};
+use towpath_config::TableShareConfig;
 use towpath_node::Node;
 use towpath_runtime::time::sleep;
 use towpath_runtime::{crash, jitter};
 use towpath_sql::DatabaseStalled;
 use towpath_wire::{Cause, RowQuery, ShareId, StreamOffset};
 
+use super::capture::{CaptureSession, EncodedRows};
 use super::health::TableHealthCell;
 use super::journal::RowJournal;
 use super::key_check::KeyChecker;
-use crate::tables::capture::{CaptureSession, EncodedRows};
 
 const HALTED_RETRY_DELAY: Duration = Duration::from_secs(2);
 
@@ -36,7 +37,7 @@ pub(super) struct RowsAtOffset {
 pub(super) struct CaptureLoop {
     pub(super) node: Arc<Node>,
     pub(super) id: ShareId,
-    pub(super) config: Arc<towpath_config::TableShareConfig>,
+    pub(super) config: Arc<TableShareConfig>,
     pub(super) journal: Arc<RowJournal>,
     pub(super) health: Arc<TableHealthCell>,
     pub(super) key_checker: Arc<KeyChecker>,

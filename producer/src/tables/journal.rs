@@ -19,8 +19,8 @@ use towpath_runtime::{crash, lock};
 use towpath_store::{Batch, Store, StoreQuery, json_rows, now};
 use towpath_wire::{BatchSummary, Body, Epoch, Name, RowNotice, ShareId, StreamOffset, Summary};
 
+use super::capture::{BatchJournal, PackedSections};
 use crate::state::to_sql_integer;
-use crate::tables::capture::{BatchJournal, PackedSections};
 
 /// Only the capture loop appends, through [`BatchJournal`]. Any task may read.
 pub(crate) struct RowJournal {

@@ -7,28 +7,28 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tokio::sync::Notify;
+use towpath_config::TableShareConfig;
+use towpath_runtime::Periodic;
 use towpath_runtime::time::{Instant, sleep, timeout};
 
+use super::capture;
 use super::health::TableHealthCell;
-use crate::tables::capture;
 
-/// The rest after a check lasts at least this long, and 50 times as long as the check took.
-const MIN_COOLDOWN: Duration = Duration::from_secs(2);
+/// The pause after each check, during which even a requested check waits.
+const COOLDOWN: Periodic = Periodic::every(Duration::from_secs(2)).with_cooldown(50);
+/// The longest wait for a request after the cooldown, if the check has found nothing.
 const HEALTHY_INTERVAL: Duration = Duration::from_secs(86_400);
-/// The interval after a check that found a problem or could not run.
+/// The same after a check that found a problem or could not run.
 const UNHEALTHY_INTERVAL: Duration = Duration::from_secs(8);
 
 pub(super) struct KeyChecker {
-    config: Arc<towpath_config::TableShareConfig>,
+    config: Arc<TableShareConfig>,
     health: Arc<TableHealthCell>,
     wakeup: Notify,
 }
 
 impl KeyChecker {
-    pub(super) fn new(
-        config: Arc<towpath_config::TableShareConfig>,
-        health: Arc<TableHealthCell>,
-    ) -> Self {
+    pub(super) fn new(config: Arc<TableShareConfig>, health: Arc<TableHealthCell>) -> Self {
         Self {
             config,
             health,
@@ -52,7 +52,7 @@ impl KeyChecker {
             };
             // An error is dropped here, because the capture loop reports an unreadable database.
             self.health.edit().key_problems = problems.unwrap_or_default();
-            sleep(MIN_COOLDOWN.max(started.elapsed() * 50)).await;
+            sleep(COOLDOWN.pause_after(started.elapsed())).await;
             let _ = timeout(interval, self.wakeup.notified()).await;
         }
     }

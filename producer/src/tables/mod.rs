@@ -2,6 +2,7 @@
 //!
 //! | Module | Job |
 //! | --- | --- |
+//! | `capture` | finds the changed rows; it has all the SQL that runs in the user's database |
 //! | `capture_loop` | reads the database's changes into the journal, and runs row queries |
 //! | `journal` | stores the batches of changed rows |
 //! | `serve` | responds to subscribers' row queries |
@@ -9,8 +10,7 @@
 //! | `key_check` | searches for rows that lack a usable key |
 //! | `health` | what `status` and heads say about the share |
 //!
-//! `crate::announce` publishes the journal's batches. `crate::tables::capture` has all the SQL that
-//! runs in the user's database.
+//! `crate::announce` publishes the journal's batches.
 
 pub mod capture;
 mod capture_loop;
@@ -23,6 +23,7 @@ pub(crate) mod serve;
 use std::sync::Arc;
 
 use anyhow::Result;
+use capture::listen_for_changes;
 use capture_loop::CaptureLoop;
 use health::TableHealthCell;
 use journal::RowJournal;
@@ -31,7 +32,7 @@ use retention::JournalTrimmer;
 use serve::RowServer;
 use serve::blobs::ResultBlobs;
 use tokio::sync::{Notify, mpsc};
-use towpath_config::ApiTokens;
+use towpath_config::{ApiTokens, TableShareConfig};
 use towpath_node::Node;
 use towpath_runtime::Scope;
 use towpath_wire::status::{ShareDetails, ShareStatus, TableShareDetails};
@@ -40,7 +41,6 @@ use towpath_wire::{ShareId, cause};
 use crate::announce::Announcers;
 use crate::announce::native::rows::RowNotices;
 use crate::subscribers;
-use crate::tables::capture::listen_for_changes;
 
 /// How many row queries may be queued for the capture loop before senders wait.
 const MAX_QUEUED_QUERIES: usize = 8;
@@ -49,7 +49,7 @@ const MAX_QUEUED_QUERIES: usize = 8;
 pub(crate) struct TableShare {
     node: Arc<Node>,
     id: ShareId,
-    config: Arc<towpath_config::TableShareConfig>,
+    config: Arc<TableShareConfig>,
     journal: Arc<RowJournal>,
     health: Arc<TableHealthCell>,
     announcers: Announcers,
@@ -60,7 +60,7 @@ impl TableShare {
     /// Opens the share's journal and starts its tasks, which run until `scope` stops.
     pub(crate) async fn start(
         node: &Arc<Node>,
-        config: towpath_config::TableShareConfig,
+        config: TableShareConfig,
         scope: Scope,
     ) -> Result<Arc<Self>> {
         let id = ShareId {

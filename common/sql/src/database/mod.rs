@@ -17,8 +17,9 @@ use futures_util::{StreamExt, TryStreamExt};
 use towpath_wire::{Cause, cause};
 
 use self::paging::{KeysetPageQuery, PageBudget};
-pub use crate::dialect::{COUNT_AS_TEXT, table_query, with_text};
-use crate::dialect::{Dialect, Parameter, RequiredRight, Statement, TableShape, typed};
+use crate::dialect::{
+    COUNT_AS_TEXT, Dialect, Parameter, RequiredRight, Statement, TableShape, table_query, typed,
+};
 use crate::driver::liveness::LivenessProbe;
 use crate::driver::watchdog::WatchedSession;
 use crate::driver::{
@@ -36,7 +37,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// After an error that is not about a row or a right, the connection should be dropped.
 pub struct Database {
     pub dialect: &'static dyn Dialect,
-    pub session: WatchedSession,
+    session: WatchedSession,
 }
 
 /// Connecting, running statements and reading rows.
@@ -44,10 +45,10 @@ impl Database {
     /// Connects to the database at this URL. No error repeats the URL, which may hold a password.
     pub async fn open(url: &str, access: OpenMode) -> Result<Self> {
         let connecting = async {
-            let (engine, mut session) = driver::connect(url, access).await?;
-            let liveness = LivenessProbe::for_session(url, engine, &mut *session).await?;
+            let (dialect, mut session) = driver::connect(url, access).await?;
+            let liveness = LivenessProbe::for_session(url, dialect, &mut *session).await?;
             anyhow::Ok(Self {
-                dialect: engine,
+                dialect,
                 session: WatchedSession::new(session, liveness),
             })
         };
@@ -88,6 +89,11 @@ impl Database {
         self.session.is_stale()
     }
 
+    /// The limit on the size of the values in one statement.
+    pub fn max_statement_bytes(&self) -> usize {
+        self.session.max_statement_bytes()
+    }
+
     /// Runs a statement. Returns how many rows it has matched.
     pub async fn run(&mut self, statement: impl Into<Statement>) -> Result<u64> {
         self.session.execute(statement.into()).await
@@ -111,6 +117,11 @@ impl Database {
     /// All rows of a query. Values are untyped, as the database stores or prints them.
     pub async fn rows(&mut self, statement: impl Into<Statement>) -> Result<Vec<Row>> {
         self.session.query(statement.into()).try_collect().await
+    }
+
+    /// Like [`Self::rows`], for a result that may not fit into memory.
+    pub fn stream(&mut self, statement: impl Into<Statement>) -> BoxStream<'_, Result<Row>> {
+        self.session.query(statement.into())
     }
 
     /// The first value of each row of a query, as text.
@@ -413,11 +424,11 @@ impl Database {
         let mut missing = Vec::new();
         for RequiredRight {
             right,
-            test_statements: trials,
+            test_statements,
         } in needs
         {
             self.run(self.dialect.begin()).await?;
-            match self.run_all(trials).await {
+            match self.run_all(test_statements).await {
                 Err(error) if error.is::<PermissionDenied>() => {
                     missing.push(format!("GRANT {right} TO {account}"))
                 }

@@ -113,14 +113,14 @@ pub(super) fn scan(
 
 /// The conditions that a row is in `scope`. Their values are bound to `statement`.
 fn scope_conditions(
-    engine: &dyn Dialect,
+    dialect: &dyn Dialect,
     statement: &mut Statement,
     shape: TableShape,
     scope: &[(usize, Value)],
 ) -> Vec<String> {
     let equals = |(index, value): &(usize, Value)| {
         let column = &shape.columns[*index];
-        engine.compare(column, "=", &engine.bind(statement, value, column))
+        dialect.compare(column, "=", &dialect.bind(statement, value, column))
     };
     scope.iter().map(equals).collect()
 }

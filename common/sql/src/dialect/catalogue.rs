@@ -54,11 +54,11 @@ pub struct DiagnosticQuery {
 #[derive(Clone, Copy)]
 pub struct SessionQueries {
     /// Returns the id of the session that runs it.
-    pub own_id: &'static str,
+    pub(crate) own_id: &'static str,
     /// Takes such an id, and returns a row if that session is running a statement.
     pub is_busy: &'static str,
     /// Takes such an id, and returns the statement that ends that session, if it exists.
-    pub terminate: &'static str,
+    pub(crate) terminate: &'static str,
 }
 
 /// A list of the server's tables, each with an id that changes when it is truncated or rebuilt.
@@ -70,5 +70,5 @@ pub struct StorageIds {
     pub right: &'static str,
     /// Whether a name in the list is that of a table, or of one of its partitions. The table's name
     /// must include its schema.
-    pub is_of: fn(&str, &TableName) -> bool,
+    pub(crate) is_of: fn(&str, &TableName) -> bool,
 }

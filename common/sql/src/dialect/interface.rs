@@ -14,7 +14,7 @@ use crate::value::{ColumnType, Row, Value};
 ///
 /// The server must end that wait itself. It would not notice that the client has given up, and such
 /// connections would pile up.
-pub const LOCK_TIMEOUT_SECONDS: u64 = 30;
+pub(crate) const LOCK_TIMEOUT_SECONDS: u64 = 30;
 
 /// A dialect: the SQL and the types of one kind of database. No method touches a database.
 ///
@@ -272,8 +272,8 @@ pub trait Dialect: Sync {
     /// Why the database cannot store this value exactly, although it fits the column's type.
     fn refusal_reason(&self, value: &Value, column: &Column) -> Option<Cause>;
 
-    /// For a value that does not fit the column's [`ColumnType`]: what would be read back, if the column
-    /// accepts it nevertheless.
+    /// For a value that does not fit the column's [`ColumnType`]: what would be read back, if the
+    /// column accepts it nevertheless.
     fn accepts_outside_type(&self, _value: &Value, _column: &Column) -> Option<Value> {
         None
     }

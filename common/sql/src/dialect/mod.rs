@@ -26,9 +26,8 @@ mod statement;
 mod wkb;
 
 pub use self::catalogue::{DiagnosticQuery, SessionQueries, StorageIds};
-pub use self::interface::{
-    DatabaseKind, Dialect, ForeignKeySwitch, LOCK_TIMEOUT_SECONDS, RequiredRight,
-};
+pub(crate) use self::interface::LOCK_TIMEOUT_SECONDS;
+pub use self::interface::{DatabaseKind, Dialect, ForeignKeySwitch, RequiredRight};
 pub use self::shape::TableShape;
 pub use self::statement::{COUNT_AS_TEXT, Parameter, Statement, join_sql, table_query, with_text};
 use crate::table::Column;
@@ -36,7 +35,7 @@ use crate::value::Value;
 use crate::value::fit::{interpret, to_storage_class};
 
 /// Finds a dialect by its [`Dialect::name`].
-pub fn by_name(name: &str) -> Option<&'static dyn Dialect> {
+pub(crate) fn by_name(name: &str) -> Option<&'static dyn Dialect> {
     let all: [&dyn Dialect; 6] = [
         &postgres::Postgres,
         &mysql::MySql::Maria,

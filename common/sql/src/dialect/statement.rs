@@ -22,7 +22,7 @@ pub enum Parameter {
 
 impl Statement {
     /// About how many bytes the parameters take.
-    pub fn parameter_bytes(&self) -> usize {
+    pub(crate) fn parameter_bytes(&self) -> usize {
         let size = |parameter: &Parameter| match parameter {
             Parameter::One(Value::Text(text)) | Parameter::TextArray(text, _) => text.len(),
             Parameter::One(Value::Bytes(bytes)) => bytes.len(),

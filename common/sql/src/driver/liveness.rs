@@ -14,7 +14,7 @@ const PROBE_INTERVAL: Duration = Duration::from_secs(3);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// Can find one connection in the server's list of sessions.
-pub struct LivenessProbe {
+pub(crate) struct LivenessProbe {
     url: String,
     queries: SessionQueries,
     session_id: String,
@@ -22,7 +22,7 @@ pub struct LivenessProbe {
 
 impl LivenessProbe {
     /// A probe for this session. `None` if the database does not list its sessions.
-    pub async fn for_session(
+    pub(crate) async fn for_session(
         url: &str,
         dialect: &dyn Dialect,
         session: &mut dyn DriverSession,
@@ -43,7 +43,7 @@ impl LivenessProbe {
     /// statement waits for its answer: the statement or the answer is then lost.
     ///
     /// The server's side of the session is ended, since it may hold locks.
-    pub async fn wait_until_lost(&self) {
+    pub(crate) async fn wait_until_lost(&self) {
         let mut second = None;
         let mut was_idle = false;
         loop {

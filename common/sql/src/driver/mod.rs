@@ -8,7 +8,7 @@
 //! - [`watchdog`] gives every call a deadline, and [`liveness`] detects a lost connection sooner.
 //! - [`pooler`] refuses a PostgreSQL pooler that shares sessions among its clients.
 
-pub mod liveness;
+pub(crate) mod liveness;
 mod mysql;
 #[cfg(feature = "odbc")]
 mod odbc;
@@ -16,17 +16,18 @@ mod pooler;
 pub mod postgres;
 mod session;
 mod sqlite;
-pub mod watchdog;
+pub(crate) mod watchdog;
 
 use anyhow::{Result, bail};
 use towpath_wire::cause;
 
-pub use self::session::{DriverSession, OpenMode};
+pub(crate) use self::session::DriverSession;
+pub use self::session::OpenMode;
 pub use self::watchdog::{DatabaseStalled, Watchdog};
 use crate::dialect::Dialect;
 
 /// Connects with the driver that the URL's scheme names, and sets the session up.
-pub async fn connect(
+pub(crate) async fn connect(
     url: &str,
     access: OpenMode,
 ) -> Result<(&'static dyn Dialect, Box<dyn DriverSession>)> {

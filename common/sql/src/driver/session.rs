@@ -10,7 +10,7 @@ use crate::value::Row;
 /// One connection. Its session uses UTC, and is set to refuse values that the database would
 /// otherwise alter.
 #[async_trait]
-pub trait DriverSession: Send + Sync {
+pub(crate) trait DriverSession: Send + Sync {
     /// Streams the rows of a query. Values are untyped, as the database stores or prints them.
     fn query(&mut self, statement: Statement) -> BoxStream<'_, Result<Row>>;
 

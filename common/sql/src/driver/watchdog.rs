@@ -5,7 +5,7 @@
 //! it is not working on it.
 
 use std::pin::pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
@@ -15,6 +15,7 @@ use futures_util::stream::{
 };
 use futures_util::{StreamExt, TryStreamExt};
 use towpath_runtime::time::{Instant, sleep, timeout_at};
+use towpath_runtime::{Backoff, lock};
 use towpath_wire::{Cause, cause};
 
 use super::liveness::LivenessProbe;
@@ -36,6 +37,7 @@ const TIMEOUT_RESET_DELAY: Duration = Duration::from_secs(86_400);
 
 /// After this much silence, the server is asked whether it is still working on the call.
 const PROBE_DELAY: Duration = Duration::from_secs(8);
+const PROBE_BACKOFF: Backoff = Backoff::new(PROBE_DELAY, Duration::from_secs(8192));
 /// The server knows nothing of a statement that is still on its way. So the probe also waits as
 /// long as a link of this speed would need to send the statement.
 const SLOW_BYTES_PER_SECOND: u64 = 50_000;
@@ -53,7 +55,7 @@ pub struct DatabaseStalled;
 
 struct WatchdogShared {
     stalled_after: Duration,
-    first_deadline: Duration,
+    deadlines: Backoff,
     state: Mutex<WatchdogState>,
 }
 
@@ -73,10 +75,11 @@ struct ConnectionHealth {
     liveness: Option<LivenessProbe>,
 }
 
-/// When a call was given up, and how long it had been allowed.
+/// When a call was last given up.
 struct MissedDeadline {
     at: Instant,
-    deadline: Duration,
+    /// How many deadlines were missed in a row. Calls that miss the same one count once.
+    misses: u32,
 }
 
 /// A guard that counts one call as stalled for as long as it exists.
@@ -92,7 +95,7 @@ impl Watchdog {
     fn new(stalled_after: Duration, first_deadline: Duration) -> Self {
         Self(Arc::new(WatchdogShared {
             stalled_after,
-            first_deadline,
+            deadlines: Backoff::new(first_deadline, MAX_CALL_TIMEOUT),
             state: Mutex::default(),
         }))
     }
@@ -108,19 +111,16 @@ impl Watchdog {
     }
 
     fn state(&self) -> MutexGuard<'_, WatchdogState> {
-        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0.state)
     }
 
-    /// How long a call may be silent now.
-    fn deadline(&self) -> Duration {
-        let state = self.state();
-        let recent = state
+    /// How many deadlines were missed in a row, unless the last miss was long ago.
+    fn recent_misses(&self) -> u32 {
+        self.state()
             .last_miss
             .as_ref()
-            .filter(|miss| miss.at.elapsed() < TIMEOUT_RESET_DELAY);
-        recent.map_or(self.0.first_deadline, |miss| {
-            MAX_CALL_TIMEOUT.min(miss.deadline * 2)
-        })
+            .filter(|miss| miss.at.elapsed() < TIMEOUT_RESET_DELAY)
+            .map_or(0, |miss| miss.misses)
     }
 
     /// How many connections were lost one right after the other, up to now.
@@ -181,14 +181,15 @@ impl Watchdog {
             return outcome;
         }
         let _stalled = StalledCall::new(self);
-        let deadline = self.deadline();
+        let misses = self.recent_misses();
+        let deadline = self.0.deadlines.delay_after(misses);
         let outcome = match timeout_at(began + deadline, call).await {
             Ok(outcome) => outcome,
             Err(_) => {
                 *is_abandoned = true;
                 self.state().last_miss = Some(MissedDeadline {
                     at: Instant::now(),
-                    deadline,
+                    misses: misses + 1,
                 });
                 Err(anyhow!(cause!(
                     "database-connection-given-up",
@@ -209,7 +210,7 @@ impl Watchdog {
 /// How long to wait before probing. A huge row on a slow link looks like a lost answer every time,
 /// so the delay doubles from the third loss in a row.
 fn probe_delay(losses: u32) -> Duration {
-    PROBE_DELAY * (1 << losses.saturating_sub(2).min(10))
+    PROBE_BACKOFF.delay_after(losses.saturating_sub(2))
 }
 
 impl<'a> StalledCall<'a> {
@@ -226,14 +227,14 @@ impl Drop for StalledCall<'_> {
 }
 
 /// A [`DriverSession`] whose calls are all watched.
-pub struct WatchedSession {
+pub(crate) struct WatchedSession {
     session: Box<dyn DriverSession>,
-    pub watchdog: Watchdog,
+    pub(crate) watchdog: Watchdog,
     health: ConnectionHealth,
 }
 
 impl WatchedSession {
-    pub fn new(session: Box<dyn DriverSession>, liveness: Option<LivenessProbe>) -> Self {
+    pub(crate) fn new(session: Box<dyn DriverSession>, liveness: Option<LivenessProbe>) -> Self {
         Self {
             session,
             watchdog: Watchdog::for_single_attempt(),
@@ -244,7 +245,7 @@ impl WatchedSession {
         }
     }
 
-    pub fn query(&mut self, statement: Statement) -> BoxStream<'_, Result<Row>> {
+    pub(crate) fn query(&mut self, statement: Statement) -> BoxStream<'_, Result<Row>> {
         let watchdog = &self.watchdog;
         let bytes = statement.parameter_bytes();
         let start = (self.session.query(statement), &mut self.health);
@@ -255,22 +256,22 @@ impl WatchedSession {
         rows.boxed()
     }
 
-    pub async fn execute(&mut self, statement: Statement) -> Result<u64> {
+    pub(crate) async fn execute(&mut self, statement: Statement) -> Result<u64> {
         let bytes = statement.parameter_bytes();
         let call = self.session.execute(statement);
         self.watchdog.wait(&mut self.health, bytes, call).await
     }
 
-    pub async fn execute_all(&mut self, statements: Vec<String>) -> Result<()> {
+    pub(crate) async fn execute_all(&mut self, statements: Vec<String>) -> Result<()> {
         let call = self.session.execute_all(statements);
         self.watchdog.wait(&mut self.health, 0, call).await
     }
 
-    pub fn max_statement_bytes(&self) -> usize {
+    pub(crate) fn max_statement_bytes(&self) -> usize {
         self.session.max_statement_bytes()
     }
 
-    pub fn is_stale(&self) -> bool {
+    pub(crate) fn is_stale(&self) -> bool {
         self.health.is_abandoned || self.session.is_stale()
     }
 }
@@ -279,7 +280,7 @@ impl WatchedSession {
 mod tests {
     use super::*;
 
-    #[tokio::test]
+    #[tokio::test(start_paused = true)]
     async fn a_silent_call_is_shown_and_given_up_and_the_next_try_may_take_longer() {
         let deadline = Duration::from_millis(20);
         let watchdog = Watchdog::new(Duration::from_millis(1), deadline);
@@ -297,7 +298,12 @@ mod tests {
                 .is::<DatabaseStalled>()
         );
         assert!(was_shown && watchdog.stall().is_none());
-        assert_eq!(watchdog.deadline(), deadline * 2);
+        let slow = async {
+            sleep(deadline * 3 / 2).await;
+            Ok(())
+        };
+        let mut new_connection = ConnectionHealth::default();
+        assert!(watchdog.wait(&mut new_connection, 0, slow).await.is_ok());
         assert!(
             watchdog
                 .wait(&mut health, 0, async { Ok(()) })

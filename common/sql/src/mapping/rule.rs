@@ -153,7 +153,7 @@ impl ValueRule {
     /// `stored`.
     ///
     /// Whenever two different values become the same, this holds for at least one of them.
-    pub fn is_lossy(&self, mut value: Value, stored: &Value) -> bool {
+    pub(crate) fn is_lossy(&self, mut value: Value, stored: &Value) -> bool {
         for step in &self.steps {
             let Ok(next) = step.apply(&value) else {
                 return false;
@@ -177,7 +177,7 @@ fn is_non_canonical(given: &Value, read: &Value) -> bool {
 
 /// The type for these literals of a config: integer if all are whole numbers, and else text. A code
 /// such as `007` counts as text.
-pub fn kind_of_literals<'a>(mut literals: impl Iterator<Item = &'a String>) -> ColumnType {
+pub(crate) fn kind_of_literals<'a>(mut literals: impl Iterator<Item = &'a String>) -> ColumnType {
     let is_whole = |text: &String| {
         text.parse::<i64>()
             .is_ok_and(|number| number.to_string() == *text)

@@ -4,6 +4,6 @@
 //! - [`sums`] has the digests that a verification compares.
 //! - [`schema`] publishes the JSON Schema of all messages.
 
-pub mod schema;
+pub(crate) mod schema;
 pub mod section;
 pub mod sums;

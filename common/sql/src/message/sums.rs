@@ -12,6 +12,7 @@ use towpath_wire::cause;
 
 use super::section::TableSection;
 use crate::database::paging::PageBudget;
+use crate::dialect;
 use crate::mapping::plan::MappingPlan;
 use crate::mapping::planner;
 use crate::table::Table;
@@ -33,7 +34,7 @@ pub struct Projection {
 impl Projection {
     /// The plan for whole rows of the table that `heading` describes.
     pub fn plan(&self, heading: &TableSection) -> Result<MappingPlan> {
-        let engine = crate::dialect::by_name(&self.engine).with_context(|| {
+        let dialect = dialect::by_name(&self.engine).with_context(|| {
             cause!(
                 "unknown-target-engine",
                 "this release does not know the target's engine; upgrade Towpath"
@@ -44,7 +45,7 @@ impl Projection {
             &self.mapping,
             self.target.name.clone(),
             Some(self.target.clone()),
-            engine,
+            dialect,
         )?
         .for_whole_rows()
     }

@@ -13,7 +13,7 @@ use super::types::{ColumnLength, ColumnType};
 use super::{Value, literal};
 
 /// A value that does not fit, given back with the reason.
-pub type Misfit = (Value, Cause);
+pub(crate) type Misfit = (Value, Cause);
 
 /// Converts a value to the type `kind`. NULL fits every type.
 pub fn fit(value: Value, kind: &ColumnType) -> Result<Value, Misfit> {
@@ -58,7 +58,7 @@ pub fn interpret(value: Value, kind: &ColumnType) -> Value {
 
 /// [`interpret`] for a value that has been through it already. Only a key that SQLite stores in an
 /// unusual spelling is still untyped then.
-pub fn fully_typed<'a>(value: &'a Value, kind: &ColumnType) -> Cow<'a, Value> {
+pub(crate) fn fully_typed<'a>(value: &'a Value, kind: &ColumnType) -> Cow<'a, Value> {
     match (value, kind) {
         (_, ColumnType::Text(_) | ColumnType::Json | ColumnType::Enum(_) | ColumnType::Any) => {
             Cow::Borrowed(value)
@@ -340,7 +340,7 @@ fn fit_bytes(value: Value, kind: &ColumnType) -> Result<Value, Misfit> {
 }
 
 /// Converts a value to the SQLite storage class that keeps it exactly.
-pub fn to_storage_class(value: Value) -> Value {
+pub(crate) fn to_storage_class(value: Value) -> Value {
     match value {
         Value::Bool(boolean) => Value::Int(boolean.into()),
         Value::Int(number) if i64::try_from(number).is_ok() => value,

@@ -39,7 +39,7 @@ pub fn number(text: &str) -> Option<Value> {
 }
 
 /// Parses an ISO 8601 date, with or without a time and an offset. Leap seconds are refused.
-pub fn date_time(text: &str) -> Option<Value> {
+pub(crate) fn date_time(text: &str) -> Option<Value> {
     // chrono would take `24-01-02` for the year 24, and would drop a tenth digit of a second.
     let fraction = text.split_once('.').map_or(0, |(_, rest)| {
         rest.bytes().take_while(u8::is_ascii_digit).count()

@@ -17,7 +17,8 @@ use std::fmt;
 use bigdecimal::BigDecimal;
 use chrono::{DateTime, NaiveDate, NaiveDateTime, TimeDelta, Utc};
 
-pub use self::types::{ColumnLength, ColumnType, family_in_words, split_declared_type};
+pub(crate) use self::types::split_declared_type;
+pub use self::types::{ColumnLength, ColumnType, family_in_words};
 
 /// One value of a row.
 ///
@@ -45,7 +46,7 @@ pub enum Value {
 pub type Row = Vec<Value>;
 
 /// Collects a row with one allocation. `collect` into a `Result` would grow it step by step.
-pub fn try_collect_row<E>(
+pub(crate) fn try_collect_row<E>(
     values: impl ExactSizeIterator<Item = Result<Value, E>>,
 ) -> Result<Row, E> {
     let mut row = Row::with_capacity(values.len());

@@ -54,7 +54,7 @@ pub enum ColumnLength {
 
 impl ColumnType {
     pub const TEXT: Self = Self::Text(ColumnLength::Any);
-    pub const BYTES: Self = Self::Bytes(ColumnLength::Any);
+    pub(crate) const BYTES: Self = Self::Bytes(ColumnLength::Any);
 
     pub const fn signed(bits: u32) -> Self {
         Self::Int {
@@ -63,7 +63,7 @@ impl ColumnType {
         }
     }
 
-    pub const fn unsigned(bits: u32) -> Self {
+    pub(crate) const fn unsigned(bits: u32) -> Self {
         Self::Int {
             min: 0,
             max: (1 << bits) - 1,
@@ -275,7 +275,7 @@ impl<'de> Deserialize<'de> for ColumnType {
 
 /// Splits a declared type into its words, in lower case, and its numbers. `DECIMAL(10,2) unsigned`
 /// gives `decimal unsigned` and `[10, 2]`.
-pub fn split_declared_type(declared: &str) -> (String, Vec<u32>) {
+pub(crate) fn split_declared_type(declared: &str) -> (String, Vec<u32>) {
     let (before, rest) = declared.split_once('(').unwrap_or((declared, ")"));
     let (sizes, after) = rest.rsplit_once(')').unwrap_or((rest, ""));
     let sizes = sizes

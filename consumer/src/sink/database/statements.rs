@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use anyhow::{Result, bail};
 use futures_util::TryStreamExt;
-use towpath_sql::database::Database;
+use towpath_sql::Database;
 use towpath_sql::dialect::{Statement, TableShape};
 use towpath_sql::error::RowError;
 use towpath_sql::mapping::plan::MappingPlan;

@@ -10,7 +10,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use futures_util::TryStreamExt;
 use towpath_sql::Database;
-use towpath_sql::message::section::{ComparisonReason, SectionPacker};
+use towpath_sql::message::section::ComparisonReason;
 use towpath_sql::spool::SpooledList;
 use towpath_sql::value::Row;
 use towpath_sql::value::cell::JsonCell;
@@ -20,6 +20,7 @@ use towpath_wire::{Cause, MAX_RELAY_HOPS, ShareId, cause};
 use super::captured_table::CapturedTable;
 use super::changes::change_source::{ChangeSet, ChangedKey, PriorRow};
 use super::journal::BatchJournal;
+use super::packer::SectionPacker;
 use super::published_table::PublishedTable;
 use super::state::CaptureState;
 

@@ -9,10 +9,11 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use towpath_config::CaptureConfig;
+use towpath_runtime::Periodic;
 use towpath_runtime::time::Instant;
 use towpath_sql::Database;
 use towpath_sql::database::storage::StorageFacts;
-use towpath_sql::database::table_query;
+use towpath_sql::dialect::table_query;
 use towpath_sql::message::section::ComparisonReason;
 use towpath_sql::table::TableName;
 use towpath_wire::{Cause, ShareId, cause};
@@ -20,14 +21,14 @@ use towpath_wire::{Cause, ShareId, cause};
 use super::captured_table::CapturedTable;
 use super::published_table::PublishedTable;
 use super::state::{CaptureState, CatalogueFingerprints};
-use super::trigger_logs;
+use super::{trigger_logs, trigger_sql};
 
-/// The least time between two checks of how the tables are stored.
-const STORAGE_CHECK_INTERVAL: Duration = Duration::from_secs(2);
-/// The least time between two checks of the tables' definitions and triggers.
-const FULL_CHECK_INTERVAL: Duration = Duration::from_secs(5);
+/// When the way in which the tables are stored is checked.
+const STORAGE_CHECKS: Periodic = Periodic::every(Duration::from_secs(2)).with_cooldown(10);
+/// When the tables' definitions and triggers are checked.
+const FULL_CHECKS: Periodic = Periodic::every(Duration::from_secs(5)).with_cooldown(50);
 
-/// Schedules and runs the checks. A slow check is followed by a rest many times as long.
+/// Schedules and runs the checks. A slow check is followed by a pause many times as long.
 pub(super) struct CatalogueWatcher {
     next_storage_check: Instant,
     next_full_check: Instant,
@@ -38,7 +39,7 @@ impl CatalogueWatcher {
     pub(super) fn new() -> Self {
         Self {
             next_storage_check: Instant::now(),
-            next_full_check: Instant::now() + FULL_CHECK_INTERVAL,
+            next_full_check: Instant::now() + FULL_CHECKS.pause_after(Duration::ZERO),
         }
     }
 
@@ -72,7 +73,7 @@ impl CatalogueWatcher {
         if has_storage_changed || self.next_full_check <= started {
             let started = Instant::now();
             check_definitions(db, id, tables).await?;
-            self.next_full_check = Instant::now() + FULL_CHECK_INTERVAL.max(started.elapsed() * 50);
+            self.next_full_check = FULL_CHECKS.next_run(started);
             state.needs_saving = true;
         }
 
@@ -82,7 +83,7 @@ impl CatalogueWatcher {
             compare_fingerprints(table, check.fingerprint, state);
         }
         time_spent += started.elapsed();
-        self.next_storage_check = Instant::now() + STORAGE_CHECK_INTERVAL.max(time_spent * 10);
+        self.next_storage_check = Instant::now() + STORAGE_CHECKS.pause_after(time_spent);
         Ok(())
     }
 }
@@ -99,14 +100,16 @@ async fn check_storage(
     published: &PublishedTable,
     storage: &StorageFacts,
 ) -> Result<StorageCheck> {
-    let triggers = crate::tables::capture::trigger_sql::for_dialect(db.dialect);
+    let dialect = db.dialect;
     let name = &published.table.name;
-    let mut fingerprint = storage.fingerprint(db, triggers.storage(), name).await?;
+    let mut fingerprint = storage
+        .fingerprint(db, dialect.storage_query(), name)
+        .await?;
     // A TRUNCATE of a user's change table may remove entries that have not been read.
     if let CaptureConfig::ChangeTable(changes) = &published.config.capture {
         let change_table = TableName::parse(&changes.table);
         fingerprint += &storage
-            .fingerprint(db, triggers.files(), &change_table)
+            .fingerprint(db, dialect.files_query(), &change_table)
             .await?;
     }
     let blind_spot = storage
@@ -184,8 +187,7 @@ async fn check_blind_spot(
 
     let mut activity = None;
     if blind_spot.is_some()
-        && let Some(query) =
-            crate::tables::capture::trigger_sql::for_dialect(db.dialect).activity_query()
+        && let Some(query) = trigger_sql::for_dialect(db.dialect).activity_query()
     {
         activity = Some(
             db.rows(table_query(query, &table.published.table.name))

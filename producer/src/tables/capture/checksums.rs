@@ -15,19 +15,19 @@ use super::state::CaptureState;
 use super::{bookmark, column_check};
 
 /// A subscriber's request for the checksums of one page of a table.
-pub struct ChecksumQuery<'a> {
-    pub table: &'a str,
+pub(crate) struct ChecksumQuery<'a> {
+    pub(crate) table: &'a str,
     /// The bookmark at which the previous page ended.
-    pub from: Option<&'a str>,
+    pub(crate) from: Option<&'a str>,
     /// How the subscriber filters and maps the rows. The checksums are of the mapped rows.
-    pub projection: &'a JsonCell,
+    pub(crate) projection: &'a JsonCell,
     /// If set, the rows in these buckets are listed one by one.
-    pub buckets: Option<&'a [u16]>,
+    pub(crate) buckets: Option<&'a [u16]>,
 }
 
 /// Runs the query on a connection of its own, because it takes long and needs no exact offset.
 /// `state` is what the share's journal has stored.
-pub async fn read_checksums(
+pub(crate) async fn read_checksums(
     config: &TableShareConfig,
     state: Option<&str>,
     query: ChecksumQuery<'_>,

@@ -10,7 +10,7 @@ use super::grants;
 use super::trigger_logs::{
     TriggerCoverage, triggers_missing, {self},
 };
-use crate::tables::capture::trigger_sql::TriggerLog;
+use super::trigger_sql::TriggerLog;
 
 #[derive(Default)]
 pub(super) struct CaptureCoverage {

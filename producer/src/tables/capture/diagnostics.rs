@@ -8,6 +8,7 @@ use towpath_wire::{Cause, cause};
 
 use super::captured_table::CapturedTable;
 use super::published_table::PublishedTable;
+use super::trigger_sql;
 
 /// Describes each table that has rows whose key is NULL or not unique. This opens a connection of
 /// its own, and may read whole tables.
@@ -30,7 +31,7 @@ pub async fn find_key_problems(config: &TableShareConfig) -> Result<Vec<Cause>> 
 
 /// Returns what the share's owner should know, but may accept.
 pub(super) async fn warnings(db: &mut Database, tables: &[CapturedTable]) -> Result<Vec<String>> {
-    let trigger_warning = crate::tables::capture::trigger_sql::for_dialect(db.dialect)
+    let trigger_warning = trigger_sql::for_dialect(db.dialect)
         .blind_spots()
         .map(|spots| {
             format!(

@@ -3,14 +3,14 @@
 use anyhow::Result;
 use towpath_config::CaptureConfig;
 use towpath_sql::Database;
-use towpath_sql::database::with_text;
-use towpath_sql::dialect::RequiredRight;
+use towpath_sql::dialect::{RequiredRight, with_text};
 use towpath_sql::table::TableName;
 use towpath_wire::Cause;
 
 use super::checkpoint::CHECKPOINTS;
 use super::published_table::PublishedTable;
-use crate::tables::capture::trigger_sql::TriggerLog;
+use super::trigger_sql;
+use super::trigger_sql::TriggerLog;
 
 /// Fails if the account lacks a right. The error has the GRANTs that are missing.
 pub(super) async fn require(
@@ -32,7 +32,7 @@ pub(super) async fn statements(
     let Some(account) = db.account().await? else {
         return Ok(Vec::new());
     };
-    let triggers = crate::tables::capture::trigger_sql::for_dialect(db.dialect);
+    let triggers = trigger_sql::for_dialect(db.dialect);
     let needed = needed_rights(db, tables, logs);
     let mut rights = Vec::from_iter(needed.into_iter().map(|need| need.right));
     if let Some(right) = triggers.right_to_see() {
@@ -42,7 +42,7 @@ pub(super) async fn statements(
         }
     }
     if !logs.is_empty()
-        && let Some(ids) = triggers.storage_ids()
+        && let Some(ids) = db.dialect.storage_ids()
     {
         rights.push(ids.right.to_owned());
     }
@@ -59,8 +59,7 @@ pub(super) async fn statements(
 
 /// Describes a setting of the server that is likely to keep the account from creating triggers.
 pub(super) async fn trigger_obstacle(db: &mut Database) -> Result<Option<Cause>> {
-    let Some(probe) = crate::tables::capture::trigger_sql::for_dialect(db.dialect).obstacle_query()
-    else {
+    let Some(probe) = trigger_sql::for_dialect(db.dialect).obstacle_query() else {
         return Ok(None);
     };
     let account = db.account().await?.unwrap_or_default();
@@ -75,14 +74,14 @@ fn needed_rights(
     tables: &[PublishedTable],
     logs: &[TriggerLog],
 ) -> Vec<RequiredRight> {
-    let engine = db.dialect;
+    let dialect = db.dialect;
     let mut needs = Vec::new();
     for published in tables {
         let shape = published.shape();
         needs.extend(db.schema_right(&published.table.name));
-        needs.push(right_to_read(shape.table, &shape.select_list(engine)));
+        needs.push(right_to_read(shape.table, &shape.select_list(dialect)));
         if let CaptureConfig::ChangeTable(changes) = &published.config.capture {
-            let table = engine.quote_table(&TableName::parse(&changes.table));
+            let table = dialect.quote_table(&TableName::parse(&changes.table));
             needs.push(match changes.cursor {
                 Some(_) => right_to_read(&table, "'x'"),
                 None => right_to_empty(&table),
@@ -90,7 +89,7 @@ fn needed_rights(
         }
     }
     for log in logs {
-        needs.push(right_to_empty(&engine.quote_table(&log.name)));
+        needs.push(right_to_empty(&dialect.quote_table(&log.name)));
     }
     if !logs.is_empty() {
         let table = CHECKPOINTS.table;

@@ -9,18 +9,18 @@ use anyhow::Result;
 use towpath_config::TableShareConfig;
 use towpath_runtime::jitter;
 use towpath_runtime::time::{Instant, sleep};
-use towpath_sql::database::with_text;
+use towpath_sql::dialect::with_text;
 use towpath_sql::error::LockTimeout;
 use towpath_sql::{Database, OpenMode};
 use towpath_wire::ShareId;
 
 use super::checkpoint::CHECKPOINTS;
-use super::grants;
 use super::published_table::PublishedTable;
 use super::trigger_logs::{
     TriggerCoverage, {self},
 };
-use crate::tables::capture::trigger_sql::TriggerLog;
+use super::trigger_sql::TriggerLog;
+use super::{grants, trigger_sql};
 
 /// The application's writes queue behind a statement that waits for a table's lock. So each attempt
 /// waits only briefly, and the table is then left alone for this long.
@@ -80,7 +80,7 @@ impl TriggerInstaller {
 
         let drops = installer.obsolete_objects(id, &logs).await?;
         let has_triggers = !logs.is_empty();
-        let triggers = crate::tables::capture::trigger_sql::for_dialect(installer.db.dialect);
+        let triggers = trigger_sql::for_dialect(installer.db.dialect);
         let reader_roles = BTreeSet::from_iter(logs.iter().flat_map(|log| triggers.readers(log)));
         let mut incomplete = Vec::new();
         for (table, log) in with_triggers.into_iter().zip(logs) {
@@ -122,10 +122,10 @@ impl TriggerInstaller {
     /// Returns the plan as a script for the database's own command-line client. It ends with the
     /// GRANTs, even if there is no other work.
     pub fn script(&self) -> String {
-        let engine = self.db.dialect;
+        let dialect = self.db.dialect;
         let mut statements = Vec::new();
         if self.has_work() {
-            statements.extend(engine.short_lock_timeout().iter().map(ToString::to_string));
+            statements.extend(dialect.short_lock_timeout().iter().map(ToString::to_string));
         }
         for step in &self.steps {
             statements.extend(self.retry_units(step).into_iter().flatten());
@@ -134,7 +134,7 @@ impl TriggerInstaller {
         if statements.is_empty() {
             String::new()
         } else {
-            crate::tables::capture::trigger_sql::for_dialect(engine).script(&statements)
+            trigger_sql::for_dialect(dialect).script(&statements)
         }
     }
 
@@ -173,7 +173,7 @@ impl TriggerInstaller {
 
     /// Returns the statements that drop whatever the share has in the database and does not need.
     async fn obsolete_objects(&mut self, id: &ShareId, logs: &[TriggerLog]) -> Result<Vec<String>> {
-        let triggers = crate::tables::capture::trigger_sql::for_dialect(self.db.dialect);
+        let triggers = trigger_sql::for_dialect(self.db.dialect);
         let mut wanted = BTreeSet::new();
         for log in logs {
             wanted.extend(triggers.wanted(log).into_iter().map(|trigger| trigger.name));
@@ -202,8 +202,7 @@ impl TriggerInstaller {
         for (table, log) in tables {
             self.steps.push(InstallStep {
                 table: Some(table),
-                statements: crate::tables::capture::trigger_sql::for_dialect(self.db.dialect)
-                    .install(&log),
+                statements: trigger_sql::for_dialect(self.db.dialect).install(&log),
             });
         }
         Ok(())
@@ -216,7 +215,7 @@ impl TriggerInstaller {
         tables: &mut [(String, TriggerLog)],
         options: InstallOptions,
     ) -> Result<()> {
-        let triggers = crate::tables::capture::trigger_sql::for_dialect(self.db.dialect);
+        let triggers = trigger_sql::for_dialect(self.db.dialect);
         let Some(definer) = triggers.definer() else {
             return Ok(());
         };
@@ -252,15 +251,15 @@ impl TriggerInstaller {
         is_installing: bool,
     ) -> Result<()> {
         let db = &mut self.db;
-        let engine = db.dialect;
+        let dialect = db.dialect;
         let has_row = db.describe(&CHECKPOINTS.name()).await?.is_some()
             && CHECKPOINTS.has(db, &id.to_string()).await?;
         let table = CHECKPOINTS.table;
-        let key = CHECKPOINTS.key(engine);
+        let key = CHECKPOINTS.key(dialect);
         let delete = format!("DELETE FROM {table} WHERE {key} = '{id}'");
         if has_triggers && (is_installing || !has_row) {
             let insert = format!("INSERT INTO {table} VALUES ('{id}', 'installed')");
-            self.add_step(vec![CHECKPOINTS.create(engine), delete, insert]);
+            self.add_step(vec![CHECKPOINTS.create(dialect), delete, insert]);
         } else if !has_triggers && has_row {
             self.add_step(vec![delete]);
         }
@@ -270,12 +269,12 @@ impl TriggerInstaller {
     /// Divides a step into groups of statements that can each be retried: one transaction, or else
     /// single statements.
     fn retry_units(&self, step: &InstallStep) -> Vec<Vec<String>> {
-        let engine = self.db.dialect;
+        let dialect = self.db.dialect;
         let statements = step.statements.iter().cloned();
-        if !crate::tables::capture::trigger_sql::for_dialect(engine).is_transactional() {
+        if !trigger_sql::for_dialect(dialect).is_transactional() {
             return statements.map(|statement| vec![statement]).collect();
         }
-        let mut transaction = vec![engine.begin().to_owned()];
+        let mut transaction = vec![dialect.begin().to_owned()];
         transaction.extend(statements);
         transaction.push("COMMIT".to_owned());
         vec![transaction]

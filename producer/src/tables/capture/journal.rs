@@ -1,9 +1,10 @@
-//! The interface through which capture stores its batches. The producer implements it.
+//! The interface through which capture stores its batches. `RowJournal` implements it.
 
 use anyhow::Result;
 use async_trait::async_trait;
-use towpath_sql::message::section::PackedSections;
 use towpath_wire::StreamOffset;
+
+use super::packer::PackedSections;
 
 /// The journal of one share. Whatever a successful call has stored survives a crash.
 ///
@@ -11,7 +12,7 @@ use towpath_wire::StreamOffset;
 /// that count from 0. Index 0 discards the batches of an earlier round that never ended. Calls
 /// never overlap.
 #[async_trait]
-pub trait BatchJournal: Send + Sync {
+pub(crate) trait BatchJournal: Send + Sync {
     /// The offset at which the last complete round ends.
     fn end(&self) -> StreamOffset;
 

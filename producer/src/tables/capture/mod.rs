@@ -14,7 +14,7 @@
 //! | --- | --- |
 //! | `session` | [`CaptureSession`]: the open database, and the steps of a round |
 //! | `changes` | the `ChangeSource` trait, with triggers, change table and cursor behind it |
-//! | `batches` | turns changed keys into batches of rows |
+//! | `batches`, `packer` | turn changed keys into batches of rows, and encode those |
 //! | `journal`, `state` | where batches go, and what is stored with them to resume |
 //! | `checkpoint` | the offset in the user's database, which reveals a restore |
 //! | `catalogue`, `coverage` | detect what a change source cannot see, such as a TRUNCATE |
@@ -39,6 +39,7 @@ mod diagnostics;
 mod grants;
 mod install;
 mod journal;
+mod packer;
 mod published_table;
 mod row_queries;
 mod session;
@@ -47,11 +48,11 @@ mod trigger_logs;
 mod trigger_sql;
 mod wakeup;
 
-pub use checksums::{ChecksumQuery, read_checksums};
+pub(super) use checksums::{ChecksumQuery, read_checksums};
 pub use diagnostics::find_key_problems;
 pub use install::{InstallOptions, TriggerInstaller};
-pub use journal::BatchJournal;
-pub use row_queries::EncodedRows;
+pub(super) use journal::BatchJournal;
+pub(super) use packer::PackedSections;
+pub(super) use row_queries::EncodedRows;
 pub use session::CaptureSession;
-pub use towpath_sql::message::section::PackedSections;
-pub use wakeup::listen_for_changes;
+pub(super) use wakeup::listen_for_changes;

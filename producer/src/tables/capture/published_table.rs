@@ -5,15 +5,15 @@ use towpath_config::{CaptureConfig, ColumnCondition, SharedTableConfig};
 use towpath_sql::Database;
 use towpath_sql::dialect::{TableShape, join_sql};
 use towpath_sql::mapping::{filter, rule};
-use towpath_sql::message::section::{
-    SectionColumn, TableSection, {self},
-};
+use towpath_sql::message::section::{SectionColumn, TableSection};
 use towpath_sql::table::{Column, Table};
 use towpath_sql::value::cell::{
     JsonCell, {self},
 };
 use towpath_sql::value::{ColumnType, Row};
 use towpath_wire::{Cause, cause};
+
+use super::packer;
 
 /// JSON may need six bytes for one byte of a value, and the row must still fit into one blob.
 const MAX_ROW_BYTES: usize = 80 << 20;
@@ -149,7 +149,7 @@ impl PublishedTable {
             .zip(&self.heading.columns)
             .map(|(value, column)| cell::write(value, &column.kind))
             .collect();
-        if section::estimated_bytes(&cells) <= MAX_ROW_BYTES {
+        if packer::estimated_bytes(&cells) <= MAX_ROW_BYTES {
             return Ok(cells);
         }
         let key_values = self
@@ -175,21 +175,23 @@ impl PublishedTable {
 
     /// Searches for rows whose key is NULL or not unique. This may read the whole table.
     pub(super) async fn key_problems(&self, db: &mut Database) -> Result<Vec<Cause>> {
-        let engine = db.dialect;
+        let dialect = db.dialect;
         let shape = self.shape();
         let key_list = join_sql(
             shape
                 .key_columns()
-                .map(|column| engine.stored_column(column)),
+                .map(|column| dialect.stored_column(column)),
             ", ",
         );
         let has_key = join_sql(
-            shape.key_columns().map(|column| engine.is_not_null(column)),
+            shape
+                .key_columns()
+                .map(|column| dialect.is_not_null(column)),
             " AND ",
         );
         let any_row = |clauses: String| {
             let query = format!("SELECT 'x' FROM {} kept {clauses}", self.quoted_name);
-            engine.limit_rows(1, query)
+            dialect.limit_rows(1, query)
         };
 
         let mut problems = Vec::new();

@@ -7,7 +7,6 @@ use anyhow::{Context, Result, bail, ensure};
 use futures_util::TryStreamExt;
 use towpath_sql::Database;
 use towpath_sql::database::paging::PageBudget;
-use towpath_sql::message::section::SectionPacker;
 use towpath_sql::value::Row;
 use towpath_sql::value::cell::JsonCell;
 use towpath_wire::trust::RandomSecret;
@@ -15,6 +14,7 @@ use towpath_wire::{Cause, MAX_KEYS_PER_QUERY, RowQuery, cause};
 
 use super::bookmark;
 use super::captured_table::CapturedTable;
+use super::packer::SectionPacker;
 use super::published_table::PublishedTable;
 
 const PAGE_BUDGET: PageBudget = PageBudget {
@@ -23,12 +23,12 @@ const PAGE_BUDGET: PageBudget = PageBudget {
 };
 
 /// The result of a row query.
-pub struct EncodedRows {
+pub(crate) struct EncodedRows {
     /// The rows or checksums, as JSON.
-    pub tables: Vec<u8>,
+    pub(crate) tables: Vec<u8>,
     /// Set if there is more than this result holds. For a page, it is the bookmark to continue
     /// from.
-    pub next: Option<String>,
+    pub(crate) next: Option<String>,
 }
 
 /// Runs one query.

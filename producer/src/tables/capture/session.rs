@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use towpath_config::TableShareConfig;
+use towpath_runtime::Periodic;
 use towpath_runtime::time::Instant;
 use towpath_sql::value::digest::fingerprint;
 use towpath_sql::{Database, OpenMode, Watchdog};
@@ -22,6 +24,9 @@ use super::journal::BatchJournal;
 use super::row_queries::{EncodedRows, RowQueryRunner};
 use super::state::CaptureState;
 use super::{checkpoint, column_check, diagnostics};
+
+/// Polls take at most a sixth of the time, to leave the database to its users.
+const POLLS: Periodic = Periodic::every(Duration::ZERO).with_cooldown(5);
 
 /// A connection to a share's database, with a change source for each captured table.
 ///
@@ -55,7 +60,7 @@ impl CaptureSession {
     }
 
     /// Like [`Self::open`], with the watchdog of a running share.
-    pub async fn open_watched(
+    pub(crate) async fn open_watched(
         config: &TableShareConfig,
         id: &ShareId,
         temp_dir: &Path,
@@ -102,7 +107,7 @@ impl CaptureSession {
 
     /// Returns whether a round might find anything. Fails if a table was altered since it was
     /// opened.
-    pub async fn is_due(&mut self) -> Result<bool> {
+    pub(crate) async fn is_due(&mut self) -> Result<bool> {
         self.check_catalogue().await?;
         let needs_comparison = self
             .tables
@@ -118,7 +123,7 @@ impl CaptureSession {
 
     /// Journals all changes, and then runs `query` in the same snapshot. So the result shows the
     /// tables exactly as a subscriber has them at the journal's end.
-    pub async fn round(
+    pub(crate) async fn round(
         &mut self,
         journal: &dyn BatchJournal,
         query: Option<&RowQuery>,
@@ -162,7 +167,7 @@ impl CaptureSession {
     }
 
     /// Returns the name and type of each published column, by table.
-    pub fn columns(&self) -> BTreeMap<String, Vec<(String, String)>> {
+    pub(crate) fn columns(&self) -> BTreeMap<String, Vec<(String, String)>> {
         self.tables
             .iter()
             .map(|table| (table.name().to_owned(), table.published.column_types()))
@@ -170,7 +175,7 @@ impl CaptureSession {
     }
 
     /// Describes the rows that could not be shared since the database was opened.
-    pub fn problems(&self) -> Vec<Cause> {
+    pub(crate) fn problems(&self) -> Vec<Cause> {
         self.problems
             .skipped
             .iter()
@@ -179,7 +184,7 @@ impl CaptureSession {
     }
 
     /// Explains why some tables are compared more often than should be necessary.
-    pub fn notes(&self) -> Vec<Cause> {
+    pub(crate) fn notes(&self) -> Vec<Cause> {
         diagnostics::notes(&self.tables)
     }
 
@@ -190,7 +195,7 @@ impl CaptureSession {
     }
 
     /// Returns whether a change has shown a NULL or duplicate key since the last call.
-    pub fn take_key_check_request(&mut self) -> bool {
+    pub(crate) fn take_key_check_request(&mut self) -> bool {
         std::mem::take(&mut self.problems.needs_key_check)
     }
 
@@ -269,8 +274,7 @@ impl CaptureSession {
             all.push(TableChanges { index, changes });
         }
         if is_poll_due {
-            // Polls take at most a sixth of the time, to leave the database to its users.
-            self.next_poll = Instant::now() + started_at.elapsed() * 5;
+            self.next_poll = POLLS.next_run(started_at);
         }
         Ok(all)
     }
@@ -338,11 +342,11 @@ impl CaptureSession {
     }
 
     fn take_acknowledgements(&mut self) -> Vec<String> {
-        let engine = self.db.dialect;
+        let dialect = self.db.dialect;
         self.tables
             .iter_mut()
             .filter_map(|table| table.changes.as_mut())
-            .flat_map(|source| source.take_acknowledgement(engine))
+            .flat_map(|source| source.take_acknowledgement(dialect))
             .collect()
     }
 

@@ -6,14 +6,15 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use towpath_sql::Database;
-use towpath_sql::database::table_query;
+use towpath_sql::dialect::table_query;
 use towpath_sql::error::PermissionDenied;
 use towpath_sql::table::TableName;
 use towpath_sql::value::digest::fingerprint;
 use towpath_wire::{Cause, ShareId, cause};
 
 use super::published_table::PublishedTable;
-use crate::tables::capture::trigger_sql::{InstalledTrigger, TriggerLog};
+use super::trigger_sql;
+use super::trigger_sql::{InstalledTrigger, TriggerLog};
 
 /// The state of one table's triggers.
 pub(super) struct TriggerStatus {
@@ -42,7 +43,7 @@ pub(super) async fn plan_logs(
     id: &ShareId,
     tables: Vec<&PublishedTable>,
 ) -> Result<Vec<TriggerLog>> {
-    let triggers = crate::tables::capture::trigger_sql::for_dialect(db.dialect);
+    let triggers = trigger_sql::for_dialect(db.dialect);
     let schema = db.default_schema().await?;
     let foreign_keys = if triggers.misses_cascades() {
         let names = tables.iter().map(|published| &published.table.name);
@@ -124,7 +125,7 @@ async fn coverage(
     log: &TriggerLog,
     installed: &[InstalledTrigger],
 ) -> Result<TriggerCoverage> {
-    let triggers = crate::tables::capture::trigger_sql::for_dialect(db.dialect);
+    let triggers = trigger_sql::for_dialect(db.dialect);
     if !triggers.logs_ordinary_writes(log, installed) {
         return Ok(TriggerCoverage::Missing);
     }

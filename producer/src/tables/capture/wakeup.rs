@@ -17,7 +17,7 @@ const RECONNECT_DELAY: Duration = Duration::from_secs(5);
 
 /// Notifies `signal` whenever a trigger has logged a change. Returns at once for a share that has
 /// no triggers in PostgreSQL. Errors are ignored, because polling finds whatever this misses.
-pub async fn listen_for_changes(config: &TableShareConfig, signal: &Notify) {
+pub(crate) async fn listen_for_changes(config: &TableShareConfig, signal: &Notify) {
     let url = config.database.with_password();
     let has_triggers = config
         .tables

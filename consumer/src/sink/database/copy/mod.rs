@@ -1,8 +1,8 @@
 //! `towpath copy`: copies tables from one database straight into another, with no broker and no
 //! checkpoint.
 //!
-//! [`TableCopier`] has [`planning`] check every table first. For each table it then joins a [`reader`]
-//! to a [`writer`], and returns a [`report`].
+//! [`TableCopier`] has [`planning`] check every table first. For each table it then joins a
+//! [`reader`] to a [`writer`], and returns a [`report`].
 
 mod planning;
 mod reader;
@@ -15,7 +15,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use tokio::sync::{Mutex, mpsc};
 use towpath_config::TableMapping;
-use towpath_sql::database::Database;
+use towpath_sql::Database;
 use towpath_sql::dialect::COUNT_AS_TEXT;
 use towpath_wire::cause;
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use towpath_config::TableMapping;
-use towpath_sql::database::Database;
+use towpath_sql::Database;
 use towpath_sql::dialect::join_sql;
 use towpath_sql::mapping::plan::MappingPlan;
 use towpath_sql::mapping::planner;

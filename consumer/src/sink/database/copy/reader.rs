@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use futures_util::{StreamExt, TryStreamExt};
 use tokio::sync::{Mutex, mpsc};
-use towpath_sql::database::Database;
+use towpath_sql::Database;
 use towpath_sql::dialect::join_sql;
 use towpath_sql::mapping::plan::{MappingPlan, SourceRead};
 use towpath_sql::value::fit::interpret;
@@ -39,7 +39,7 @@ pub(super) async fn read_source(
             interpret(dialect.decode(value, column), &column.kind)
         }
     };
-    let mut rows = from.session.query(sql.into()).fuse();
+    let mut rows = from.stream(sql).fuse();
     loop {
         let mut batch = Vec::new();
         let mut bytes = 0;

@@ -17,7 +17,7 @@ mod table;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use towpath_sql::database::Database;
+use towpath_sql::Database;
 use towpath_sql::value::Row;
 
 pub use self::review::RollupReview;

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use futures_util::TryStreamExt;
 use towpath_config::{Aggregate, RollupConfig, TableMapping};
-use towpath_sql::database::Database;
+use towpath_sql::Database;
 use towpath_sql::dialect::{Dialect, Statement, TableShape, join_sql};
 use towpath_sql::error::{IndexNameTaken, RowError};
 use towpath_sql::mapping::plan::MappingPlan;

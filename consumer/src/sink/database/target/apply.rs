@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use towpath_sql::database::Database;
+use towpath_sql::Database;
 use towpath_sql::message::section::ComparisonReason;
 use towpath_wire::StreamOffset;
 

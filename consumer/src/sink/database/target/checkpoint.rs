@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
-use towpath_sql::database::Database;
+use towpath_sql::Database;
 use towpath_sql::database::metadata_table::{MetadataTable, with_texts};
 use towpath_sql::table::TableName;
 use towpath_wire::{Cause, Name, ShareId, StreamOffset, cause};

@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use towpath_sql::database::Database;
+use towpath_sql::Database;
 use towpath_sql::dialect::join_sql;
 use towpath_sql::message::sums::{
     BUCKETS, ListedRow, SumsPage, {self},

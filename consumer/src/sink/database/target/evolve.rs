@@ -1,7 +1,7 @@
 //! Renames and widens the columns of a target table when its source has done so.
 
 use anyhow::Result;
-use towpath_sql::database::Database;
+use towpath_sql::Database;
 use towpath_sql::dialect::Dialect;
 use towpath_sql::error::LockTimeout;
 use towpath_sql::mapping::plan::MappingPlan;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
-use towpath_sql::database::Database;
+use towpath_sql::Database;
 use towpath_sql::database::paging::PageBudget;
 use towpath_sql::mapping::plan::MappingPlan;
 use towpath_sql::message::section::{ComparisonReason, TableSection};

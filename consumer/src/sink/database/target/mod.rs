@@ -35,7 +35,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use towpath_sql::database::Database;
+use towpath_sql::Database;
 use towpath_sql::message::section::{ComparisonReason, TableSection};
 use towpath_sql::table::TableName;
 use towpath_wire::StreamOffset;

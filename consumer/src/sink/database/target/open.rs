@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use towpath_config::TableMapping;
-use towpath_sql::database::Database;
+use towpath_sql::Database;
 use towpath_sql::message::section::TableSection;
 use towpath_sql::table::TableName;
 use towpath_wire::{StreamOffset, cause};

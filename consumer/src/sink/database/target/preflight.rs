@@ -3,7 +3,7 @@
 
 use anyhow::{Result, bail, ensure};
 use towpath_config::TableDestinationConfig;
-use towpath_sql::database::Database;
+use towpath_sql::Database;
 use towpath_sql::database::metadata_table::with_texts;
 use towpath_sql::dialect::RequiredRight;
 use towpath_sql::driver::OpenMode;

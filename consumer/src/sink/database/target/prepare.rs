@@ -3,7 +3,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use towpath_config::TableMapping;
-use towpath_sql::database::Database;
+use towpath_sql::Database;
 use towpath_sql::error::PermissionDenied;
 use towpath_sql::mapping::plan::MappingPlan;
 use towpath_sql::mapping::planner;

@@ -4,7 +4,7 @@
 use std::collections::{HashMap, HashSet};
 
 use anyhow::{Result, ensure};
-use towpath_sql::database::Database;
+use towpath_sql::Database;
 use towpath_wire::cause;
 use towpath_wire::command::{Difference, DifferenceKind, DifferenceSubject};
 

@@ -2,7 +2,7 @@
 //! whose partitions have changed.
 
 use anyhow::Result;
-use towpath_sql::database::Database;
+use towpath_sql::Database;
 use towpath_sql::database::storage::StorageFacts;
 use towpath_sql::error::LockTimeout;
 use towpath_sql::message::section::ComparisonReason;

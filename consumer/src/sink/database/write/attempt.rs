@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
-use towpath_sql::database::Database;
+use towpath_sql::Database;
 use towpath_sql::dialect::{ForeignKeySwitch, with_text};
 use towpath_sql::error::RowError;
 use towpath_sql::spool::SpooledList;

@@ -2,7 +2,7 @@
 //! off.
 
 use anyhow::Result;
-use towpath_sql::database::Database;
+use towpath_sql::Database;
 use towpath_sql::table::TableName;
 
 /// The GRANT that the account lacks to see the table's triggers, if it lacks one.

@@ -4,8 +4,8 @@
 //! A table is called *synced* if Towpath writes it, by this feed or by another.
 
 use anyhow::Result;
+use towpath_sql::Database;
 use towpath_sql::ancestry::TableAncestry;
-use towpath_sql::database::Database;
 use towpath_sql::foreign_key::{ForeignKey, ForeignKeyEnd, ReferentialAction};
 use towpath_sql::table::{Table, TableName};
 

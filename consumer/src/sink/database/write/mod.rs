@@ -38,7 +38,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
-use towpath_sql::database::Database;
+use towpath_sql::Database;
 use towpath_sql::dialect::{Dialect, ForeignKeySwitch};
 use towpath_sql::error::RowError;
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 use chrono::{DateTime, NaiveTime, Utc};
-use towpath_sql::database::Database;
+use towpath_sql::Database;
 use towpath_sql::dialect::{Dialect, join_sql};
 use towpath_sql::error::RowError;
 use towpath_sql::value::{Row, Value};

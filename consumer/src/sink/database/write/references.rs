@@ -6,7 +6,7 @@
 use anyhow::Result;
 use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
-use towpath_sql::database::Database;
+use towpath_sql::Database;
 use towpath_sql::dialect::{Dialect, TableShape, join_sql};
 use towpath_sql::foreign_key::ForeignKey;
 use towpath_sql::table::Column;

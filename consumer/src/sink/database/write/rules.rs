@@ -3,8 +3,8 @@
 //! A table is called *synced* if Towpath writes it, by this feed or by another.
 
 use anyhow::Result;
+use towpath_sql::Database;
 use towpath_sql::ancestry::TableAncestry;
-use towpath_sql::database::Database;
 use towpath_sql::dialect::{ForeignKeySwitch, table_query};
 use towpath_sql::error::RowError;
 use towpath_sql::foreign_key::ReferentialAction;

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use anyhow::{Result, bail, ensure};
-use towpath_sql::database::Database;
+use towpath_sql::Database;
 use towpath_sql::error::RowError;
 use towpath_sql::table::Column;
 use towpath_sql::value::cell::{
@@ -107,7 +107,7 @@ impl<'a> WriteStep<'a> {
         let rows = Vec::from_iter(edits.iter().map(|edit| edit.row));
         let bytes: usize = rows.iter().copied().map(row_size).sum();
         ensure!(
-            bytes <= db.session.max_statement_bytes(),
+            bytes <= db.max_statement_bytes(),
             RowError::value(cause!(
                 "row-over-max-packet",
                 "it is larger than the server's max_allowed_packet; raise that"

@@ -7,7 +7,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use anyhow::Result;
-use towpath_sql::database::Database;
+use towpath_sql::Database;
 use towpath_sql::table::TableName;
 use towpath_sql::value::Value;
 

@@ -2,7 +2,7 @@
 //! triggers.
 
 use anyhow::Result;
-use towpath_sql::database::Database;
+use towpath_sql::Database;
 use towpath_sql::dialect::table_query;
 use towpath_sql::table::TableName;
 

@@ -2,7 +2,7 @@
 //! write.
 
 use anyhow::Result;
-use towpath_sql::database::Database;
+use towpath_sql::Database;
 use towpath_sql::dialect::TableShape;
 use towpath_sql::table::Column;
 use towpath_sql::value::{Row, Value};

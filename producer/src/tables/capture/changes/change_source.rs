@@ -59,7 +59,7 @@ pub(in crate::tables::capture) trait ChangeSource: Send + Sync {
 
     /// Returns the statements that let the database forget what the last read has covered. There
     /// are none if nothing was read since the last call, or if the source only keeps an offset.
-    fn take_acknowledgement(&mut self, engine: &dyn Dialect) -> Vec<String>;
+    fn take_acknowledgement(&mut self, dialect: &dyn Dialect) -> Vec<String>;
 
     /// The offset from which to resume once the last read is journalled. An older offset is safe
     /// too. It is `None` for a source whose acknowledgements keep its progress in the database.

@@ -67,9 +67,9 @@ impl ChangeSource for ChangeTableSource {
         }
     }
 
-    fn take_acknowledgement(&mut self, engine: &dyn Dialect) -> Vec<String> {
+    fn take_acknowledgement(&mut self, dialect: &dyn Dialect) -> Vec<String> {
         match self {
-            Self::Deleting(queue) => queue.take_deletes(engine),
+            Self::Deleting(queue) => queue.take_deletes(dialect),
             Self::Polling(_) => Vec::new(),
         }
     }

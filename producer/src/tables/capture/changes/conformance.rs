@@ -109,8 +109,8 @@ async fn reports_deletes_if_it_can(mut fixture: CaptureFixture) {
 async fn does_not_repeat_acknowledged_changes(mut fixture: CaptureFixture) {
     fixture.write(1).await;
     assert_eq!(fixture.round().await, [1]);
-    let engine = fixture.db.dialect;
-    assert!(fixture.source.take_acknowledgement(engine).is_empty());
+    let dialect = fixture.db.dialect;
+    assert!(fixture.source.take_acknowledgement(dialect).is_empty());
     assert!(fixture.round().await.is_empty());
 }
 

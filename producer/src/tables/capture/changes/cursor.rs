@@ -5,15 +5,16 @@
 //! cursor as it was, or a transaction that commits later than `window` after it wrote.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
 use towpath_config::CursorConfig;
+use towpath_runtime::Periodic;
 use towpath_runtime::time::Instant;
 use towpath_sql::Database;
-use towpath_sql::database::COUNT_AS_TEXT;
-use towpath_sql::dialect::Dialect;
+use towpath_sql::dialect::{COUNT_AS_TEXT, Dialect};
 use towpath_sql::message::section::ComparisonReason;
 use towpath_sql::value::cell::JsonCell;
 
@@ -25,6 +26,8 @@ use crate::tables::capture::published_table::PublishedTable;
 /// The first read reports at most this many rows with a NULL cursor. If there are more, it is
 /// cheaper for subscribers to compare the table.
 const MAX_NULL_ROWS_AT_FIRST: u64 = 10_000;
+/// The reads of the rows with a NULL cursor take at most about a twentieth of the time.
+const NULL_ROW_READS: Periodic = Periodic::every(Duration::ZERO).with_cooldown(20);
 
 pub(super) struct CursorSource {
     poller: WindowPoller,
@@ -95,7 +98,7 @@ impl NullCursorRows {
         }
     }
 
-    /// Adds the rows that are new or changed. These reads take at most a twentieth of the time.
+    /// Adds the rows that are new or changed, if a read is due.
     async fn read(
         &mut self,
         db: &mut Database,
@@ -107,10 +110,10 @@ impl NullCursorRows {
         if self.next_read > started {
             return Ok(());
         }
-        let engine = db.dialect;
+        let dialect = db.dialect;
         let key = entries.key_indexes(published);
         let shape = entries.shape(&key);
-        let cursor = engine.stored_column(entries.order_column());
+        let cursor = dialect.stored_column(entries.order_column());
         let query = |selected: &str| {
             format!(
                 "SELECT {selected} FROM {} kept WHERE {cursor} IS NULL",
@@ -122,19 +125,19 @@ impl NullCursorRows {
             && db.query_count(query(COUNT_AS_TEXT)).await? > MAX_NULL_ROWS_AT_FIRST;
         let seen_before = self.seen.take().unwrap_or_default();
         let mut seen = HashSet::new();
-        let mut rows = db.read(shape, query(&shape.select_list(engine)).into());
+        let mut rows = db.read(shape, query(&shape.select_list(dialect)).into());
         while let Some(row) = rows.try_next().await? {
-            let digest = shape.row_digest(&row, engine) as u64;
+            let digest = shape.row_digest(&row, dialect) as u64;
             let is_new = seen.insert(digest) && !seen_before.contains(&digest);
             if is_new && !are_too_many {
-                entries.decode_into(engine, published, row, changes)?;
+                entries.decode_into(dialect, published, row, changes)?;
             }
         }
         if are_too_many {
             changes.comparison = Some(ComparisonReason::Unexplained);
         }
         self.seen = Some(seen);
-        self.next_read = Instant::now() + started.elapsed() * 20;
+        self.next_read = NULL_ROW_READS.next_run(started);
         Ok(())
     }
 }

@@ -43,9 +43,9 @@ pub(super) struct OrderBounds<'a> {
 }
 
 impl EntryTable {
-    pub(super) fn new(engine: &dyn Dialect, table: &Table, order_column: &str) -> Result<Self> {
+    pub(super) fn new(dialect: &dyn Dialect, table: &Table, order_column: &str) -> Result<Self> {
         Ok(Self {
-            quoted_name: engine.quote_table(&table.name),
+            quoted_name: dialect.quote_table(&table.name),
             columns: vec![table.columns[table.require(order_column)?].clone()],
             values: Vec::new(),
             trail_column: None,
@@ -105,15 +105,15 @@ impl EntryTable {
     /// Builds the query for the whole entries from `low` on, in order.
     pub(super) fn select_in_order(
         &self,
-        engine: &dyn Dialect,
+        dialect: &dyn Dialect,
         published: &PublishedTable,
         low: Option<&Value>,
     ) -> Statement {
         let key = self.key_indexes(published);
-        let selected = self.shape(&key).select_list(engine);
-        let order = format!("ORDER BY {}", engine.stored_column(self.order_column()));
+        let selected = self.shape(&key).select_list(dialect);
+        let order = format!("ORDER BY {}", dialect.stored_column(self.order_column()));
         self.select(
-            engine,
+            dialect,
             published,
             &selected,
             OrderBounds { low, high: None },
@@ -125,19 +125,19 @@ impl EntryTable {
     /// `suffix` follows the conditions.
     pub(super) fn select(
         &self,
-        engine: &dyn Dialect,
+        dialect: &dyn Dialect,
         published: &PublishedTable,
         selected: &str,
         bounds: OrderBounds<'_>,
         suffix: &str,
     ) -> Statement {
         let order_column = self.order_column();
-        let order = engine.stored_column(order_column);
+        let order = dialect.stored_column(order_column);
         let mut statement = Statement::default();
         let mut conditions = vec![format!("{order} IS NOT NULL")];
         for (operator, bound) in [(">=", bounds.low), ("<=", bounds.high)] {
             if let Some(bound) = bound {
-                let parameter = engine.bind(&mut statement, bound, order_column);
+                let parameter = dialect.bind(&mut statement, bound, order_column);
                 conditions.push(format!("{order} {operator} {parameter}"));
             }
         }
@@ -145,9 +145,9 @@ impl EntryTable {
             // An entry may name the table with or without its schema, in any case.
             let name = &published.table.name;
             let text = Column::new("", ColumnType::TEXT, "text");
-            let plain = engine.bind(&mut statement, &Value::Text(name.name.clone()), &text);
-            let qualified = engine.bind(&mut statement, &Value::Text(name.to_string()), &text);
-            let column = engine.select(column, false);
+            let plain = dialect.bind(&mut statement, &Value::Text(name.name.clone()), &text);
+            let qualified = dialect.bind(&mut statement, &Value::Text(name.to_string()), &text);
+            let column = dialect.select(column, false);
             conditions.push(format!(
                 "lower({column}) IN (lower({plain}), lower({qualified}))"
             ));
@@ -161,7 +161,7 @@ impl EntryTable {
     /// Adds what one new entry says to `changes`.
     pub(super) fn decode_into(
         &self,
-        engine: &dyn Dialect,
+        dialect: &dyn Dialect,
         published: &PublishedTable,
         entry: Row,
         changes: &mut ChangeSet,
@@ -187,7 +187,7 @@ impl EntryTable {
         }
 
         let shape = published.shape();
-        let row = self.partial_row(engine, shape, entry);
+        let row = self.partial_row(dialect, shape, entry);
         let is_known = |index: usize| self.values.iter().any(|value| value.in_row == index);
         if !published.may_select(&row, is_known) {
             return Ok(());
@@ -212,7 +212,7 @@ impl EntryTable {
 
     /// Builds a row of the shared table from the values that an entry holds. The other columns are
     /// NULL.
-    fn partial_row(&self, engine: &dyn Dialect, shape: TableShape<'_>, mut entry: Row) -> Row {
+    fn partial_row(&self, dialect: &dyn Dialect, shape: TableShape<'_>, mut entry: Row) -> Row {
         let mut row = shape.row_with_key([]);
         for &ValueColumn { in_entry, in_row } in &self.values {
             let value = std::mem::replace(&mut entry[in_entry], Value::Null);
@@ -220,12 +220,12 @@ impl EntryTable {
             // A user's change table may hold a number as text, or the reverse, or a value that no
             // key could have.
             let needs_conversion = self.is_user_written
-                && (!engine.keeps_spelling()
+                && (!dialect.keeps_spelling()
                     || matches!(column.kind, ColumnType::Int { .. } | ColumnType::Text(_)));
             row[in_row] = if needs_conversion {
-                convert_key(engine, value, column)
+                convert_key(dialect, value, column)
             } else {
-                typed(engine, value, column, shape.key.contains(&in_row))
+                typed(dialect, value, column, shape.key.contains(&in_row))
             };
         }
         row
@@ -234,14 +234,14 @@ impl EntryTable {
 
 /// Converts a value from a user's change table to the type of `column`. Returns NULL if the column
 /// can have no such value.
-fn convert_key(engine: &dyn Dialect, mut value: Value, column: &Column) -> Value {
+fn convert_key(dialect: &dyn Dialect, mut value: Value, column: &Column) -> Value {
     if let (Value::Text(text), ColumnType::Text(ColumnLength::Fixed(_))) =
         (&mut value, &column.kind)
     {
         text.truncate(text.trim_end_matches(' ').len());
     }
     fit(value, &column.kind).unwrap_or_else(|(value, _)| {
-        engine
+        dialect
             .accepts_outside_type(&value, column)
             .unwrap_or(Value::Null)
     })

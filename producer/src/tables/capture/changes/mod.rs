@@ -11,9 +11,9 @@
 //! The implementations share `entry_table`, which decodes rows that name keys, and two ways to read
 //! such rows: `queue` and `polling`.
 //!
-//! To add a source, write a module that implements the trait, add its variant of [`CaptureConfig`] to the
-//! two functions below, and add it to the suite in `conformance`. If it needs more rights than
-//! reading the table, list them in `grants`.
+//! To add a source, write a module that implements the trait, add its variant of [`CaptureConfig`]
+//! to the two functions below, and add it to the suite in `conformance`. If it needs more rights
+//! than reading the table, list them in `grants`.
 
 pub(super) mod change_source;
 mod change_table;

@@ -11,6 +11,7 @@ use towpath_sql::value::Value;
 
 use super::change_source::{ChangeSet, ReadContext};
 use super::entry_table::EntryTable;
+use crate::tables::capture::trigger_sql;
 
 pub(super) struct EntryQueue {
     entries: EntryTable,
@@ -32,9 +33,9 @@ impl EntryQueue {
         db: &mut Database,
         context: ReadContext<'_>,
     ) -> Result<ChangeSet> {
-        let engine = db.dialect;
+        let dialect = db.dialect;
         let key = self.entries.key_indexes(context.table);
-        let query = self.entries.select_in_order(engine, context.table, None);
+        let query = self.entries.select_in_order(dialect, context.table, None);
         let mut changes = ChangeSet::new(context.temp_dir);
         let mut ids = Vec::new();
         let mut rows = db.read(self.entries.shape(&key), query);
@@ -43,24 +44,20 @@ impl EntryQueue {
                 add_id(&mut ids, id);
             }
             self.entries
-                .decode_into(engine, context.table, entry, &mut changes)?;
+                .decode_into(dialect, context.table, entry, &mut changes)?;
         }
         self.read_ids = ids;
         Ok(changes)
     }
 
     /// Returns the statements that delete the entries of the last read, and no others.
-    pub(super) fn take_deletes(&mut self, engine: &dyn Dialect) -> Vec<String> {
+    pub(super) fn take_deletes(&mut self, dialect: &dyn Dialect) -> Vec<String> {
         let ids = std::mem::take(&mut self.read_ids);
         if ids.is_empty() {
             return Vec::new();
         }
-        let id_column = engine.quote(&self.entries.order_column().name);
-        crate::tables::capture::trigger_sql::for_dialect(engine).delete_ranges(
-            &self.entries.quoted_name,
-            &id_column,
-            &ids,
-        )
+        let id_column = dialect.quote(&self.entries.order_column().name);
+        trigger_sql::for_dialect(dialect).delete_ranges(&self.entries.quoted_name, &id_column, &ids)
     }
 }
 

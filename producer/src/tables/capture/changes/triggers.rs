@@ -55,8 +55,8 @@ impl ChangeSource for TriggerSource {
         self.queue.read(db, context).await
     }
 
-    fn take_acknowledgement(&mut self, engine: &dyn Dialect) -> Vec<String> {
-        self.queue.take_deletes(engine)
+    fn take_acknowledgement(&mut self, dialect: &dyn Dialect) -> Vec<String> {
+        self.queue.take_deletes(dialect)
     }
 
     fn offset(&self) -> Option<JsonCell> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use towpath_sql::dialect::{DiagnosticQuery, Dialect, StorageIds, join_sql};
+use towpath_sql::dialect::{DiagnosticQuery, join_sql};
 
 use super::log::{EVENTS, InstalledTrigger, TriggerLog, WantedTrigger};
 
@@ -11,24 +11,6 @@ use super::log::{EVENTS, InstalledTrigger, TriggerLog, WantedTrigger};
 /// A *query about a table* takes two parameters: the table's schema, which may be NULL, and its
 /// name.
 pub(crate) trait TriggerDialect: Sync {
-    /// The dialect of the same database.
-    fn dialect(&self) -> &'static dyn Dialect;
-
-    /// The dialect's [`Dialect::storage_query`].
-    fn storage(&self) -> &'static str {
-        self.dialect().storage_query()
-    }
-
-    /// The dialect's [`Dialect::files_query`].
-    fn files(&self) -> &'static str {
-        self.dialect().files_query()
-    }
-
-    /// The dialect's [`Dialect::storage_ids`].
-    fn storage_ids(&self) -> Option<StorageIds> {
-        self.dialect().storage_ids()
-    }
-
     /// A query about a table, for all that its triggers depend on besides the logged columns.
     fn facts_query(&self) -> Option<&'static str> {
         None

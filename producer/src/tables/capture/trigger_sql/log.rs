@@ -25,9 +25,9 @@ pub(crate) struct TriggerLog {
     pub(crate) shared_table: TableName,
     /// The columns of the shared table whose values are logged.
     pub(crate) columns: Vec<Column>,
-    /// The rows of the [`super::Triggers::facts`] query.
+    /// The rows of the [`super::TriggerDialect::facts_query`] query.
     pub(crate) facts: Vec<Row>,
-    /// The database's foreign keys, if [`super::Triggers::misses_cascades`].
+    /// The database's foreign keys, if [`super::TriggerDialect::misses_cascades`].
     pub(crate) foreign_keys: Arc<[ForeignKey]>,
     /// The account as which MySQL's triggers run, if not the one that creates them.
     pub(crate) definer: Option<&'static str>,

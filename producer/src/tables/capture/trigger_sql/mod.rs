@@ -16,7 +16,6 @@ mod postgres;
 mod sql_server;
 mod sqlite;
 
-use towpath_sql::dialect::mysql::MySql;
 use towpath_sql::dialect::{DatabaseKind, Dialect};
 
 pub(crate) use self::interface::TriggerDialect;
@@ -31,8 +30,7 @@ use self::sqlite::SqliteTriggers;
 pub(crate) fn for_dialect(dialect: &dyn Dialect) -> &'static dyn TriggerDialect {
     match dialect.kind() {
         DatabaseKind::Postgres => &PostgresTriggers,
-        DatabaseKind::MariaDb => &MySqlTriggers(MySql::Maria),
-        DatabaseKind::MySql => &MySqlTriggers(MySql::Oracle),
+        DatabaseKind::MariaDb | DatabaseKind::MySql => &MySqlTriggers,
         DatabaseKind::Sqlite => &SqliteTriggers,
         DatabaseKind::Oracle => &OracleTriggers,
         DatabaseKind::SqlServer => &SqlServerTriggers,

@@ -19,7 +19,7 @@ use super::interface::{TriggerDefiner, TriggerDialect};
 use super::log::{EVENTS, LOST_TRAIL, TriggerLog, UNSEEN_TRAIL, WantedTrigger};
 
 /// The triggers for one flavour of MySQL.
-pub(super) struct MySqlTriggers(pub(super) mysql::MySql);
+pub(super) struct MySqlTriggers;
 
 /// For quoting names, which both flavours do alike.
 const DIALECT: mysql::MySql = mysql::MySql::Maria;
@@ -224,13 +224,6 @@ fn create_definer(schemas: &BTreeSet<String>) -> Vec<String> {
 }
 
 impl TriggerDialect for MySqlTriggers {
-    fn dialect(&self) -> &'static dyn Dialect {
-        match self.0 {
-            mysql::MySql::Maria => &mysql::MySql::Maria,
-            mysql::MySql::Oracle => &mysql::MySql::Oracle,
-        }
-    }
-
     fn misses_cascades(&self) -> bool {
         true
     }

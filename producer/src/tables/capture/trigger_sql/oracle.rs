@@ -24,10 +24,6 @@ fn log_column_type(column: &Column) -> &'static str {
 }
 
 impl TriggerDialect for OracleTriggers {
-    fn dialect(&self) -> &'static dyn Dialect {
-        &oracle::Oracle
-    }
-
     fn install(&self, log: &TriggerLog) -> Vec<String> {
         let dialect = oracle::Oracle;
         let name = dialect.quote_table(&log.name);

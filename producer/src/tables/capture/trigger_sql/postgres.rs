@@ -29,7 +29,7 @@ fn literal(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
 }
 
-/// The rows of [`TriggerDialect::facts`] whose first value is this word.
+/// The rows of [`TriggerDialect::facts_query`] whose first value is this word.
 fn facts<'a>(log: &'a TriggerLog, word: &'a str) -> impl Iterator<Item = &'a Row> {
     log.facts
         .iter()
@@ -136,10 +136,6 @@ END ${tag}$"
 }
 
 impl TriggerDialect for PostgresTriggers {
-    fn dialect(&self) -> &'static dyn Dialect {
-        &postgres::Postgres
-    }
-
     /// Each row begins with a word that says what it is:
     ///
     /// - `column`: a column and its type.

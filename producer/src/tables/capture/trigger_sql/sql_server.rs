@@ -19,10 +19,6 @@ fn log_column_type(column: &Column) -> &'static str {
 }
 
 impl TriggerDialect for SqlServerTriggers {
-    fn dialect(&self) -> &'static dyn Dialect {
-        &sql_server::SqlServer
-    }
-
     fn install(&self, log: &TriggerLog) -> Vec<String> {
         let dialect = sql_server::SqlServer;
         let name = dialect.quote_table(&log.name);

@@ -84,7 +84,7 @@ fn index_terms(create: &str) -> (Vec<String>, &str) {
     (terms, &create[start..])
 }
 
-/// Reads one index from its rows of [`TriggerDialect::facts`].
+/// Reads one index from its rows of [`TriggerDialect::facts_query`].
 fn parse_index(rows: &[Row]) -> UniqueIndex {
     let create = rows[0][3].to_string();
     let (terms, rest) = index_terms(&create);
@@ -221,10 +221,6 @@ fn definitions(log: &TriggerLog) -> Vec<SqliteTriggerDefinition> {
 }
 
 impl TriggerDialect for SqliteTriggers {
-    fn dialect(&self) -> &'static dyn Dialect {
-        &DIALECT
-    }
-
     /// For each part of each unique index: the index, the column, its collation and the index's
     /// SQL. The table's columns are listed too, with NULL for the index.
     ///

@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use towpath_runtime::Periodic;
 use towpath_runtime::time::Instant;
 use towpath_sql::Database;
 use towpath_sql::dialect::Statement;
@@ -16,7 +17,12 @@ const MIN_ROWS: u64 = 1000;
 pub(super) const HIGHEST_VALUES: usize = 100;
 /// The least time between two counts, and between two forced reads.
 const MIN_INTERVAL: Duration = Duration::from_secs(5);
-const MAX_FORCED_READ_INTERVAL: Duration = Duration::from_secs(3600);
+/// Counting takes at most a hundredth of the time.
+const COUNTS: Periodic = Periodic::every(MIN_INTERVAL).with_cooldown(100);
+/// The forced reads of a window that has long been quiet.
+const FORCED_READS: Periodic = Periodic::every(MIN_INTERVAL)
+    .with_cooldown(200)
+    .at_most(Duration::from_secs(3600));
 
 /// Remembers what a window was like when it was last read.
 pub(super) struct IdleWindowCheck {
@@ -77,8 +83,7 @@ impl IdleWindowCheck {
             return Ok(false);
         }
         let row_count = db.query_count(probes.count).await?;
-        // Counting takes at most a hundredth of the time.
-        self.next_count = Instant::now() + MIN_INTERVAL.max(now.elapsed() * 100);
+        self.next_count = COUNTS.next_run(now);
         Ok(row_count != self.row_count)
     }
 
@@ -91,7 +96,7 @@ impl IdleWindowCheck {
         }
         self.row_count = row_count;
         let quiet_time = now - self.changed_at;
-        let interval = quiet_time.min(duration * 200);
-        self.next_forced_read = now + interval.clamp(MIN_INTERVAL, MAX_FORCED_READ_INTERVAL);
+        let pause = FORCED_READS.pause_after(duration).min(quiet_time);
+        self.next_forced_read = now + pause.max(MIN_INTERVAL);
     }
 }

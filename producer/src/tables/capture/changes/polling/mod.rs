@@ -19,8 +19,7 @@ use futures_util::TryStreamExt;
 use idle::{HIGHEST_VALUES, IdleWindowCheck, WindowProbes};
 use towpath_runtime::time::Instant;
 use towpath_sql::Database;
-use towpath_sql::database::COUNT_AS_TEXT;
-use towpath_sql::dialect::{Dialect, Statement, TableShape};
+use towpath_sql::dialect::{COUNT_AS_TEXT, Dialect, Statement, TableShape};
 use towpath_sql::message::section::ComparisonReason;
 use towpath_sql::value::cell::{
     JsonCell, {self},
@@ -122,12 +121,12 @@ impl WindowPoller {
         context: ReadContext<'_>,
         changes: &mut ChangeSet,
     ) -> Result<WindowContents> {
-        let engine = db.dialect;
+        let dialect = db.dialect;
         let key = self.entries.key_indexes(context.table);
         let shape = self.entries.shape(&key);
         let query = self
             .entries
-            .select_in_order(engine, context.table, self.window.low.as_ref());
+            .select_in_order(dialect, context.table, self.window.low.as_ref());
         let mut rows = db.read(shape, query);
 
         let now = Utc::now();
@@ -145,7 +144,7 @@ impl WindowPoller {
             if let Some(cursor) = cursor {
                 poll.highest = Some(cursor.clone());
             }
-            let digest = shape.row_digest(&entry, engine) as u64;
+            let digest = shape.row_digest(&entry, dialect) as u64;
             if !digests.insert(digest) || self.window.seen.contains(&digest) {
                 continue;
             }
@@ -153,7 +152,7 @@ impl WindowPoller {
                 poll.lowest_new = cursor.cloned().or(self.cursor_value_at(now));
             }
             self.entries
-                .decode_into(engine, context.table, entry, changes)?;
+                .decode_into(dialect, context.table, entry, changes)?;
         }
         Ok(WindowContents {
             poll,
@@ -182,16 +181,16 @@ impl WindowPoller {
         }
 
         // The window is empty for this table, but entries about other tables count too.
-        let engine = db.dialect;
+        let dialect = db.dialect;
         let cursor = self.entries.order_column();
         let mut statement = Statement::default();
-        let low = engine.bind(&mut statement, low, cursor);
+        let low = dialect.bind(&mut statement, low, cursor);
         let query = format!(
             "SELECT 'x' FROM {} kept WHERE {} >= {low}",
             self.entries.quoted_name,
-            engine.stored_column(cursor)
+            dialect.stored_column(cursor)
         );
-        statement.sql = engine.limit_rows(1, query);
+        statement.sql = dialect.limit_rows(1, query);
         Ok(db.rows(statement).await?.is_empty())
     }
 
@@ -202,17 +201,17 @@ impl WindowPoller {
         has_zone.then(|| Value::Instant(time.trunc_subsecs(0)))
     }
 
-    fn probes(&self, engine: &dyn Dialect, published: &PublishedTable) -> WindowProbes {
+    fn probes(&self, dialect: &dyn Dialect, published: &PublishedTable) -> WindowProbes {
         let cursor = self.entries.order_column();
-        let selected = engine.select(cursor, false);
-        let descending = format!("ORDER BY {} DESC", engine.stored_column(cursor));
+        let selected = dialect.select(cursor, false);
+        let descending = format!("ORDER BY {} DESC", dialect.stored_column(cursor));
         let low = self.window.low.as_ref();
         let highest_up_to = |high: Option<&Value>| {
             let bounds = OrderBounds { low, high };
             let mut query = self
                 .entries
-                .select(engine, published, &selected, bounds, &descending);
-            query.sql = engine.limit_rows(HIGHEST_VALUES, query.sql);
+                .select(dialect, published, &selected, bounds, &descending);
+            query.sql = dialect.limit_rows(HIGHEST_VALUES, query.sql);
             query
         };
         let mut highest = vec![highest_up_to(None)];
@@ -224,7 +223,7 @@ impl WindowPoller {
             highest,
             count: self
                 .entries
-                .select(engine, published, COUNT_AS_TEXT, bounds, ""),
+                .select(dialect, published, COUNT_AS_TEXT, bounds, ""),
         }
     }
 }
@@ -236,19 +235,19 @@ async fn first_window(
     entries: &EntryTable,
     length: Duration,
 ) -> Result<CursorWindow> {
-    let engine = db.dialect;
+    let dialect = db.dialect;
     let table = &entries.quoted_name;
     let shape = TableShape {
         table,
         columns: &entries.columns[..1],
         key: &[],
     };
-    let selected = shape.select_list(engine);
-    let cursor = engine.stored_column(entries.order_column());
+    let selected = shape.select_list(dialect);
+    let cursor = dialect.stored_column(entries.order_column());
     let sql = format!(
         "SELECT {selected} FROM {table} kept WHERE {cursor} IS NOT NULL ORDER BY {cursor} DESC"
     );
-    let query = engine.limit_rows(FIRST_POLL_ROWS, sql);
+    let query = dialect.limit_rows(FIRST_POLL_ROWS, sql);
     let descending: Vec<Row> = db.read(shape, query.into()).try_collect().await?;
 
     let mut window = CursorWindow::new(length, None);

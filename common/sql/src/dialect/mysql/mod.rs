@@ -1,8 +1,14 @@
 //! The dialects of MySQL and MariaDB, whether they are reached by the native driver or by ODBC.
+//!
+//! [`catalogue`] has the queries that describe tables, and [`types`] reads declared types.
+
+mod catalogue;
+mod types;
 
 use chrono::{DateTime, Utc};
 use towpath_wire::{Cause, cause};
 
+use self::types::{UTC_COMMENT, is_impossible_date, ordinal, parse_type};
 use super::catalogue::{CatalogueQueries, SessionQueries, StorageIds};
 use super::interface::{
     DatabaseKind, Dialect, ForeignKeySwitch, LOCK_TIMEOUT_SECONDS, after_key_by_columns,
@@ -14,10 +20,8 @@ use super::shape::TableShape;
 use super::statement::Statement;
 use super::{innodb, wkb};
 use crate::table::Column;
-use crate::value::{ColumnLength, ColumnType, Row, Value, literal, split_declared_type};
+use crate::value::{ColumnLength, ColumnType, Row, Value};
 
-/// TIMESTAMP ends in 2038, so instants go into a DATETIME column with this comment.
-const UTC_COMMENT: &str = "UTC";
 /// InnoDB's limit on the size of a key.
 const MAX_KEY_BYTES: usize = 3072;
 
@@ -28,101 +32,6 @@ pub enum MySql {
     Maria,
     /// MySQL itself, which Oracle publishes.
     Oracle,
-}
-
-/// The labels of a declared type, if that is an `enum` or a `set`, whichever `word` names.
-fn labels(declared: &str, word: &str) -> Option<Vec<String>> {
-    let labels = declared
-        .strip_prefix(word)?
-        .strip_prefix("('")?
-        .strip_suffix("')")?;
-    Some(
-        labels
-            .split("','")
-            .map(|label| label.replace("''", "'").replace("\\\\", "\\"))
-            .collect(),
-    )
-}
-
-/// The number by which a value of an enum or a set is sorted. Compared with text, the column would
-/// be compared alphabetically instead.
-fn ordinal(value: &Value, column: &Column) -> Option<Value> {
-    let Value::Text(text) = value else {
-        return None;
-    };
-    if let ColumnType::Enum(labels) = &column.kind {
-        let position = labels.iter().position(|label| label == text);
-        return Some(Value::Int(position.map_or(0, |at| at as i128 + 1)));
-    }
-    let members = labels(&column.declared, "set")?;
-    let bits = text
-        .split(',')
-        .filter_map(|member| members.iter().position(|label| label == member));
-    Some(Value::Int(bits.fold(0, |mask, bit| mask | 1 << bit)))
-}
-
-/// Whether a text has the form of a date, but has a zero part or a day that its month does not
-/// have.
-fn is_impossible_date(text: &str) -> bool {
-    let pattern = "0000-00-00 00:00:00.000000".bytes();
-    let has_form = text.len() >= 10
-        && text.len() <= pattern.len()
-        && text
-            .bytes()
-            .zip(pattern)
-            .all(|(byte, wanted)| byte == wanted || (wanted == b'0' && byte.is_ascii_digit()));
-    has_form && literal::date_time(text).is_none()
-}
-
-/// Interprets a declared type. An unknown type is treated as text.
-fn parse_type(declared: &str, comment: &str) -> ColumnType {
-    if let Some(labels) = labels(declared, "enum") {
-        return ColumnType::Enum(labels);
-    }
-    let (words, sizes) = split_declared_type(declared);
-    let integer = if words.contains("unsigned") {
-        ColumnType::unsigned
-    } else {
-        ColumnType::signed
-    };
-    let digits = sizes.first().copied().unwrap_or(0);
-    match (words.split(' ').next().unwrap_or_default(), &sizes[..]) {
-        ("tinyint", [1]) => ColumnType::Bool,
-        ("tinyint", _) => integer(8),
-        ("smallint", _) => integer(16),
-        ("mediumint", _) => integer(24),
-        ("int", _) => integer(32),
-        ("bigint", _) => integer(64),
-        ("bit", _) => ColumnType::unsigned(digits),
-        ("year", _) => ColumnType::Int {
-            min: 1901,
-            max: 2155,
-        },
-        ("decimal" | "float" | "double", &[digits, scale]) => {
-            ColumnType::Decimal(Some((digits, scale)))
-        }
-        ("float", _) => ColumnType::Float32,
-        ("double", _) => ColumnType::Float64,
-        ("varchar", _) => ColumnType::Text(ColumnLength::AtMost(digits)),
-        ("char", _) => ColumnType::Text(ColumnLength::Fixed(digits)),
-        ("varbinary", _) => ColumnType::Bytes(ColumnLength::AtMost(digits)),
-        ("binary", _) => ColumnType::Bytes(ColumnLength::Fixed(digits)),
-        (blob, _) if blob.ends_with("blob") => ColumnType::BYTES,
-        ("date", _) => ColumnType::Date,
-        ("time", _) => ColumnType::Time(digits),
-        ("datetime", _) if comment != UTC_COMMENT => ColumnType::DateTime(digits),
-        ("datetime" | "timestamp", _) => ColumnType::Instant(digits),
-        ("json", _) => ColumnType::Json,
-        ("uuid", _) => ColumnType::Uuid,
-        (shape, _)
-            if ["geom", "point", "linestring", "polygon"]
-                .iter()
-                .any(|part| shape.contains(part)) =>
-        {
-            ColumnType::Geometry
-        }
-        _ => ColumnType::TEXT,
-    }
 }
 
 impl PlaceholderDialect for MySql {
@@ -303,43 +212,7 @@ impl Dialect for MySql {
     }
 
     fn catalogue(&self) -> CatalogueQueries {
-        CatalogueQueries {
-            columns: "SELECT CAST(column_name AS CHAR), CAST(column_type AS CHAR),
-                    CAST(coalesce(generation_expression, '') <> '' AS CHAR), CAST(column_comment AS CHAR),
-                    CAST(is_nullable AS CHAR), CAST(coalesce(column_default, 'NULL') = 'NULL' AND extra = ''
-                        AND coalesce(collation_name, 'utf8mb4_nopad_bin') IN ('utf8mb4_nopad_bin', 'utf8mb4_0900_bin') AS CHAR)
-                FROM information_schema.columns WHERE table_schema = coalesce(?, database()) AND table_name = ?
-                ORDER BY ordinal_position",
-            uniques: "SELECT CAST(index_name AS CHAR), CAST(column_name AS CHAR) FROM information_schema.statistics
-                WHERE table_schema = coalesce(?, database()) AND table_name = ? AND non_unique = 0
-                ORDER BY index_name <> 'PRIMARY', index_name, seq_in_index",
-            parents: "SELECT CAST(referenced_table_name AS CHAR) FROM information_schema.referential_constraints
-                WHERE constraint_schema = coalesce(?, database()) AND table_name = ?",
-            triggers: "SELECT CAST(trigger_name AS CHAR), 'O', CAST(created AS CHAR) FROM information_schema.triggers
-                WHERE event_object_schema = coalesce(?, database()) AND event_object_table = ?",
-            user_triggers: "SELECT CAST(trigger_name AS CHAR), CAST(action_statement AS CHAR), CAST(event_manipulation = 'DELETE' AS CHAR), '1'
-                FROM information_schema.triggers
-                WHERE event_object_schema = coalesce(?, database()) AND event_object_table = ? AND left(trigger_name, 8) <> 'towpath_'
-                ORDER BY trigger_name",
-            stored_code: "SELECT 'table', CAST(event_object_table AS CHAR), CAST(action_statement AS CHAR) FROM information_schema.triggers
-                    WHERE event_object_schema = database() AND left(trigger_name, 8) <> 'towpath_'
-                UNION ALL SELECT 'routine', CAST(routine_name AS CHAR), CAST(routine_definition AS CHAR) FROM information_schema.routines
-                    WHERE routine_schema <> 'sys'",
-            row_security: None,
-            deferrable_uniques: None,
-            foreign_keys: "SELECT CAST(part.constraint_name AS CHAR),
-                    CAST(part.table_schema AS CHAR), CAST(part.table_name AS CHAR),
-                    CAST(part.table_schema AS CHAR), CAST(part.table_name AS CHAR),
-                    CAST(referenced_table_schema AS CHAR), CAST(part.referenced_table_name AS CHAR),
-                    CAST(referenced_table_schema AS CHAR), CAST(part.referenced_table_name AS CHAR),
-                    CAST(delete_rule AS CHAR), CAST(update_rule AS CHAR), CAST(column_name AS CHAR), CAST(referenced_column_name AS CHAR)
-                FROM information_schema.key_column_usage AS part LEFT JOIN (
-                    SELECT DISTINCT constraint_name, table_name, delete_rule, update_rule FROM information_schema.referential_constraints
-                    WHERE constraint_schema = coalesce(?, database())
-                ) AS whole ON whole.constraint_name = part.constraint_name AND whole.table_name = part.table_name
-                WHERE part.table_schema = coalesce(?, database()) AND part.referenced_table_name IS NOT NULL
-                ORDER BY part.table_name, part.constraint_name, ordinal_position",
-        }
+        catalogue::QUERIES
     }
 
     fn default_schema_query(&self) -> &'static str {
