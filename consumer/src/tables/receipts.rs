@@ -1,8 +1,8 @@
 //! The receipts of a feed of rows.
 //!
-//! Rows are committed in the target database, and receipts in the node's state, so the two cannot
+//! Rows are committed in the sink, and receipts in the node's state, so the two cannot
 //! share a transaction. Instead a write's receipts are stored as an *intent* before the rows are
-//! committed, and enter the outbox after that. After a crash, the offset in the target shows
+//! committed, and enter the outbox after that. After a crash, the offset in the sink shows
 //! whether the rows were committed.
 
 use std::collections::HashSet;
@@ -16,7 +16,7 @@ use towpath_wire::{
 };
 
 use crate::feed::session::ProducerSession;
-use crate::sink::database::target::{AppliedEdits, DatabaseTarget, EditsOrigin, RowEdits, RowId};
+use crate::sink::row_sink::{AppliedEdits, EditsOrigin, RowEdits, RowId, RowSink};
 use crate::state::feed_record::FeedRecord;
 
 #[derive(Clone)]
@@ -27,21 +27,21 @@ pub(crate) struct RowReceipts {
 
 impl RowReceipts {
     /// Ends the intent that a crash or a failed commit has left.
-    pub(crate) async fn recover(&self, target: &DatabaseTarget) -> Result<()> {
+    pub(crate) async fn recover(&self, sink: &dyn RowSink) -> Result<()> {
         self.session.node.store.wait_for_commits().await?;
         let intent = self.record.intent::<Option<ReceiptIntent>>().await?;
-        self.end_intent(intent.flatten(), target).await
+        self.end_intent(intent.flatten(), sink).await
     }
 
-    /// Clears an intent. Its receipts are sent if the target shows that its rows are committed.
+    /// Clears an intent. Its receipts are sent if the sink shows that its rows are committed.
     pub(crate) async fn end_intent(
         &self,
         intent: Option<ReceiptIntent>,
-        target: &DatabaseTarget,
+        sink: &dyn RowSink,
     ) -> Result<()> {
         let Some(intent) = intent else { return Ok(()) };
         let mut batch = Batch::default();
-        if intent.is_committed_in(target) {
+        if intent.is_committed_in(sink) {
             self.add(&mut batch, &intent.offset, intent.receipts);
         }
         batch.push(self.record.set_intent(&None::<ReceiptIntent>)?);
@@ -121,27 +121,27 @@ fn row_receipt(row: &RowId, feed_created_at: i64, seq: u64, outcome: ReceiptOutc
 /// The receipts of one write, with what shows whether it was committed. It is stored as JSON.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ReceiptIntent {
-    /// The target's offset once the rows are committed.
+    /// The sink's offset once the rows are committed.
     #[serde(rename = "mark")]
     offset: StreamOffset,
     /// The table and the key that the first load was to read next, before the write.
     loading: Option<(String, Option<String>)>,
     /// The write is a page of that load, so it changes `loading`.
     is_page: bool,
-    /// For the write of a comparison: how many such writes the target had before.
+    /// For the write of a comparison: how many such writes the sink had before.
     #[serde(default)]
     compared_writes: Option<u64>,
     receipts: Vec<Receipt>,
 }
 
 impl ReceiptIntent {
-    fn is_committed_in(&self, target: &DatabaseTarget) -> bool {
-        let load_has_moved = target.next_load() != self.loading;
-        *target.offset() == self.offset
+    fn is_committed_in(&self, sink: &dyn RowSink) -> bool {
+        let load_has_moved = sink.next_load() != self.loading;
+        *sink.offset() == self.offset
             && load_has_moved == self.is_page
             && self
                 .compared_writes
-                .is_none_or(|before| target.compared_writes() > before)
+                .is_none_or(|before| sink.compared_writes() > before)
     }
 }
 
@@ -164,21 +164,19 @@ struct ComparisonWrite {
 impl PlannedWrite {
     pub(crate) async fn new(
         refused_rows: &JobTable<RowId>,
-        target: &DatabaseTarget,
+        sink: &dyn RowSink,
         edits: &RowEdits,
-        reached: &EditsOrigin<'_>,
+        origin: &EditsOrigin<'_>,
     ) -> Result<Self> {
-        let (offset, source) = match reached {
+        let (offset, source) = match origin {
             EditsOrigin::Batch(offset, _) => (*offset, RowSource::Batch),
-            EditsOrigin::Page(_, Some(_)) => (target.offset(), RowSource::Page),
-            EditsOrigin::Page(_, None) => (target.offset(), RowSource::LastPage),
-            EditsOrigin::Comparison(_) | EditsOrigin::Repair => {
-                (target.offset(), RowSource::Reread)
-            }
+            EditsOrigin::Page(_, Some(_)) => (sink.offset(), RowSource::Page),
+            EditsOrigin::Page(_, None) => (sink.offset(), RowSource::LastPage),
+            EditsOrigin::Comparison(_) | EditsOrigin::Repair => (sink.offset(), RowSource::Reread),
         };
         let mut comparison = None;
-        if let EditsOrigin::Comparison(table) = reached {
-            let keys: Vec<_> = target
+        if let EditsOrigin::Comparison(table) = origin {
+            let keys: Vec<_> = sink
                 .decided_rows(edits)
                 .filter(|(_, is_stored)| *is_stored)
                 .map(|(row, _)| row.fingerprint())
@@ -186,14 +184,14 @@ impl PlannedWrite {
             let jobs = refused_rows.with_keys(keys).await?;
             comparison = Some(ComparisonWrite {
                 table: (*table).to_owned(),
-                writes_before: target.compared_writes(),
+                writes_before: sink.compared_writes(),
                 refused_before: jobs.into_iter().map(|job| job.key).collect(),
             });
         }
         Ok(Self {
             offset: offset.clone(),
             source,
-            loading: target.next_load(),
+            loading: sink.next_load(),
             comparison,
         })
     }

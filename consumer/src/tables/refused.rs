@@ -1,4 +1,4 @@
-//! Keeps the rows that the target has refused, as jobs.
+//! Keeps the rows that the sink has refused, as jobs.
 //!
 //! A job holds only the row's key, so every retry reads the row from the source again.
 
@@ -10,9 +10,7 @@ use towpath_store::{Batch, JobLane, JobScheduler, JobTable, NewJob, Store};
 use towpath_wire::{Receipt, ReceiptOutcome, RowSource, cause};
 
 use super::receipts::{PlannedWrite, RowReceipts};
-use crate::sink::database::target::{
-    DatabaseTarget, RowEdits, RowId, RowRefusal, TransactionSpill,
-};
+use crate::sink::row_sink::{RowEdits, RowId, RowRefusal, RowSink, TransactionSpill};
 
 const LANE: &str = "rows";
 const MAX_RETRIED_TOGETHER: usize = 1000;
@@ -61,7 +59,7 @@ impl RefusedRows {
         );
         let jobs = refusals
             .iter()
-            .map(|refusal| (job_for(refusal), fault_of(refusal)));
+            .map(|refusal| (job_for(refusal), failure_of(refusal)));
         self.jobs.add_failed(batch, &Vec::from_iter(jobs));
         let receipts = refusals
             .iter()
@@ -71,7 +69,7 @@ impl RefusedRows {
     }
 
     fn refusal_receipt(&self, write: &PlannedWrite, refusal: &RowRefusal) -> Receipt {
-        let outcome = if refusal.by_database {
+        let outcome = if refusal.by_destination {
             ReceiptOutcome::Retrying
         } else {
             ReceiptOutcome::Parked
@@ -96,7 +94,7 @@ impl RefusedRows {
     /// After a write: ends the jobs of the rows that it has stored, or replaced by a later version.
     pub(crate) async fn end_written(
         &self,
-        target: &DatabaseTarget,
+        sink: &dyn RowSink,
         spill: Option<&TransactionSpill>,
         edits: &RowEdits,
         refusals: &[RowRefusal],
@@ -111,21 +109,22 @@ impl RefusedRows {
             .map(|refusal| refusal.row.fingerprint())
             .collect();
         if let Some(spill) = spill {
-            for part in target.unspill(spill) {
-                self.end_jobs(target, &part?, &refused, source).await?;
+            for part in 0..spill.part_count() {
+                let part = sink.unspill(spill, part)?;
+                self.end_jobs(sink, &part, &refused, source).await?;
             }
         }
-        self.end_jobs(target, edits, &refused, source).await
+        self.end_jobs(sink, edits, &refused, source).await
     }
 
     async fn end_jobs(
         &self,
-        target: &DatabaseTarget,
+        sink: &dyn RowSink,
         edits: &RowEdits,
         refused: &HashSet<String>,
         source: RowSource,
     ) -> Result<()> {
-        let is_stored: HashMap<_, _> = target
+        let is_stored: HashMap<_, _> = sink
             .decided_rows(edits)
             .map(|(row, is_stored)| (row.fingerprint(), is_stored))
             .filter(|(key, _)| !refused.contains(key))
@@ -138,11 +137,10 @@ impl RefusedRows {
             } else {
                 ReceiptOutcome::Superseded
             };
-            self.receipts
-                .for_row(&job.payload, target.offset(), outcome)
+            self.receipts.for_row(&job.payload, sink.offset(), outcome)
         });
         let mut batch = Batch::default();
-        self.receipts.add(&mut batch, target.offset(), receipts);
+        self.receipts.add(&mut batch, sink.offset(), receipts);
         let ids = Vec::from_iter(jobs.iter().map(|job| job.id));
         self.jobs.finish(&mut batch, &ids);
         self.store.commit(batch).await?;
@@ -161,10 +159,10 @@ fn job_for(refusal: &RowRefusal) -> NewJob<RowId> {
     }
 }
 
-/// What the database has refused gets a few more tries. What the mapping has refused is parked.
-pub(crate) fn fault_of(refusal: &RowRefusal) -> Failure {
+/// What the destination has refused gets a few more tries. What the mapping has refused is parked.
+pub(crate) fn failure_of(refusal: &RowRefusal) -> Failure {
     let reason = refusal.reason.truncated(1000);
-    if refusal.by_database {
+    if refusal.by_destination {
         Failure::Persistent(reason)
     } else {
         Failure::Permanent(reason)

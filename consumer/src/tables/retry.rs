@@ -9,9 +9,9 @@ use towpath_runtime::{Failure, NextAttempt};
 use towpath_store::{Batch, Job};
 use towpath_wire::{Cause, Receipt, ReceiptOutcome, cause};
 
-use super::refused::{RefusedRows, fault_of};
+use super::refused::{RefusedRows, failure_of};
 use super::writer::RowWriter;
-use crate::sink::database::target::RowId;
+use crate::sink::row_sink::RowId;
 
 /// Tries the jobs that are due, and commits what has become of each.
 pub(crate) async fn retry(
@@ -25,24 +25,19 @@ pub(crate) async fn retry(
         receipts,
         ..
     } = refused;
-    let is_followed = |job: &Job<RowId>| {
-        writer
-            .target
-            .tables()
-            .iter()
-            .any(|table| table.name() == job.payload.table)
-    };
+    let followed = writer.target.table_names();
+    let is_followed = |job: &Job<RowId>| followed.contains(&job.payload.table.as_str());
     let (due, obsolete): (Vec<_>, Vec<_>) = due.into_iter().partition(is_followed);
     // An operator who requests another try may just have altered a table.
     writer.review_target().await?;
-    let faults = match write_again(writer, &due).await {
+    let failures = match write_again(writer, &due).await {
         Err(error) if error.is::<RequestError>() => {
-            let fault = Failure::Persistent(Cause::from_display(&error));
+            let failure = Failure::Persistent(Cause::from_display(&error));
             due.iter()
-                .map(|job| (job.key.clone(), fault.clone()))
+                .map(|job| (job.key.clone(), failure.clone()))
                 .collect()
         }
-        faults => faults?,
+        failures => failures?,
     };
 
     let offset = writer.target.offset();
@@ -57,19 +52,19 @@ pub(crate) async fn retry(
     };
     let mut new_receipts = Vec::from_iter(obsolete.iter().map(left_out));
     for job in &due {
-        let Some(fault) = faults.get(&job.key) else {
+        let Some(failure) = failures.get(&job.key) else {
             jobs.finish(&mut batch, &[job.id]);
             continue;
         };
-        let verdict = jobs.fail(&mut batch, job, fault, Duration::MAX);
-        if verdict == NextAttempt::Park {
+        let next_attempt = jobs.fail(&mut batch, job, failure, Duration::MAX);
+        if next_attempt == NextAttempt::Park {
             let receipt = receipts.for_row(&job.payload, offset, ReceiptOutcome::Parked);
-            new_receipts.push(receipts.with_reason(receipt, None, fault.reason()));
+            new_receipts.push(receipts.with_reason(receipt, None, failure.reason()));
         }
     }
     receipts.add(&mut batch, offset, new_receipts);
     // Other rows may have been waiting for one that is now written, in a chain of any length.
-    if faults.len() < due.len() {
+    if failures.len() < due.len() {
         jobs.reset_attempts(&mut batch);
     }
     store.commit(batch).await?;
@@ -77,12 +72,12 @@ pub(crate) async fn retry(
     Ok(())
 }
 
-/// Returns the faults of the rows that have failed again, by their jobs' keys.
+/// Returns the failures of the rows that have failed again, by their jobs' keys.
 async fn write_again(
     writer: &mut RowWriter,
     jobs: &[Job<RowId>],
 ) -> Result<HashMap<String, Failure>> {
-    let mut faults = HashMap::new();
+    let mut failures = HashMap::new();
     let mut rows = Vec::from_iter(jobs.iter().map(|job| job.payload.clone()));
     while !rows.is_empty() {
         let edits = writer.gather(&mut rows).await?;
@@ -94,12 +89,12 @@ async fn write_again(
                     "refused-row-gone",
                     "it was refused, and the source no longer has it; run `towpath parked drop`"
                 );
-                faults.insert(row.fingerprint(), Failure::Permanent(why));
+                failures.insert(row.fingerprint(), Failure::Permanent(why));
             }
         }
         for refusal in &applied.refused {
-            faults.insert(refusal.row.fingerprint(), fault_of(refusal));
+            failures.insert(refusal.row.fingerprint(), failure_of(refusal));
         }
     }
-    Ok(faults)
+    Ok(failures)
 }

@@ -16,10 +16,9 @@ use towpath_wire::{Cause, cause};
 
 use super::cooldown::ComparisonCooldowns;
 use crate::feed::session::ProducerSession;
-use crate::sink::database::target::{
-    ConcurrentWrites, MappedTable, PendingComparison, TableAltered,
-};
-use crate::tables::pool::TargetConnector;
+use crate::sink::database::pool::TargetConnector;
+use crate::sink::database::target::{ConcurrentWrites, MappedTable, PendingComparison};
+use crate::sink::row_sink::TableAltered;
 use crate::tables::query::RowQueries;
 use crate::tables::refused::RefusedRows;
 use crate::tables::view::SharedRowView;
@@ -117,7 +116,9 @@ impl<'a> RowComparison<'a> {
     }
 
     /// Before all tables are compared, this also makes sure that the feed knows all their columns.
+    /// Fails if the sink cannot be compared.
     async fn catch_up(self, writer: &mut RowWriter) -> Result<()> {
+        writer.target.require_database()?;
         if self.trigger.covers_all_tables() {
             writer.review_source().await?;
             writer.review_target().await?;

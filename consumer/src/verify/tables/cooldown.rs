@@ -4,10 +4,11 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use towpath_runtime::Periodic;
 use towpath_runtime::time::Instant;
 
-/// Each comparison owes a pause of this many times its duration.
-const IDLE_FACTOR: u32 = 4;
+/// Each comparison owes a pause of four times its duration.
+const OWED_PAUSES: Periodic = Periodic::every(Duration::ZERO).with_cooldown(4);
 /// A table may owe this much pause before it has to wait. So one slow comparison delays no other.
 const CREDIT: Duration = Duration::from_secs(120);
 const MAX_COOLDOWN: Duration = Duration::from_secs(600);
@@ -30,7 +31,7 @@ impl ComparisonCooldowns {
             .0
             .get(table)
             .map_or(Duration::ZERO, |cooldown| cooldown.paid_off_at + took - now);
-        let owed = (owed_before + took * IDLE_FACTOR).min(CREDIT + MAX_COOLDOWN);
+        let owed = (owed_before + OWED_PAUSES.pause_after(took)).min(CREDIT + MAX_COOLDOWN);
         let cooldown = TableCooldown {
             paid_off_at: now + owed,
             ends_at: now + owed.saturating_sub(CREDIT).max(MIN_COOLDOWN),

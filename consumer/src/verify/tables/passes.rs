@@ -14,9 +14,8 @@ use towpath_wire::command::{Difference, DifferenceKind, DifferenceSubject};
 use super::comparison::{ComparisonTrigger, RowComparison};
 use super::table::{PendingRemovals, TableComparison};
 use super::tally::{RowCounts, RowTally, TableResult};
-use crate::sink::database::target::{
-    MappedTable, PendingComparison, RollupReview, RowId, TableAltered,
-};
+use crate::sink::database::target::{MappedTable, PendingComparison, RollupReview};
+use crate::sink::row_sink::{RowId, TableAltered};
 use crate::tables::writer::RowWriter;
 
 /// This many of the feed's other refused rows, newest first, are written together with a repair.
@@ -180,15 +179,12 @@ async fn repair_together(comparison: RowComparison<'_>, tally: &RowTally) -> Res
             .iter()
             .map(|(table, _)| table.as_str()),
     );
-    writer.target.limit_removals(&mut edits, &may_shrink);
+    let database = writer.target.require_database()?;
+    database.limit_removals(&mut edits, &may_shrink);
     for of_one_table in tally.refused_removals.chunk_by(|a, b| a.0 == b.0) {
         let (table, _) = &of_one_table[0];
         let extra = of_one_table.iter().map(|(_, row)| row.clone()).collect();
-        edits.append(
-            writer
-                .target
-                .removal_edits(table, extra, &lock(comparison.touched))?,
-        );
+        edits.append(database.removal_edits(table, extra, &lock(comparison.touched))?);
     }
     Ok(writer.write_refused(&edits).await?.written > 0)
 }
@@ -200,11 +196,11 @@ async fn other_refused(
     writer: &RowWriter,
     known: &[RowId],
 ) -> Result<Vec<RowId>> {
+    let database = writer.target.require_database()?;
     let known: HashSet<_> = known.iter().map(RowId::fingerprint).collect();
     // In a table that this node shares on, such a row may have been changed here since.
     let is_shared_again = |row: &RowId| {
-        writer
-            .target
+        database
             .tables()
             .iter()
             .any(|table| table.name() == row.table && table.is_shared_again())
@@ -216,9 +212,7 @@ async fn other_refused(
         .latest_payloads(MAX_OTHER_REFUSED)
         .await?;
     rows.retain(|row| {
-        writer.target.can_request(row)
-            && !is_shared_again(row)
-            && !known.contains(&row.fingerprint())
+        database.can_request(row) && !is_shared_again(row) && !known.contains(&row.fingerprint())
     });
     Ok(rows)
 }
@@ -271,12 +265,10 @@ async fn review_rollups(comparison: RowComparison<'_>, tally: &mut RowTally) -> 
             let mut review = RollupReview::new(comparison.repair, keeps_history);
             while !review.is_over() {
                 let writer = comparison.writer().await?;
-                let mut connection = comparison.context.connector.connect().await?;
-                let differences = writer
-                    .target
-                    .review_rollup(&mut connection.db, table.name(), rollup, &mut review)
+                let database = writer.target.require_database()?;
+                let differences = database
+                    .review_rollup(table.name(), rollup, &mut review)
                     .await?;
-                connection.release();
                 let found = differences.len() as u64;
                 let remaining = if comparison.repair { 0 } else { found };
                 tally.add(found, remaining, differences);

@@ -11,9 +11,8 @@ use towpath_wire::command::{Difference, DifferenceKind, DifferenceSubject};
 
 use super::comparison::{ComparisonTrigger, RowComparison};
 use super::tally::{RowCounts, RowTally};
-use crate::sink::database::target::{
-    BucketComparison, EditsOrigin, ExtraRow, MappedTable, RowEdits,
-};
+use crate::sink::database::target::{BucketComparison, ExtraRow, MappedTable};
+use crate::sink::row_sink::{EditsOrigin, RowEdits};
 use crate::tables::writer::RowWriter;
 
 const SUMS_TIMEOUT: Duration = Duration::from_secs(240);
@@ -117,11 +116,11 @@ impl<'a> TableComparison<'a> {
                 None => {
                     // A removal that is still on its way is no difference.
                     writer.catch_up_with_source(table.name()).await?;
-                    self.may_remove(&mut writer, is_plausible).await?
+                    self.may_remove(&writer, is_plausible).await?
                 }
             };
             decision = Some(may_remove);
-            let edits = writer.target.removal_edits(
+            let edits = writer.target.require_database()?.removal_edits(
                 table.name(),
                 rows.clone(),
                 &lock(comparison.touched),
@@ -138,15 +137,10 @@ impl<'a> TableComparison<'a> {
         Ok(())
     }
 
-    async fn may_remove(self, writer: &mut RowWriter, is_plausible: bool) -> Result<bool> {
+    async fn may_remove(self, writer: &RowWriter, is_plausible: bool) -> Result<bool> {
         let Self { comparison, table } = self;
-        let mut connection = comparison.context.connector.connect().await?;
-        let is_safe = is_plausible
-            && !writer
-                .target
-                .withholds_deletes(&mut connection.db, table.name())
-                .await?;
-        connection.release();
+        let database = writer.target.require_database()?;
+        let is_safe = is_plausible && !database.withholds_deletes(table.name()).await?;
         Ok(comparison.repair && (is_safe || comparison.trigger == ComparisonTrigger::Request))
     }
 
@@ -169,6 +163,7 @@ impl<'a> TableComparison<'a> {
         writer.catch_up_with_source(table.name()).await?;
         let explained = writer
             .target
+            .require_database()?
             .count_tolerance(table.name(), &lock(comparison.touched))?;
         Ok((gap > explained).then_some(RowCounts { theirs, ours }))
     }
@@ -241,15 +236,15 @@ impl<'a> TableComparison<'a> {
             // Rows that come in the stream's place are deliveries, and get receipts.
             let is_delivery =
                 table.is_uncaptured() || comparison.trigger == ComparisonTrigger::Unconfirmed;
-            let reached = if is_delivery {
+            let origin = if is_delivery {
                 EditsOrigin::Comparison(table.name())
             } else {
                 EditsOrigin::Repair
             };
-            let refusals = writer.write(edits, reached).await?.refused;
+            let refusals = writer.write(edits, origin).await?.refused;
             let refused = refusals
                 .into_iter()
-                .filter(|refusal| refusal.by_database)
+                .filter(|refusal| refusal.by_destination)
                 .map(|refusal| refusal.row);
             let room = MAX_REFUSED - tally.refused_writes.len();
             tally.refused_writes.extend(refused.take(room));
@@ -264,18 +259,9 @@ impl<'a> TableComparison<'a> {
         Ok(())
     }
 
-    async fn differences(
-        self,
-        writer: &mut RowWriter,
-        edits: &RowEdits,
-    ) -> Result<Vec<Difference>> {
-        let mut connection = self.comparison.context.connector.connect().await?;
-        let found = writer
-            .target
-            .differences(&mut connection.db, self.table.name(), edits)
-            .await?;
-        connection.release();
-        Ok(found)
+    async fn differences(self, writer: &RowWriter, edits: &RowEdits) -> Result<Vec<Difference>> {
+        let database = writer.target.require_database()?;
+        database.differences(self.table.name(), edits).await
     }
 }
 

@@ -2,7 +2,8 @@
 
 use towpath_wire::command::Difference;
 
-use crate::sink::database::target::{ExtraRow, RowId};
+use crate::sink::database::target::ExtraRow;
+use crate::sink::row_sink::RowId;
 use crate::verify::differences::DifferenceSample;
 
 #[derive(Default)]
@@ -26,8 +27,8 @@ pub(crate) struct RowTally {
 /// What a comparison has found in one table.
 pub(crate) struct TableResult {
     pub(crate) table: String,
-    /// How often the table had been marked unconfirmed when a repairing comparison began. The
-    /// comparison clears that many marks, and no later ones.
+    /// How many requests for a comparison the table had when a repairing one began. That one clears
+    /// those requests, and no later ones.
     pub(crate) cleared_requests: u32,
     /// Rows are left that only this side has.
     pub(crate) has_extra: bool,

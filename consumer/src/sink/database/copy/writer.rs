@@ -9,7 +9,8 @@ use towpath_wire::Cause;
 
 use super::planning::PlannedCopy;
 use super::report::CopyReport;
-use crate::sink::database::write::{RowAction, RowEdit, RowEdits, TransactionWriter, WriteTable};
+use crate::sink::database::write::{TransactionWriter, WriteTable};
+use crate::sink::row_sink::{RowAction, RowEdit, RowEdits};
 
 /// Up to this many bytes of refused rows are kept for another try at the end, when their parents
 /// may have been stored.

@@ -20,8 +20,7 @@ use anyhow::Result;
 use towpath_sql::Database;
 use towpath_sql::value::Row;
 
-pub use self::review::RollupReview;
-pub(crate) use self::review::rebuild;
+pub(crate) use self::review::{RollupReview, rebuild};
 pub(crate) use self::table::RollupTable;
 use self::table::{ComputedTotals, RollupGroup};
 use crate::sink::database::statements;

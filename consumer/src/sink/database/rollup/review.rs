@@ -25,7 +25,7 @@ const MAX_REMEMBERED_GROUPS: usize = 500_000;
 /// A review first pages through the base table, to find the groups that have rows. Then it pages
 /// through the table of totals, to find the totals that should not be there.
 #[derive(Default)]
-pub struct RollupReview {
+pub(crate) struct RollupReview {
     repairs: bool,
     keeps_history: bool,
     /// The base table is done, and the table of totals is being read.
@@ -60,7 +60,7 @@ pub(crate) async fn rebuild(
 impl RollupReview {
     /// Begins a review. With `repairs`, wrong totals are corrected. With `keeps_history`, a total
     /// stays even if all its rows are gone.
-    pub fn new(repairs: bool, keeps_history: bool) -> Self {
+    pub(crate) fn new(repairs: bool, keeps_history: bool) -> Self {
         Self {
             repairs,
             keeps_history,
@@ -68,7 +68,7 @@ impl RollupReview {
         }
     }
 
-    pub fn is_over(&self) -> bool {
+    pub(crate) fn is_over(&self) -> bool {
         self.is_over
     }
 

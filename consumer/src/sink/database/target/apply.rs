@@ -5,41 +5,15 @@ use std::path::Path;
 use anyhow::Result;
 use towpath_sql::Database;
 use towpath_sql::message::section::ComparisonReason;
-use towpath_wire::StreamOffset;
 
 use super::checkpoint::FeedCheckpoint;
 use super::counts::count_rows;
 use super::decode::SectionDecoder;
 use super::mapped::MappedTable;
 use super::progress::TableProgress;
-use super::refusal::RowRefusal;
-use super::spill::{TransactionSpill, WholeTransaction};
-use crate::sink::database::write::{
-    BatchRowCounts, RefusedEdit, TransactionWriter, WriteOutcome, WriteTable,
-};
-
-/// What kind of edits are applied, and so how the checkpoint moves.
-pub enum EditsOrigin<'a> {
-    /// The batches up to this offset, which ends a round. The edits are the last part of the
-    /// transaction, and the spill has the others.
-    Batch(&'a StreamOffset, &'a TransactionSpill),
-    /// A page of this table's first load, and the bookmark of the next page if there is one.
-    Page(&'a str, Option<String>),
-    /// Rows of this table that no batch has brought, and that a comparison has found.
-    Comparison(&'a str),
-    /// Edits that leave the checkpoint as it is: repairs, and parked rows that are tried again.
-    Repair,
-}
-
-/// The result of applying edits.
-#[derive(Clone)]
-pub struct AppliedEdits {
-    /// How many rows were added, updated or removed.
-    pub written: u64,
-    pub refused: Vec<RowRefusal>,
-    /// The counts of the rows that were not refused.
-    pub counts: BatchRowCounts,
-}
+use super::transaction::WholeTransaction;
+use crate::sink::database::write::{RefusedEdit, TransactionWriter, WriteOutcome, WriteTable};
+use crate::sink::row_sink::{AppliedEdits, BeforeCommit, EditsOrigin, RowRefusal};
 
 /// A transaction that has been committed.
 pub(super) struct CommittedWrite {
@@ -49,17 +23,24 @@ pub(super) struct CommittedWrite {
     pub(super) checkpoint: FeedCheckpoint,
 }
 
-/// Writes and commits a transaction. [`super::Target::apply`] has the contract.
+impl CommittedWrite {
+    /// Whether the write has met no stored row, and refused none.
+    pub(super) fn has_only_added(&self) -> bool {
+        self.outcome.changed + self.outcome.unchanged == 0 && self.applied.refused.is_empty()
+    }
+}
+
+/// Writes and commits a transaction. `RowSink::apply` has the contract.
 ///
 /// `folder` is for temporary files. With `assumes_new`, the rows are first inserted without a
 /// lookup.
-pub(super) async fn commit<F: Future<Output = Result<()>>>(
+pub(super) async fn commit(
     db: &mut Database,
     transaction: &WholeTransaction<'_>,
-    reached: &EditsOrigin<'_>,
+    origin: &EditsOrigin<'_>,
     folder: &Path,
     assumes_new: bool,
-    before_commit: impl Fn(AppliedEdits) -> F,
+    before_commit: BeforeCommit<'_>,
 ) -> Result<CommittedWrite> {
     let SectionDecoder { tables, checkpoint } = transaction.decoder;
     let destinations = Vec::from_iter(
@@ -71,7 +52,7 @@ pub(super) async fn commit<F: Future<Output = Result<()>>>(
     let mut writer = TransactionWriter::new(&destinations, transaction, folder, assumes_new);
     loop {
         let outcome = writer.write(db).await?;
-        let next = checkpoint_after(transaction, reached, &outcome);
+        let next = checkpoint_after(transaction, origin, &outcome);
         checkpoint.replace(db, &next).await?;
         let mut refused = refusals(transaction, &writer);
         let counts = count_rows(transaction, &mut refused)?;
@@ -122,7 +103,7 @@ fn refusals(transaction: &WholeTransaction, writer: &TransactionWriter) -> Vec<R
 /// The checkpoint that a write leads to, with the comparisons that it makes necessary.
 fn checkpoint_after(
     transaction: &WholeTransaction,
-    reached: &EditsOrigin,
+    origin: &EditsOrigin,
     outcome: &WriteOutcome,
 ) -> FeedCheckpoint {
     let WholeTransaction {
@@ -132,7 +113,7 @@ fn checkpoint_after(
     } = transaction;
     let tables = &decoder.tables.mapped;
     let mut next = decoder.checkpoint.clone();
-    match reached {
+    match origin {
         EditsOrigin::Batch(offset, _) => next.offset = (*offset).clone(),
         EditsOrigin::Page(table, bookmark) => {
             let progress = next.tables.entry((*table).to_owned()).or_default();
@@ -147,8 +128,8 @@ fn checkpoint_after(
         let progress = next.tables.entry(name).or_default();
         progress.request_comparison(reason);
     }
-    let is_batch = matches!(reached, EditsOrigin::Batch(..));
-    let is_repair = matches!(reached, EditsOrigin::Comparison(_) | EditsOrigin::Repair);
+    let is_batch = matches!(origin, EditsOrigin::Batch(..));
+    let is_repair = matches!(origin, EditsOrigin::Comparison(_) | EditsOrigin::Repair);
     for (index, table) in tables.iter().enumerate() {
         let Some(progress) = next.tables.get_mut(table.name()) else {
             continue;

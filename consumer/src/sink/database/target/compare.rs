@@ -27,19 +27,19 @@ const MAX_PARTITIONS: u64 = 256;
 
 /// One comparison of one table. "Theirs" is the source, and "ours" is the target.
 ///
-/// Each side is read in two passes. The first sums the rows of each bucket. After [`Self::end_first_pass`],
-/// the second lists the rows of the buckets whose sums differ. [`Self::suspects`] then matches
-/// those lists.
-pub struct BucketComparison {
+/// Each side is read in two passes. The first sums the rows of each bucket. After
+/// [`Self::end_first_pass`], the second lists the rows of the buckets whose sums differ.
+/// [`Self::suspects`] then matches those lists.
+pub(crate) struct BucketComparison {
     folder: PathBuf,
     /// For each bucket, the source's sum minus the target's.
     balance: Vec<u64>,
     /// How many source rows the first pass has summed.
-    pub source_rows: u64,
+    pub(crate) source_rows: u64,
     /// How many target rows the first pass has summed.
-    pub target_rows: u64,
+    pub(crate) target_rows: u64,
     /// The source's own count of its rows, once it has sent that.
-    pub source_count: Option<u64>,
+    pub(crate) source_count: Option<u64>,
     /// The buckets that differ. `None` during the first pass.
     buckets: Option<Vec<u16>>,
     /// The listed rows, spread by their key so that each partition fits into memory.
@@ -60,7 +60,7 @@ enum ComparedSide {
 
 impl BucketComparison {
     /// Begins a comparison. `folder` is for temporary files.
-    pub fn new(folder: &Path) -> Self {
+    pub(crate) fn new(folder: &Path) -> Self {
         Self {
             folder: folder.to_owned(),
             balance: vec![0; BUCKETS],
@@ -74,12 +74,12 @@ impl BucketComparison {
 
     /// The buckets whose rows the source is to list. `None` during the first pass, when it is to
     /// send sums.
-    pub fn buckets(&self) -> Option<Vec<u16>> {
+    pub(crate) fn buckets(&self) -> Option<Vec<u16>> {
         self.buckets.clone()
     }
 
     /// Adds a page of sums or listed rows from the source. Returns how many rows the page covers.
-    pub fn add_source_page(&mut self, tables: &[u8]) -> Result<u64> {
+    pub(crate) fn add_source_page(&mut self, tables: &[u8]) -> Result<u64> {
         let sums = serde_json::from_slice(tables)
             .with_context(|| cause!("sums-break-format", "the sums break the format"))?;
         self.add(sums, ComparedSide::Source)
@@ -87,7 +87,7 @@ impl BucketComparison {
 
     /// Reads and adds the page of the target that follows the bookmark `from`. Returns the next
     /// bookmark, or `None` at the end.
-    pub async fn add_target_page(
+    pub(crate) async fn add_target_page(
         &mut self,
         db: &mut Database,
         table: &MappedTable,
@@ -152,7 +152,7 @@ impl BucketComparison {
     }
 
     /// Ends the first pass. Returns whether some buckets differ, so that a second pass is needed.
-    pub fn end_first_pass(&mut self) -> bool {
+    pub(crate) fn end_first_pass(&mut self) -> bool {
         let differs = |&bucket: &u16| self.balance[usize::from(bucket)] != 0;
         let differing = Vec::from_iter((0..BUCKETS as u16).filter(differs));
         let rows_per_bucket = self.source_rows.max(self.target_rows) / BUCKETS as u64;
@@ -170,7 +170,7 @@ impl BucketComparison {
     }
 
     /// Ends the second pass, and matches the listed rows of the two sides by their keys.
-    pub fn suspects(self) -> Result<SuspectRows> {
+    pub(crate) fn suspects(self) -> Result<SuspectRows> {
         let mut suspects = SpooledList::new(&self.folder);
         let mut extra = SpooledList::new(&self.folder);
         let mut repeated_count = 0;

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 
-use super::refusal::RowRefusal;
-use super::spill::WholeTransaction;
-use crate::sink::database::write::{BatchRowCounts, EditParts, RowIntent};
+use super::transaction::WholeTransaction;
+use crate::sink::database::write::EditParts;
+use crate::sink::row_sink::{BatchRowCounts, RowIntent, RowRefusal};
 
 /// Counts a transaction's rows without the refused ones, and sets the `seq` of each refusal to the
 /// last batch that brought its row.

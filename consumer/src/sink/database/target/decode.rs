@@ -8,33 +8,14 @@ use towpath_sql::value::Row;
 use towpath_sql::value::cell::{
     JsonCell, {self},
 };
-use towpath_wire::{Cause, cause};
+use towpath_wire::cause;
 
 use super::checkpoint::FeedCheckpoint;
 use super::mapped::MappedTable;
 use super::tables::FollowedTables;
-use crate::sink::database::write::{BatchRow, RowAction, RowEdit, RowEdits, RowIntent};
-
-/// The `seq` to give to [`super::Target::read`] for rows that the feed has requested, and that
-/// belong to no batch.
-pub const REQUESTED_ROWS_SEQ: u64 = u64::MAX;
-
-/// The error that a table, at the source or in the target, has changed since the target was opened.
-/// The target must be opened again.
-#[derive(Debug, thiserror::Error)]
-#[error("{}", cause!("altered", "{what} was altered", what = .0))]
-pub struct TableAltered(pub(super) Cause);
-
-impl TableAltered {
-    /// The error for a share whose list of tables has changed.
-    pub fn share() -> Self {
-        Self(cause!("the-share", "the share"))
-    }
-
-    fn source(table: &str) -> Self {
-        Self(cause!("source-table", "the source's table {table}", table))
-    }
-}
+use crate::sink::row_sink::{
+    BatchRow, REQUESTED_ROWS_SEQ, RowAction, RowEdit, RowEdits, RowIntent, TableAltered,
+};
 
 /// Decodes messages for one feed, as of its current checkpoint.
 #[derive(Clone, Copy)]

@@ -18,10 +18,11 @@ use super::progress::TableProgress;
 use super::suspects::SuspectRow;
 use crate::sink::database::rollup::RollupTable;
 use crate::sink::database::statements;
-use crate::sink::database::write::{RowAction, RowEdits, RulesSubject, TableRules};
+use crate::sink::database::write::{RulesSubject, TableRules};
+use crate::sink::row_sink::{RowAction, RowEdits};
 
 /// A source table with all that is needed to write its rows. [`super::prepare`] builds it.
-pub struct MappedTable {
+pub(crate) struct MappedTable {
     /// The source's description of the table: a section without rows.
     pub(super) heading: TableSection,
     pub(super) projection: Projection,
@@ -38,31 +39,31 @@ pub struct MappedTable {
 
 impl MappedTable {
     /// The table's name in the share.
-    pub fn name(&self) -> &str {
+    pub(crate) fn name(&self) -> &str {
         &self.heading.table
     }
 
     /// Whether a share of this node publishes the target table.
-    pub fn is_shared_again(&self) -> bool {
+    pub(crate) fn is_shared_again(&self) -> bool {
         !self.shared_by.is_empty()
     }
 
-    pub fn rollup_count(&self) -> usize {
+    pub(crate) fn rollup_count(&self) -> usize {
         self.rollups.len()
     }
 
     /// Whether the source captures none of its changes, so that only a verification finds them.
-    pub fn is_uncaptured(&self) -> bool {
+    pub(crate) fn is_uncaptured(&self) -> bool {
         self.heading.capture.as_deref() == Some("none")
     }
 
     /// The projection as JSON. With it, the source can map its rows as this side does.
-    pub fn projection_json(&self) -> Result<JsonCell> {
+    pub(crate) fn projection_json(&self) -> Result<JsonCell> {
         Ok(serde_json::to_value(&self.projection)?)
     }
 
     /// Counts this source's rows in the target, in a way that does not depend on their keys.
-    pub async fn count(&self, db: &mut Database) -> Result<u64> {
+    pub(crate) async fn count(&self, db: &mut Database) -> Result<u64> {
         let plan = &self.plan;
         let needed = Vec::from_iter(plan.stored_conditions().map(|(index, _)| index));
         db.count(plan.shape(), &plan.scope, &needed, |row| plan.owns(row))
@@ -70,7 +71,7 @@ impl MappedTable {
     }
 
     /// Cancels the edits of those suspects whose target rows have changed since they were listed.
-    pub async fn skip_changed(
+    pub(crate) async fn skip_changed(
         &self,
         db: &mut Database,
         edits: &mut RowEdits,

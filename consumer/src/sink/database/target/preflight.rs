@@ -27,14 +27,14 @@ pub struct CheckedSubscription<'a> {
 /// The subscription's tables are those that it has saved into, and those that its config names. If
 /// there are none yet, any table that the account sees might be one. What is missing for those is
 /// mostly a warning.
-pub async fn check(saving: CheckedSubscription<'_>) -> Result<Vec<String>> {
-    let mut db = Database::open(saving.into.database.with_password(), OpenMode::Read).await?;
+pub async fn check(checked: CheckedSubscription<'_>) -> Result<Vec<String>> {
+    let mut db = Database::open(checked.into.database.with_password(), OpenMode::Read).await?;
     let checkpoints = db.describe(&CHECKPOINTS.name()).await?;
     let mut warnings = Vec::from_iter(db.caveat().map(String::from));
     if db.account().await?.is_none() {
         return Ok(warnings);
     }
-    let mut names = known_targets(&mut db, &saving, checkpoints.as_ref()).await?;
+    let mut names = known_targets(&mut db, &checked, checkpoints.as_ref()).await?;
     let is_guess = names.is_empty();
     if is_guess {
         names = visible_tables(&mut db).await?;
@@ -57,7 +57,7 @@ pub async fn check(saving: CheckedSubscription<'_>) -> Result<Vec<String>> {
     if !is_guess {
         for rules in &rules {
             if let Some(table) = &rules.table {
-                needs.push(need_to_write(&db, table, saving.is_mirror));
+                needs.push(need_to_write(&db, table, checked.is_mirror));
             }
             needs.extend(rules.related_tables().map(|table| need_to_read(&db, table)));
         }
@@ -66,7 +66,7 @@ pub async fn check(saving: CheckedSubscription<'_>) -> Result<Vec<String>> {
 
     if is_guess {
         warnings.extend(creation_warning(&mut db).await?);
-        warnings.extend(unwritable_tables(&mut db, saving.is_mirror).await?);
+        warnings.extend(unwritable_tables(&mut db, checked.is_mirror).await?);
     }
     warnings.extend(hidden_triggers_warning(&rules));
     require_switch_right(&names, &rules, is_guess)?;
@@ -77,10 +77,10 @@ pub async fn check(saving: CheckedSubscription<'_>) -> Result<Vec<String>> {
 /// checkpoints exists and cannot be written.
 async fn known_targets(
     db: &mut Database,
-    saving: &CheckedSubscription<'_>,
+    checked: &CheckedSubscription<'_>,
     checkpoints: Option<&Table>,
 ) -> Result<Vec<TableName>> {
-    let mut names: Vec<TableName> = saving
+    let mut names: Vec<TableName> = checked
         .into
         .named_targets()
         .map(|(table, mapping)| TableName::parse(&table).mapped_by(&mapping))
@@ -88,7 +88,7 @@ async fn known_targets(
     if let Some(checkpoints) = checkpoints {
         let need = need_to_write(db, checkpoints, false);
         db.require_rights(vec![need]).await?;
-        names.extend(FeedCheckpoint::targets_of(db, saving.node, saving.subscription).await?);
+        names.extend(FeedCheckpoint::targets_of(db, checked.node, checked.subscription).await?);
     }
     names.sort_by_key(ToString::to_string);
     names.dedup();
@@ -205,12 +205,13 @@ async fn need_to_create(db: &mut Database, schema: Option<&str>) -> Result<Optio
     let Some(create) = dialect.dry_run_create(create) else {
         return Ok(None);
     };
-    let mut trials = Vec::from_iter(schema.and_then(|schema| dialect.create_schema(schema)));
-    trials.push(create);
+    let mut test_statements =
+        Vec::from_iter(schema.and_then(|schema| dialect.create_schema(schema)));
+    test_statements.push(create);
     let schema = schema.or(default_schema.as_deref()).unwrap_or("public");
     Ok(Some(RequiredRight {
         right: dialect.right_to_create(&dialect.quote(schema)),
-        test_statements: trials,
+        test_statements,
     }))
 }
 

@@ -57,8 +57,8 @@ pub(super) struct TableProgress {
     /// and `7` are in an integer column.
     #[serde(rename = "blurred")]
     pub(super) has_lossy_keys: bool,
-    /// The target's [`towpath_sql::Database::identity`], which is the same however a config spells its
-    /// name.
+    /// The target's [`towpath_sql::Database::identity`], which is the same however a config spells
+    /// its name.
     pub(super) identity: String,
     /// A fingerprint of the files in which the target was last seen to be stored.
     #[serde(rename = "files")]
@@ -94,4 +94,15 @@ impl TableProgress {
             || (!self.identity.is_empty() && self.identity == other.identity);
         self.scope == other.scope || (is_same_table && !self.constants.iter().any(has_other_value))
     }
+}
+
+/// A table that must be compared with its source.
+#[derive(Clone)]
+pub(crate) struct PendingComparison {
+    pub(crate) table: String,
+    /// The state of the table's requests for a comparison. The end of the comparison is recorded
+    /// with this value.
+    pub(crate) requests: u32,
+    /// The rows that the source lacks were deleted there on purpose, however many they are.
+    pub(crate) is_deliberate: bool,
 }

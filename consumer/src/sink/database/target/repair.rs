@@ -11,7 +11,7 @@ use towpath_wire::command::{Difference, DifferenceKind, DifferenceSubject};
 use super::suspects::ExtraRow;
 use super::tables::FollowedTables;
 use crate::sink::database::statements;
-use crate::sink::database::write::{RowAction, RowEdit, RowEdits};
+use crate::sink::row_sink::{RowAction, RowEdit, RowEdits};
 
 /// During one comparison, the keys of at most this many written rows are remembered.
 const MAX_TOUCHED_KEYS: usize = 2_000_000;
@@ -21,7 +21,7 @@ const MAX_TOUCHED_KEYS: usize = 2_000_000;
 /// The source may have listed its rows before it had these. They then look like rows that only the
 /// target has, and must not be removed.
 #[derive(Default)]
-pub struct ConcurrentWrites {
+pub(crate) struct ConcurrentWrites {
     /// By the index of a table: the digests of the keys that were stored.
     keys: HashMap<usize, HashSet<u64>>,
     /// How many digests `keys` has in all.

@@ -2,17 +2,19 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use towpath_sql::Database;
 use towpath_sql::dialect::join_sql;
 use towpath_sql::message::section::TableSection;
+use towpath_sql::table::TableName;
 use towpath_sql::value::cell::{
     JsonCell, {self},
 };
 use towpath_wire::{Cause, ShareId, cause};
 
 use super::mapped::MappedTable;
-use super::refusal::{RowId, RowRefusal};
-use crate::sink::database::write::{RowAction, RowEdits};
+use crate::sink::database::write::TableRules;
+use crate::sink::row_sink::{RowAction, RowEdits, RowId, RowRefusal, TableAltered};
 
 /// The tables of one share, and the target tables that they are mapped to.
 pub(super) struct FollowedTables {
@@ -58,6 +60,26 @@ impl FollowedTables {
         headings.len() == self.offered.len() && headings.iter().all(is_known)
     }
 
+    /// Fails with [`TableAltered`] if a target table, or a table of its totals, has changed since
+    /// it was opened. `other_targets` are the tables that other feeds write.
+    pub(super) async fn require_unaltered(
+        &self,
+        db: &mut Database,
+        other_targets: &[TableName],
+    ) -> Result<()> {
+        let subjects = Vec::from_iter(self.mapped.iter().map(|table| table.subject()));
+        let (rules, _) = TableRules::read(db, &subjects, other_targets).await?;
+        let altered = |table: &TableName| TableAltered::destination(table.to_string());
+        for (table, rules) in self.mapped.iter().zip(rules) {
+            ensure!(table.rules == rules, altered(&table.plan.target));
+            for rollup in &table.rollups {
+                let totals = &rollup.plan.target;
+                ensure!(db.describe(totals).await? == rollup.table, altered(totals));
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn row_id(&self, table: usize, key: &[JsonCell]) -> RowId {
         RowId {
             table: self.mapped[table].name().to_owned(),
@@ -93,12 +115,12 @@ impl FollowedTables {
         })
     }
 
-    pub(super) fn refusal(&self, row: RowId, reason: Cause, by_database: bool) -> RowRefusal {
+    pub(super) fn refusal(&self, row: RowId, reason: Cause, by_destination: bool) -> RowRefusal {
         RowRefusal {
             label: format!("{}: {}", row.table, self.label(&row)),
             row,
             reason,
-            by_database,
+            by_destination,
             seq: None,
         }
     }

@@ -7,7 +7,6 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use anyhow::{Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 use towpath_sql::Database;
-use towpath_sql::dialect::{ForeignKeySwitch, with_text};
 use towpath_sql::error::RowError;
 use towpath_sql::spool::SpooledList;
 use towpath_sql::value::Row;
@@ -16,23 +15,16 @@ use towpath_sql::value::cell::{
 };
 use towpath_wire::{Cause, cause};
 
-use super::edits::EditId;
+use super::checks::WriteChecks;
 use super::input::{TrailGroup, WriteInput};
-use super::outcome::{RefusedEdit, WriteOutcome};
-use super::read_back;
-use super::references::{
-    RemovedParent, {self},
-};
+use super::outcome::{RefusedEdit, WriteOutcome, refuse};
+use super::parts::EditId;
+use super::references::RemovedParent;
+use super::session::GroupSession;
 use super::step::{StepOutcome, StepRow, WriteOperation, WriteStep};
 use super::strategy::{RetryReason, WriteOrder, WriteStrategy};
 use super::whole_row::WholeRow;
 use crate::sink::database::statements::UnstorableKey;
-
-/// When one write refuses this many rows, the fault is with the table and not with its rows.
-const MAX_REFUSED: usize = 100_000;
-/// Correcting one table may fire a trigger that alters another. So the tables are read back up to
-/// this many times.
-const MAX_READ_BACKS: usize = 3;
 
 /// The state of one attempt. [`Self::run`] lists its phases.
 pub(super) struct WriteAttempt<'a> {
@@ -93,16 +85,23 @@ impl<'a> WriteAttempt<'a> {
         // The rows that these checks refuse have been written already, so the attempt cannot stand.
         let refused_before = self.refused.len();
         if self.outcome.added + self.outcome.changed > 0 {
-            self.read_back().await?;
-            self.check_written_rows().await?;
-            self.check_removed_parents().await?;
+            let checks = WriteChecks {
+                db: self.db,
+                input: self.input,
+                strategy: self.strategy,
+                refused: self.refused,
+                unchecked: self.unchecked,
+            };
+            checks.run(self.removed_parents).await?;
         }
         ensure!(
             self.refused.len() == refused_before,
             RetryReason::LateRefusal
         );
 
-        self.check_deferred_constraints().await?;
+        if self.strategy.defers_constraints {
+            check_deferred_constraints(self.db).await?;
+        }
         Ok(self.outcome)
     }
 
@@ -137,8 +136,7 @@ impl<'a> WriteAttempt<'a> {
     ///
     /// Two source keys may be one key in the target. If one is removed and the other is stored, the
     /// stored row must stay. Within one part, [`WriteInput::groups`] drops such a removal. Across
-    /// parts,
-    /// the removals must come first.
+    /// parts, the removals must come first.
     fn removes_first(&self, table: usize) -> bool {
         self.strategy.removes_first(table)
             || (self.input.parts.count() > 1 && self.input.tables[table].plan.may_merge_keys())
@@ -148,7 +146,9 @@ impl<'a> WriteAttempt<'a> {
     async fn write_table(&mut self, table: usize, operation: WriteOperation) -> Result<()> {
         let is_removal = operation == WriteOperation::Remove;
         let parts = self.input.parts;
-        let whole_row = WholeRow::of(&self.input.tables[table]);
+        let destination = &self.input.tables[table];
+        let is_unchecked = self.strategy.is_unchecked(table, is_removal);
+        let whole_row = WholeRow::of(destination);
         let to_put_back = match operation {
             WriteOperation::Store => self.taken_out.remove(&table),
             _ => None,
@@ -168,76 +168,16 @@ impl<'a> WriteAttempt<'a> {
                 .input
                 .groups(&edits, part, table, is_removal, self.refused);
             for TrailGroup { trail, rows } in groups {
-                self.prepare_session(table, is_removal, trail).await?;
+                let session = GroupSession::new(destination, is_unchecked, trail);
+                if is_unchecked {
+                    self.unchecked.insert(table);
+                }
+                session.prepare(self.db).await?;
                 let result = self.write_rows(table, operation, &rows, &taken_out).await;
-                self.restore_session(table, is_removal, trail, result)
-                    .await?;
+                session.restore(self.db, result).await?;
             }
         }
         Ok(())
-    }
-
-    /// Sets the session's trail, and switches the foreign keys off if the strategy says so.
-    async fn prepare_session(
-        &mut self,
-        table: usize,
-        is_removal: bool,
-        trail: Option<&str>,
-    ) -> Result<()> {
-        if let Some(trail) = trail {
-            let set_trail = with_text(self.db.dialect.set_trail(), trail);
-            self.db.run(set_trail).await?;
-        }
-        if self.strategy.is_unchecked(table, is_removal) {
-            self.unchecked.insert(table);
-        }
-        if let Some(switch) = self.inner_switch(table, is_removal) {
-            self.db.run(switch.off).await?;
-        }
-        Ok(())
-    }
-
-    /// Undoes [`Self::prepare_session`], and passes on the result of the work in between.
-    ///
-    /// That is done before a retry too, because some settings outlive a rollback. After any other
-    /// error the connection is dropped.
-    async fn restore_session<T>(
-        &mut self,
-        table: usize,
-        is_removal: bool,
-        trail: Option<&str>,
-        result: Result<T>,
-    ) -> Result<T> {
-        let mut statements = Vec::new();
-        if let Some(switch) = self.inner_switch(table, is_removal) {
-            statements.push(switch.on);
-        }
-        if trail.is_some() {
-            statements.push(self.db.dialect.clear_trail());
-        }
-        match result {
-            Ok(value) => {
-                self.db.run_all(statements).await?;
-                Ok(value)
-            }
-            Err(error) if error.is::<RetryReason>() => {
-                let _ = self.db.run("ROLLBACK").await;
-                let _ = self.db.run_all(statements).await;
-                Err(error)
-            }
-            Err(error) => {
-                let target = &self.input.tables[table].plan.target;
-                Err(error.context(cause!("cannot-write", "cannot write {path}", path = target)))
-            }
-        }
-    }
-
-    /// The switch to use within the transaction, if this table's foreign keys are to be off.
-    fn inner_switch(&self, table: usize, is_removal: bool) -> Option<ForeignKeySwitch> {
-        let switch = self.input.tables[table].rules.switch;
-        switch.filter(|switch| {
-            self.strategy.is_unchecked(table, is_removal) && !switch.spans_transaction
-        })
     }
 
     /// Does one operation for some rows. If the database refuses them and the strategy has nothing
@@ -275,9 +215,10 @@ impl<'a> WriteAttempt<'a> {
                 // The table cannot have such a row, so nothing is to be removed. The empty key
                 // keeps the refusal from being reported.
                 [row] if is_removal && error.is::<UnstorableKey>() => {
-                    self.refuse(row.id, table, &[], Cause::default())?
+                    refuse(self.refused, row.id, table, &[], Cause::default())?
                 }
-                [row] => self.refuse(
+                [row] => refuse(
+                    self.refused,
                     row.id,
                     table,
                     row.key,
@@ -355,145 +296,16 @@ impl<'a> WriteAttempt<'a> {
         }
         Ok(())
     }
+}
 
-    /// Leaves an edit out of this attempt and all later ones. The first reason for it is kept.
-    fn refuse(&mut self, id: EditId, table: usize, key: &[JsonCell], reason: Cause) -> Result<()> {
-        ensure!(
-            self.refused.len() < MAX_REFUSED,
-            cause!(
-                "transaction-refused",
-                "{count} rows of one transaction are refused, the last since {why}",
-                count = MAX_REFUSED,
-                why = reason
-            )
-        );
-        self.refused.entry(id).or_insert(RefusedEdit {
-            table,
-            key: key.to_vec(),
-            reason,
-        });
-        Ok(())
+/// Has the database check its deferred constraints now, before the caller prepares the commit.
+async fn check_deferred_constraints(db: &mut Database) -> Result<()> {
+    if !db.dialect.defers_constraints() {
+        return Ok(());
     }
-
-    /// Corrects the rows that the database has altered, and refuses those that cannot be corrected.
-    async fn read_back(&mut self) -> Result<()> {
-        let tables = self.input.tables;
-        let has_triggers = tables
-            .iter()
-            .any(|destination| destination.rules.triggers.may_fire(false));
-        let refused_before = self.refused.len();
-        for _ in 0..MAX_READ_BACKS {
-            let mut has_corrected = false;
-            for (table, destination) in tables.iter().enumerate() {
-                let shape = destination.plan.shape();
-                if shape.key.is_empty() {
-                    continue;
-                }
-                if has_triggers || shape.columns.iter().any(|column| column.may_alter) {
-                    has_corrected |= self.read_back_table(table, false).await?;
-                }
-                // Where keys merge, a removed key may rightly be there for another source row.
-                if has_triggers && !destination.plan.may_merge_keys() {
-                    has_corrected |= self.read_back_table(table, true).await?;
-                }
-            }
-            if !has_corrected || tables.len() == 1 || self.refused.len() > refused_before {
-                break;
-            }
-        }
-        Ok(())
-    }
-
-    /// Reads back one table's stored rows, or its removals. Returns whether it has written rows
-    /// again.
-    async fn read_back_table(&mut self, table: usize, is_removal: bool) -> Result<bool> {
-        let parts = self.input.parts;
-        let destination = &self.input.tables[table];
-        let is_unchecked = self.strategy.is_unchecked(table, is_removal);
-        let mut has_corrected = false;
-        for part in self.input.parts_with(table, is_removal) {
-            let edits = parts.get(part)?;
-            let groups = self
-                .input
-                .groups(&edits, part, table, is_removal, self.refused);
-            for TrailGroup { trail, rows } in groups {
-                let values = Vec::from_iter(rows.iter().map(|row| row.row));
-                self.prepare_session(table, is_removal, trail).await?;
-                let result =
-                    read_back::correct(self.db, destination, &values, is_removal, is_unchecked)
-                        .await;
-                let outcome = self
-                    .restore_session(table, is_removal, trail, result)
-                    .await?;
-                has_corrected |= outcome.has_corrected;
-                for (index, reason) in outcome.altered {
-                    self.refuse(rows[index].id, table, rows[index].key, reason)?;
-                }
-            }
-        }
-        // A correction may have switched the foreign keys off.
-        if has_corrected && destination.rules.switch.is_some() {
-            self.unchecked.insert(table);
-        }
-        Ok(has_corrected)
-    }
-
-    /// Refuses the stored rows that break a constraint which was switched off.
-    async fn check_written_rows(&mut self) -> Result<()> {
-        let parts = self.input.parts;
-        for table in std::mem::take(&mut self.unchecked) {
-            let destination = &self.input.tables[table];
-            for part in self.input.parts_with(table, false) {
-                let edits = parts.get(part)?;
-                let groups = self.input.groups(&edits, part, table, false, self.refused);
-                for TrailGroup { rows, .. } in groups {
-                    let values = Vec::from_iter(rows.iter().map(|row| row.row));
-                    let violations = references::violations(self.db, destination, &values).await?;
-                    for (index, reason) in violations {
-                        self.refuse(rows[index].id, table, rows[index].key, reason)?;
-                    }
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Refuses the edits that have left children without a parent. They are found by halving.
-    async fn check_removed_parents(&mut self) -> Result<()> {
-        let removed = std::mem::replace(
-            &mut self.removed_parents,
-            SpooledList::new(self.input.folder),
-        );
-        for chunk in removed.chunks()? {
-            let chunk = chunk?;
-            let mut pending = Vec::from_iter(chunk.chunk_by(RemovedParent::has_same_foreign_key));
-            while let Some(parents) = pending.pop() {
-                let destination = &self.input.tables[parents[0].table];
-                if !references::has_orphans(self.db, destination, parents).await? {
-                    continue;
-                }
-                if let [parent] = parents {
-                    let reference = &destination.rules.children[parent.reference];
-                    let reason = references::still_referred_to(reference);
-                    self.refuse(parent.id, parent.table, &parent.key, reason)?;
-                } else {
-                    let (first, second) = parents.split_at(parents.len() / 2);
-                    pending.extend([first, second]);
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Has the database check its deferred constraints now, before the caller prepares the commit.
-    async fn check_deferred_constraints(&mut self) -> Result<()> {
-        if !self.strategy.defers_constraints || !self.db.dialect.defers_constraints() {
-            return Ok(());
-        }
-        match self.db.run("SET CONSTRAINTS ALL IMMEDIATE").await {
-            Ok(_) => Ok(()),
-            Err(error) if error.is::<RowError>() => Err(RetryReason::DeferredConstraint.into()),
-            Err(error) => Err(error),
-        }
+    match db.run("SET CONSTRAINTS ALL IMMEDIATE").await {
+        Ok(_) => Ok(()),
+        Err(error) if error.is::<RowError>() => Err(RetryReason::DeferredConstraint.into()),
+        Err(error) => Err(error),
     }
 }

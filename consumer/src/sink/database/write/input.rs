@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
-use super::edits::{EditId, EditParts, RowEdits};
 use super::outcome::RefusedEdit;
+use super::parts::{EditId, EditParts};
 use super::step::StepRow;
 use super::table::WriteTable;
+use crate::sink::row_sink::RowEdits;
 
 /// What every attempt of one write is given.
 #[derive(Clone, Copy)]

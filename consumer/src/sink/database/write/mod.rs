@@ -8,9 +8,10 @@
 //! its foreign keys are switched off.
 //!
 //! - [`TransactionWriter`] runs the attempts. Start there.
-//! - [`edits`] and [`table`] are its [`input`], and [`outcome`] is its result.
+//! - [`parts`] and [`table`] are its [`input`], and [`outcome`] is its result.
 //! - [`strategy`] decides what the next attempt does differently.
-//! - [`attempt`] is one attempt, and [`step`] is one operation of it on some rows.
+//! - [`attempt`] is one attempt, and [`step`] is one operation of it on some rows. [`session`]
+//!   has the settings for that, and [`checks`] ends the attempt.
 //! - [`rules`] describes a table's foreign keys and triggers, with [`key_graph`],
 //!   [`user_triggers`], [`trigger_reach`] and [`grants`].
 //! - [`references`] checks the foreign keys that were switched off.
@@ -18,15 +19,17 @@
 //! - [`whole_row`] and [`placeholder`] let rows exchange their unique values.
 
 mod attempt;
-mod edits;
+mod checks;
 mod grants;
 mod input;
 mod key_graph;
 mod outcome;
+mod parts;
 mod placeholder;
 mod read_back;
 mod references;
 mod rules;
+mod session;
 mod step;
 mod strategy;
 mod table;
@@ -43,12 +46,11 @@ use towpath_sql::dialect::{Dialect, ForeignKeySwitch};
 use towpath_sql::error::RowError;
 
 use self::attempt::WriteAttempt;
-use self::edits::EditId;
-pub(crate) use self::edits::{BatchRow, EditParts, RowAction, RowEdit, RowIntent, keep_stricter};
-pub use self::edits::{BatchRowCounts, RowCount, RowEdits};
 use self::input::WriteInput;
 pub(crate) use self::key_graph::RulesSubject;
 pub(crate) use self::outcome::{RefusedEdit, WriteOutcome};
+use self::parts::EditId;
+pub(crate) use self::parts::EditParts;
 pub(crate) use self::rules::TableRules;
 use self::strategy::{RetryReason, WriteStrategy};
 pub(crate) use self::table::WriteTable;

@@ -16,8 +16,8 @@ use towpath_sql::value::cell::{
 };
 use towpath_wire::{Cause, cause};
 
-use super::edits::EditId;
 use super::key_graph::ForeignKeyRule;
+use super::parts::EditId;
 use super::table::WriteTable;
 use crate::sink::database::statements;
 

@@ -13,7 +13,7 @@ use towpath_sql::value::cell::{
 use towpath_sql::value::{Row, row_size};
 use towpath_wire::cause;
 
-use super::edits::EditId;
+use super::parts::EditId;
 use super::placeholder;
 use super::references::{
     RemovedParent, {self},

@@ -10,29 +10,29 @@ use towpath_wire::{Cause, cause};
 /// its rows.
 const MAX_REFUSED: usize = 100_000;
 
-/// A row that the mapping or the database has refused.
+/// A row that the mapping or the destination has refused.
 #[derive(Clone)]
-pub struct RowRefusal {
-    pub row: RowId,
+pub(crate) struct RowRefusal {
+    pub(crate) row: RowId,
     /// The row's table and key, as text for a message.
-    pub label: String,
-    pub reason: Cause,
-    /// The database has refused the row, and not the mapping. So another try may succeed.
-    pub by_database: bool,
+    pub(crate) label: String,
+    pub(crate) reason: Cause,
+    /// The destination has refused the row, and not the mapping. So another try may succeed.
+    pub(crate) by_destination: bool,
     /// The last batch that brought the row, if a batch did.
-    pub seq: Option<u64>,
+    pub(crate) seq: Option<u64>,
 }
 
 /// Identifies a row by its table and key at the source.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct RowId {
-    pub table: String,
-    pub key: Vec<JsonCell>,
+pub(crate) struct RowId {
+    pub(crate) table: String,
+    pub(crate) key: Vec<JsonCell>,
 }
 
 impl RowId {
     /// A short text that is the same for equal ids.
-    pub fn fingerprint(&self) -> String {
+    pub(crate) fn fingerprint(&self) -> String {
         fingerprint(self)
     }
 }

@@ -1,20 +1,18 @@
 //! What is to be done with each row of a transaction, and the counts for its receipts.
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
 use towpath_sql::message::section::ComparisonReason;
 use towpath_sql::value::cell::JsonCell;
 use towpath_sql::value::{Row, row_size};
 use towpath_wire::{Cause, MAX_RELAY_HOPS, ShareId};
 
-/// The latest wanted state of some rows, in terms of the target.
+/// The latest wanted state of some rows, in terms of the destination.
 ///
-/// Tables are identified by their index among the target's tables.
+/// Tables are identified by their index in the sink's list of tables.
 #[derive(Default, Clone)]
-pub struct RowEdits {
+pub(crate) struct RowEdits {
     pub(crate) list: Vec<RowEdit>,
     /// The index in `list` for each table and source key.
     index_by_key: HashMap<(usize, Vec<JsonCell>), usize>,
@@ -30,17 +28,17 @@ pub struct RowEdits {
 }
 
 /// Counts of rows, by the `seq` of their batch and the source's name for their table.
-pub type BatchRowCounts = BTreeMap<(u64, String), RowCount>;
+pub(crate) type BatchRowCounts = BTreeMap<(u64, String), RowCount>;
 
 /// What has become of one table's rows in one batch.
 #[derive(Debug, Default, Clone, Copy)]
-pub struct RowCount {
-    pub stored: u64,
-    pub removed: u64,
+pub(crate) struct RowCount {
+    pub(crate) stored: u64,
+    pub(crate) removed: u64,
     /// Rows that the subscription does not want.
-    pub left_out: u64,
+    pub(crate) left_out: u64,
     /// Rows for which a later batch, a first load or a comparison brings a later state.
-    pub superseded: u64,
+    pub(crate) superseded: u64,
 }
 
 /// One row of one batch. It is kept to correct the counts if the row is refused.
@@ -63,7 +61,7 @@ pub(crate) enum RowIntent {
 /// What is to be done with one row.
 #[derive(Clone)]
 pub(crate) struct RowEdit {
-    /// An index into the target's tables.
+    /// An index into the sink's list of tables.
     pub(crate) table: usize,
     /// An index into [`RowEdits::trails`].
     pub(crate) trail: usize,
@@ -85,41 +83,6 @@ pub(crate) enum RowAction {
     Keep,
     /// The mapping cannot convert the row, for this reason.
     Refuse(Cause),
-}
-
-/// Identifies an edit within a transaction.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub(crate) struct EditId {
-    /// Which of the [`EditParts`] has the edit.
-    pub(crate) part: usize,
-    /// The edit's index in that part's list.
-    pub(crate) index: usize,
-}
-
-/// The edits of one transaction, in parts that each fit into memory.
-pub(crate) trait EditParts: Sync {
-    /// How many parts there are.
-    fn count(&self) -> usize;
-
-    /// Whether a part may store rows in this table or, with `is_removal`, remove rows from it.
-    fn may_touch(&self, part: usize, table: usize, is_removal: bool) -> bool;
-
-    /// Loads one part. It must give the same edits in the same order each time.
-    fn get(&self, part: usize) -> Result<Cow<'_, RowEdits>>;
-}
-
-impl EditParts for RowEdits {
-    fn count(&self) -> usize {
-        1
-    }
-
-    fn may_touch(&self, _: usize, _: usize, _: bool) -> bool {
-        true
-    }
-
-    fn get(&self, _: usize) -> Result<Cow<'_, RowEdits>> {
-        Ok(Cow::Borrowed(self))
-    }
 }
 
 impl RowEdit {
@@ -153,7 +116,7 @@ impl RowEdits {
     }
 
     /// Adds later edits, which replace earlier edits of the same rows. Their counts are not added.
-    pub fn append(&mut self, later: Self) {
+    pub(crate) fn append(&mut self, later: Self) {
         for edit in later.list {
             let edit = RowEdit {
                 trail: self.trail_index(&later.trails[edit.trail]),
@@ -168,7 +131,7 @@ impl RowEdits {
     }
 
     /// Replaces edits by later edits of the same rows. Later edits of other rows are ignored.
-    pub fn update(&mut self, later: &Self) {
+    pub(crate) fn update(&mut self, later: &Self) {
         for edit in &later.list {
             if self
                 .index_by_key
@@ -184,7 +147,7 @@ impl RowEdits {
     }
 
     /// About how many bytes of memory the rows to be stored take.
-    pub fn memory_size(&self) -> usize {
+    pub(crate) fn memory_size(&self) -> usize {
         self.list
             .iter()
             .filter_map(|edit| edit.row(false))
@@ -237,11 +200,7 @@ impl RowEdits {
         keep_stricter(&mut self.to_compare, table, reason);
     }
 
-    pub fn len(&self) -> usize {
-        self.list.len()
-    }
-
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.list.is_empty()
     }
 }

@@ -3,7 +3,6 @@
 //!
 //! The file has the batches as they came. They are decoded again each time that a part is needed.
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::Write;
@@ -15,24 +14,22 @@ use towpath_platform::PositionedIo;
 use towpath_sql::message::section::ComparisonReason;
 use towpath_wire::cause;
 
-use super::decode::SectionDecoder;
+use super::edits::{BatchRowCounts, RowEdits, keep_stricter};
 use super::refusal::{RowRefusal, require_few_refusals};
-use super::tables::FollowedTables;
-use crate::sink::database::write::{BatchRowCounts, EditParts, RowEdits, keep_stricter};
 
 /// All but the last part of one transaction.
 #[derive(Default)]
-pub struct TransactionSpill {
+pub(crate) struct TransactionSpill {
     file: Option<File>,
     size: u64,
     parts: Vec<SpilledPart>,
     /// [`RowEdits::to_compare`] of all the parts.
-    pub(super) to_compare: BTreeMap<usize, ComparisonReason>,
+    pub(crate) to_compare: BTreeMap<usize, ComparisonReason>,
     /// [`RowEdits::with_lossy_keys`] of all the parts.
-    pub(super) with_lossy_keys: BTreeSet<usize>,
+    pub(crate) with_lossy_keys: BTreeSet<usize>,
     /// The rows of all the parts that the mapping has refused.
-    pub(super) refused: Vec<RowRefusal>,
-    pub(super) counts: BatchRowCounts,
+    pub(crate) refused: Vec<RowRefusal>,
+    pub(crate) counts: BatchRowCounts,
 }
 
 /// Some batches whose edits fit into memory together.
@@ -44,17 +41,19 @@ struct SpilledPart {
 }
 
 impl TransactionSpill {
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.parts.is_empty()
     }
 
     /// Adds a part: some batches, each with its `seq`, and the edits that they were decoded into.
-    pub(super) fn add_part(
+    /// `unmapped` has the rows among those that the mapping has refused. The file is in `folder`.
+    pub(crate) fn add_part(
         &mut self,
-        tables: &FollowedTables,
+
         folder: &Path,
         batches: &[(u64, impl AsRef<[u8]>)],
         edits: &RowEdits,
+        unmapped: Vec<RowRefusal>,
     ) -> Result<()> {
         let mut ranges = Vec::new();
         for (seq, batch) in batches {
@@ -76,7 +75,7 @@ impl TransactionSpill {
         }
         self.with_lossy_keys.extend(&edits.with_lossy_keys);
         edits.add_counts_to(&mut self.counts);
-        self.refused.extend(tables.unmapped(edits));
+        self.refused.extend(unmapped);
         require_few_refusals(&self.refused)
     }
 
@@ -92,51 +91,28 @@ impl TransactionSpill {
         Ok(start..self.size)
     }
 
-    /// The edits of each part, one part at a time.
-    pub(super) fn read_parts<'a>(
-        &'a self,
-        decoder: SectionDecoder<'a>,
-    ) -> impl Iterator<Item = Result<RowEdits>> + 'a {
-        self.parts
-            .iter()
-            .map(move |part| self.read_part(decoder, part))
+    pub(crate) fn part_count(&self) -> usize {
+        self.parts.len()
     }
 
-    fn read_part(&self, decoder: SectionDecoder, part: &SpilledPart) -> Result<RowEdits> {
+    /// Whether a part stores rows in this table or, with `is_removal`, removes rows from it.
+    pub(crate) fn touches(&self, part: usize, table: usize, is_removal: bool) -> bool {
+        self.parts[part].touches.contains(&(table, is_removal))
+    }
+
+    /// Reads the edits of one part. `decode` is that of the sink, and is given each of its batches.
+    pub(crate) fn read_part(
+        &self,
+        part: usize,
+        decode: impl Fn(&mut RowEdits, &[u8], u64) -> Result<()>,
+    ) -> Result<RowEdits> {
         let mut edits = RowEdits::default();
-        for (seq, range) in &part.batches {
+        for (seq, range) in &self.parts[part].batches {
             let file = self.file.as_ref().context("nothing was kept")?;
             let mut batch = vec![0; (range.end - range.start) as usize];
             file.read_exact_at(&mut batch, range.start)?;
-            decoder.decode(&mut edits, &batch, *seq)?;
+            decode(&mut edits, &batch, *seq)?;
         }
         Ok(edits)
-    }
-}
-
-/// All the edits of a transaction: the spilled parts, and then the part in memory.
-pub(super) struct WholeTransaction<'a> {
-    pub(super) decoder: SectionDecoder<'a>,
-    pub(super) spilled: &'a TransactionSpill,
-    pub(super) last: &'a RowEdits,
-}
-
-impl EditParts for WholeTransaction<'_> {
-    fn count(&self) -> usize {
-        self.spilled.parts.len() + 1
-    }
-
-    fn may_touch(&self, part: usize, table: usize, is_removal: bool) -> bool {
-        self.spilled
-            .parts
-            .get(part)
-            .is_none_or(|part| part.touches.contains(&(table, is_removal)))
-    }
-
-    fn get(&self, part: usize) -> Result<Cow<'_, RowEdits>> {
-        match self.spilled.parts.get(part) {
-            Some(part) => self.spilled.read_part(self.decoder, part).map(Cow::Owned),
-            None => Ok(Cow::Borrowed(self.last)),
-        }
     }
 }
