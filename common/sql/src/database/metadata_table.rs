@@ -38,6 +38,30 @@ impl MetadataTable {
         ))
     }
 
+    /// Creates the table, unless it exists or another connection creates it meanwhile. This is for
+    /// use outside a transaction.
+    pub async fn create_if_missing(&self, db: &mut Database) -> Result<()> {
+        if db.describe(&self.name()).await?.is_some() {
+            return Ok(());
+        }
+        let create = self.create(db.dialect);
+        self.run_create(db, create).await
+    }
+
+    /// Runs the statement that creates the table. An error does not count if the table exists then.
+    ///
+    /// In PostgreSQL, the later of two concurrent `CREATE TABLE IF NOT EXISTS` fails with a
+    /// duplicate key in the catalogue, as soon as the earlier has committed.
+    async fn run_create(&self, db: &mut Database, create: String) -> Result<()> {
+        let Err(error) = db.run(create).await else {
+            return Ok(());
+        };
+        match db.describe(&self.name()).await {
+            Ok(Some(_)) => Ok(()),
+            _ => Err(error),
+        }
+    }
+
     /// The quoted name of the key column.
     pub fn key(&self, dialect: &dyn Dialect) -> String {
         dialect.quote(self.columns[0])
@@ -101,4 +125,30 @@ pub fn with_texts(dialect: &dyn Dialect, sql: &str, texts: &[&str]) -> Statement
         }
     }
     statement
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::driver::OpenMode;
+
+    const TABLE: MetadataTable = MetadataTable {
+        table: "towpath_test",
+        columns: &["name", "mark"],
+    };
+
+    #[tokio::test]
+    async fn a_creation_that_fails_is_an_error_only_if_the_table_is_still_missing() {
+        let folder = tempfile::tempdir().unwrap();
+        let url = format!("sqlite://{}", folder.path().join("test.db").display());
+        let mut db = Database::open(&url, OpenMode::Write).await.unwrap();
+        let invalid = "CREATE TABLE towpath_test ()";
+        assert!(TABLE.run_create(&mut db, invalid.into()).await.is_err());
+
+        // SQLite has no such race, so the loser is a statement without IF NOT EXISTS.
+        TABLE.create_if_missing(&mut db).await.unwrap();
+        let too_late = "CREATE TABLE towpath_test (name TEXT)";
+        assert!(db.run(too_late).await.is_err());
+        TABLE.run_create(&mut db, too_late.into()).await.unwrap();
+    }
 }

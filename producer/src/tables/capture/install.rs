@@ -51,6 +51,8 @@ struct InstallStep {
     /// The shared table that gets its triggers in this step, if any.
     table: Option<String>,
     statements: Vec<String>,
+    /// One of the statements creates `towpath_checkpoints` if that is missing.
+    creates_checkpoints: bool,
 }
 
 impl TriggerInstaller {
@@ -148,6 +150,11 @@ impl TriggerInstaller {
             .as_deref()
             .unwrap_or("a view takes capture = \"cursor\" or \"none\"");
         for step in std::mem::take(&mut self.steps) {
+            if step.creates_checkpoints {
+                // The step's transaction would fail if another share's installation created the
+                // table at the same moment. The step itself retries or reports any other error.
+                let _ = CHECKPOINTS.create_if_missing(&mut self.db).await;
+            }
             for statements in self.retry_units(&step) {
                 let Err(error) = self.run_with_retries(statements, &mut on_wait).await else {
                     continue;
@@ -168,6 +175,7 @@ impl TriggerInstaller {
         self.steps.push(InstallStep {
             table: None,
             statements,
+            creates_checkpoints: false,
         });
     }
 
@@ -203,6 +211,7 @@ impl TriggerInstaller {
             self.steps.push(InstallStep {
                 table: Some(table),
                 statements: trigger_sql::for_dialect(self.db.dialect).install(&log),
+                creates_checkpoints: false,
             });
         }
         Ok(())
@@ -259,7 +268,11 @@ impl TriggerInstaller {
         let delete = format!("DELETE FROM {table} WHERE {key} = '{id}'");
         if has_triggers && (is_installing || !has_row) {
             let insert = format!("INSERT INTO {table} VALUES ('{id}', 'installed')");
-            self.add_step(vec![CHECKPOINTS.create(dialect), delete, insert]);
+            self.steps.push(InstallStep {
+                table: None,
+                statements: vec![CHECKPOINTS.create(dialect), delete, insert],
+                creates_checkpoints: true,
+            });
         } else if !has_triggers && has_row {
             self.add_step(vec![delete]);
         }

@@ -80,17 +80,13 @@ impl FeedCheckpoint {
         feed: String,
         offset: &StreamOffset,
     ) -> Result<Self> {
-        if db.describe(&CHECKPOINTS.name()).await?.is_none() {
-            db.run(CHECKPOINTS.create(db.dialect))
-                .await
-                .with_context(|| {
-                    cause!(
-                        "cannot-make-table",
-                        "cannot make the table {table}",
-                        table = CHECKPOINTS.table
-                    )
-                })?;
-        }
+        CHECKPOINTS.create_if_missing(db).await.with_context(|| {
+            cause!(
+                "cannot-make-table",
+                "cannot make the table {table}",
+                table = CHECKPOINTS.table
+            )
+        })?;
         match CHECKPOINTS.get(db, &feed).await? {
             Some(row) => Self::parse(feed, &row[0], &row[1]),
             None => Self::insert(db, feed, offset).await,
