@@ -186,7 +186,7 @@ async fn an_altered_source_table_is_noticed(destination: impl TestDestination) {
 
     let altered = String::from_utf8(heading)
         .unwrap()
-        .replace("int64", "int32");
+        .replace("int32", "int16");
     assert!(!sink.is_ready_for(altered.as_bytes()).unwrap());
     let decoded = sink.decode(&mut RowEdits::default(), altered.as_bytes(), 11);
     assert!(decoded.unwrap_err().is::<TableAltered>());
@@ -203,7 +203,7 @@ fn offset(seq: u64) -> StreamOffset {
 fn message(rows: &[(i64, &str)], gone: &[i64]) -> Vec<u8> {
     let section = json!({
         "table": "t",
-        "columns": [{ "name": "id", "type": "int64" }, { "name": "name", "type": "text" }],
+        "columns": [{ "name": "id", "type": "int32" }, { "name": "name", "type": "text" }],
         "key": ["id"],
         "rows": rows,
         "gone": Vec::from_iter(gone.iter().map(|id| [id])),

@@ -20,7 +20,7 @@ use crate::tables::query::RowQueries;
 const MAX_STREAM_BYTES_PER_PAGE: usize = 4 << 20;
 
 #[derive(Default)]
-pub(super) struct FirstLoad {
+pub(super) struct FirstLoadReader {
     /// The next page, which is requested while the one before it is written.
     prefetched: Option<PrefetchedPage>,
     /// A comparison can make up for batches that are skipped. That takes a database, and a mirror:
@@ -38,7 +38,7 @@ struct PrefetchedPage {
     answer: AbortOnDropHandle<Result<(RowResult, Bytes)>>,
 }
 
-impl FirstLoad {
+impl FirstLoadReader {
     pub(super) fn new(sink: &dyn RowSink, mode: SubscriptionMode) -> Self {
         Self {
             may_skip: mode == SubscriptionMode::Mirror && sink.database().is_some(),
@@ -110,9 +110,9 @@ mod tests {
     #[test]
     fn tables_in_use_follow_the_stream_until_it_is_overdue() {
         let overdue = OverdueItem::REPORT_DELAY;
-        let mut load = FirstLoad {
+        let mut load = FirstLoadReader {
             is_in_use: true,
-            ..FirstLoad::default()
+            ..FirstLoadReader::default()
         };
         assert_eq!(load.stream_budget(overdue), usize::MAX);
         load.may_skip = true;

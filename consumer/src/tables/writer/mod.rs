@@ -35,7 +35,7 @@ use towpath_sql::JsonCell;
 use towpath_wire::{RowQuery, StreamOffset, cause};
 
 use self::batches::NextBatches;
-use self::first_load::FirstLoad;
+use self::first_load::FirstLoadReader;
 use self::keys::{group_by_table, keys_per_query};
 pub(crate) use self::parts::RowWriterParts;
 use self::reviews::ReviewSchedule;
@@ -56,13 +56,12 @@ pub(crate) type RowWriterSlot = tokio::sync::Mutex<Option<RowWriter>>;
 pub(crate) struct RowWriter {
     parts: Arc<RowWriterParts>,
     pub(crate) target: BoxedRowSink,
-    first_load: FirstLoad,
+    first_load: FirstLoadReader,
     reviews: ReviewSchedule,
     /// While a comparison runs: where it collects the rows that the stream changes.
     pub(crate) touched: Weak<Mutex<ConcurrentWrites>>,
     /// During [`Self::gather`]: the rows so far, which the stream keeps up to date.
     gathered: Option<RowEdits>,
-
     /// The tables have changed, so a new writer must be opened.
     pub(crate) is_outdated: bool,
 }
@@ -84,7 +83,7 @@ impl RowWriter {
             .filter(|(owner, _)| *owner == subscription)
             .count();
         Ok(Self {
-            first_load: FirstLoad::new(&*target, session.subscription.mode),
+            first_load: FirstLoadReader::new(&*target, session.subscription.mode),
             reviews: ReviewSchedule::new(feed_count),
             parts,
             target,
@@ -307,7 +306,8 @@ impl RowWriter {
                 keys: keys[..count].to_vec(),
             };
             let (result, tables) = self.parts.queries.query_until_answered(query).await?;
-            let is_at_result = self.reach(&result.offset, usize::MAX).await?;
+            // The box keeps a comparison's future within the compiler's limit on nesting.
+            let is_at_result = Box::pin(self.reach(&result.offset, usize::MAX)).await?;
             self.update_view();
             if is_at_result {
                 break (result, tables);

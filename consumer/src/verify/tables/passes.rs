@@ -24,7 +24,8 @@ const MAX_OTHER_REFUSED: u32 = 1000;
 const MAX_FURTHER_PASSES: usize = 3;
 
 pub(crate) async fn run(comparison: RowComparison<'_>) -> Result<RowTally> {
-    let outcome = run_passes(comparison).await;
+    // The box keeps the callers' futures within the compiler's limit on nesting.
+    let outcome = Box::pin(run_passes(comparison)).await;
     if outcome
         .as_ref()
         .is_err_and(|error| error.is::<TableAltered>())
