@@ -60,7 +60,7 @@ pub(crate) async fn admin(file: &Path, args: AdminArgs, out: Output) -> Result<b
         confirm: args.yes,
         seen: None,
     };
-    let mut rows = run_task(file, DirectoryCommand::DirectoryChange(request)).await?;
+    let mut rows = run_task(file, DirectoryCommand::Change(request)).await?;
     let outcome = rows.pop().unwrap_or_default();
     let is_done = outcome["done"] == true;
     out.report(&outcome, || describe_outcome(&outcome, is_done))?;

@@ -144,7 +144,7 @@ async fn run_directory_task(
 ) -> ApiResult<Vec<CommandReply>> {
     let rows = match DirectoryCommand::deserialize(task)? {
         DirectoryCommand::List(list) => services.directory.list(list).await?,
-        DirectoryCommand::DirectoryChange(request) => {
+        DirectoryCommand::Change(request) => {
             // A change may write a time into the audit log, where people read it in the monitor's
             // zone.
             let mut shell = Actor::shell();

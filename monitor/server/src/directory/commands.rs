@@ -171,6 +171,23 @@ pub enum DirectoryListing {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum DirectoryCommand {
-    DirectoryChange(DirectoryChangeRequest),
+    Change(DirectoryChangeRequest),
     List(DirectoryListing),
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// After an upgrade, the new `towpath admin` talks to the old monitor until that is restarted.
+    #[test]
+    fn a_command_keeps_its_spelling_on_the_local_socket() {
+        let change = json!({ "change": { "do": "invite", "node": "harbour" } });
+        let command = DirectoryCommand::deserialize(&change).unwrap();
+        assert_eq!(json!(command)["change"]["node"], "harbour");
+        let list = DirectoryCommand::List(DirectoryListing::Nodes);
+        assert_eq!(json!(list), json!({ "list": "nodes" }));
+    }
 }
