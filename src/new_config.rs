@@ -1,26 +1,19 @@
 //! Writes new config files, for `init` and `quickstart`.
 
-use std::fs::{
-    File, {self},
-};
+use std::fs;
 use std::io::{ErrorKind, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use towpath_config::Config;
+use towpath_platform::private;
 
 use crate::output::UsageError;
 
 /// Writes a config that only its owner can read, since it may hold a password. It never overwrites
 /// a file, and removes the new one again if it has mistakes.
 pub(crate) fn write(file: &Path, text: &str) -> Result<()> {
-    let opened = File::options()
-        .write(true)
-        .create_new(true)
-        .mode(0o600)
-        .open(file);
-    match opened {
+    match private::create_new_file(file) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Err(UsageError(format!(
             "{} is there already; edit it, or name another file with -c",
             file.display()
@@ -49,11 +42,4 @@ pub(crate) fn with_key(config: &str, key: &str, value: &str) -> String {
         None => lines.insert(0, &new_line),
     }
     lines.concat()
-}
-
-pub(crate) fn host_name() -> String {
-    rustix::system::uname()
-        .nodename()
-        .to_string_lossy()
-        .into_owned()
 }

@@ -2,9 +2,7 @@
 //! need, as a file for `rabbitmqctl import_definitions`.
 
 use std::collections::HashSet;
-use std::fs::File;
 use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
@@ -12,6 +10,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use towpath_config::Config;
+use towpath_platform::private;
 use towpath_wire::Exchange;
 use towpath_wire::trust::RandomSecret;
 
@@ -83,11 +82,7 @@ fn configured_password(config: &Config, file: &Path, used: &mut HashSet<String>)
 
 /// Writes a new file that only its owner can read.
 fn write_private(path: &Path, text: &str) -> std::io::Result<()> {
-    let mut file = File::options()
-        .write(true)
-        .create_new(true)
-        .mode(0o600)
-        .open(path)?;
+    let mut file = private::create_new_file(path)?;
     file.write_all(text.as_bytes())
 }
 

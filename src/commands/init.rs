@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use anyhow::Result;
+use towpath_platform::process::host_name;
 use towpath_wire::Name;
 
 use crate::new_config::{
-    host_name, with_key, {self},
+    with_key, {self},
 };
 use crate::output::print_line;
 

@@ -5,13 +5,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use towpath_config::Config;
+use towpath_platform::process::host_name;
 use towpath_producer::capture::{InstallOptions, TriggerInstaller};
 use towpath_sql::{Database, OpenMode};
 use towpath_wire::{Hash, ShareId};
 
 use super::run::run;
 use crate::new_config::{
-    host_name, with_key, {self},
+    with_key, {self},
 };
 use crate::output::print_line;
 

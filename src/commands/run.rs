@@ -7,7 +7,6 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::Result;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use towpath_agent::Agent;
 use towpath_config::Config;
 use towpath_consumer::Consumer;
@@ -15,6 +14,7 @@ use towpath_mailbox::MailRole;
 use towpath_monitor::Monitor;
 use towpath_node::{Node, Role};
 use towpath_pager::Pager;
+use towpath_platform::process::raise_open_files_limit;
 use towpath_producer::Producer;
 use towpath_runtime::log::NodeLog;
 use tracing_subscriber::prelude::*;
@@ -30,7 +30,8 @@ pub(crate) async fn run(
 ) -> Result<bool> {
     let first_sync = FirstSyncProgress::default();
     let log = start_log(&config, &first_sync)?;
-    raise_open_file_limit();
+    // Each download holds a few descriptors, and the usual soft limit is only 1,024.
+    raise_open_files_limit();
 
     let node = Node::open(&config, log).await?;
     if io::stderr().is_terminal() {
@@ -61,16 +62,6 @@ pub(crate) async fn supervise(config: Config, hang_after: Duration) -> Result<bo
     let mut node = Command::new(std::env::current_exe()?);
     node.arg("run").arg("--config").arg(&config.file);
     towpath_runtime::supervisor::supervise(node, hang_after).await
-}
-
-/// Each download holds a few descriptors, and the usual soft limit is only 1,024.
-fn raise_open_file_limit() {
-    let limit = getrlimit(Resource::Nofile);
-    let raised = Rlimit {
-        current: limit.maximum.or(limit.current),
-        ..limit
-    };
-    let _ = setrlimit(Resource::Nofile, raised);
 }
 
 /// Sends log lines and panics to standard error and to the node's log. `TOWPATH_LOG` overrides the

@@ -2,7 +2,6 @@
 //! kept. It reads only their folders, so it needs no running node and no state.
 
 use std::num::NonZeroUsize;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -12,6 +11,7 @@ use serde::Serialize;
 use towpath_config::{Config, ConfigMistakes, real_path};
 use towpath_fs::{KeepReason, KeptVersion, KeptVersions, Tree, is_absent};
 use towpath_platform::LocalPath;
+use towpath_platform::paths::to_bytes;
 use towpath_wire::RelPath;
 
 use crate::output::{Output, UsageError, print_error};
@@ -147,8 +147,7 @@ fn destinations(config: &Config, path: Option<&Path>) -> Result<Vec<(PathBuf, Re
                 let Ok(below) = path.strip_prefix(&destination) else {
                     continue;
                 };
-                RelPath::new(below.as_os_str().as_bytes())
-                    .map_err(|why| UsageError(why.to_string()))?
+                RelPath::new(to_bytes(below)).map_err(|why| UsageError(why.to_string()))?
             }
             _ => RelPath::root(),
         };
@@ -175,7 +174,7 @@ fn restore_version(
 ) -> Result<String> {
     let name = file.strip_prefix(base)?;
     let target = into.join(name).display().to_string();
-    let name = RelPath::new(name.as_os_str().as_bytes())?;
+    let name = RelPath::new(to_bytes(name))?;
     let copied = std::path::absolute(into)
         .and_then(|into| versions.restore(kept, &mut Tree::create(&into)?, &name));
     copied

@@ -58,8 +58,8 @@ pub struct Agent {
     node: Arc<Node>,
     pager: Pager,
     last_report: Arc<LastReport>,
-    /// The tasks that probe, sample and report. Like `registrar`, this fleet has one member, which
-    /// starts afresh whenever its settings change.
+    /// The tasks that probe, sample and report. Like `registrar`, they start afresh whenever their
+    /// settings change.
     health_tasks: Reconciler<(HealthConfig, Vec<SubscriptionConfig>), ()>,
     registrar: Reconciler<(NodeRegistration, Vec<ChannelName>), Registrar>,
 }

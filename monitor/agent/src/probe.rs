@@ -50,6 +50,8 @@ impl BrokerProber {
         store.wait_for_commits().await?;
         let mut ongoing = ongoing_outage(store).await?;
         loop {
+            // Each heartbeat promises the next one within `probe_every`. So the interval runs from
+            // the start of a probe, and not from its end as a `Periodic` would have it.
             let next = Instant::now() + self.settings.probe_every;
             let began = now();
             let mut batch = Batch::default();
@@ -72,14 +74,19 @@ impl BrokerProber {
 
     /// Publishes one heartbeat, and waits for the broker's confirm. Fails with the likely cause.
     async fn probe(&self) -> Result<(), Cause> {
-        let post = &self.node.messenger;
-        let every_ms = Some(self.settings.probe_every.as_millis() as u64);
-        let _ = timeout(CONNECT_TIMEOUT, post.bus().connected()).await;
-        let pulse = Heartbeat {
-            interval_ms: every_ms,
+        let messenger = &self.node.messenger;
+        let interval_ms = Some(self.settings.probe_every.as_millis() as u64);
+        let _ = timeout(CONNECT_TIMEOUT, messenger.bus().connected()).await;
+        let heartbeat = Heartbeat {
+            interval_ms,
             reported_at: *towpath_runtime::lock(&self.last_report.sent_at),
         };
-        let why = match timeout(PROBE_TIMEOUT, post.announce([Body::Heartbeat(pulse)])).await {
+        let why = match timeout(
+            PROBE_TIMEOUT,
+            messenger.announce([Body::Heartbeat(heartbeat)]),
+        )
+        .await
+        {
             Ok(Ok(())) => return Ok(()),
             Ok(Err(error)) => error.into(),
             Err(_) => {
@@ -89,7 +96,7 @@ impl BrokerProber {
                 )
             }
         };
-        Err(post.bus().status().problem.unwrap_or(why))
+        Err(messenger.bus().status().problem.unwrap_or(why))
     }
 
     /// Updates the outage after a failed probe, and pages once it has lasted `page_after`. The page

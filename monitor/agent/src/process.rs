@@ -1,10 +1,10 @@
 //! Decides whether a running process belongs to a program that the config watches.
 
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use towpath_config::WatchedProcess;
+use towpath_platform::paths::to_bytes;
 
 /// The kernel cuts a program's name to this length.
 const MAX_KERNEL_NAME_BYTES: usize = 15;
@@ -32,7 +32,7 @@ impl ProcessIdentity<'_> {
             return true;
         }
         let wanted = watched.name.as_bytes();
-        let kept = self.name.as_bytes();
+        let kept = to_bytes(self.name);
         if kept.len() < MAX_KERNEL_NAME_BYTES {
             return kept == wanted;
         }
@@ -50,8 +50,8 @@ impl ProcessIdentity<'_> {
         let paths = self.command.iter().map(Path::new).chain(self.executable);
         paths
             .filter_map(Path::file_name)
-            .map(OsStr::as_bytes)
-            .find(|name| name.starts_with(self.name.as_bytes()))
+            .map(to_bytes)
+            .find(|name| name.starts_with(to_bytes(self.name)))
     }
 }
 

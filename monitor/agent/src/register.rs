@@ -11,7 +11,7 @@ use towpath_config::{AlertLevel, ChannelName, Metric};
 use towpath_node::Node;
 use towpath_pager::{AlertEvent, AlertUpdate, Page, PageRoute, Pager};
 use towpath_runtime::time::sleep;
-use towpath_runtime::{jitter, lock};
+use towpath_runtime::{Backoff, jitter, lock};
 use towpath_store::Batch;
 use towpath_wire::trust::{NodeRegistration, RegistrationResponse};
 use towpath_wire::{Address, Body, Cause, Queue, ShareId, ShareKind, cause};
@@ -20,9 +20,8 @@ use crate::request::{quote_refusal, request_monitor};
 
 /// How often the node registers again while nothing changes.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(300);
-/// The delay after a failed registration doubles from the first of these up to the second.
-const MIN_RETRY_DELAY: Duration = Duration::from_secs(2);
-const MAX_RETRY_DELAY: Duration = Duration::from_secs(60);
+/// The delays after failed registrations.
+const RETRY_BACKOFF: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(60));
 /// How often the node checks whether an address that another node reads has become free.
 const IN_USE_RECHECK_INTERVAL: Duration = Duration::from_secs(5);
 /// Columns that take this much are left out, before they make the message too large.
@@ -64,7 +63,7 @@ impl Registrar {
     pub(crate) async fn run(self) -> Result<()> {
         let trust = &self.node.trust;
         let mut columns = self.node.columns.subscribe();
-        let mut delay = MIN_RETRY_DELAY;
+        let mut failures: u32 = 0;
         // A restored monitor may ask for the node's directory, which is newer than its own.
         let mut wants_directory = false;
         let mut logged_failure = None;
@@ -96,22 +95,25 @@ impl Registrar {
                 *lock(&self.missing_keys) =
                     missing_keys_cause(response).filter(|_| trust.keys().is_none());
             }
-            match response {
+            let delay = match response {
                 Ok(Body::Registered(response)) => {
                     let is_new_request = response.wants_directory && !wants_directory;
                     wants_directory = response.wants_directory;
-                    delay = if is_new_request {
+                    failures = 0;
+                    self.apply_response(response).await?;
+                    if is_new_request {
                         Duration::ZERO
                     } else {
                         REFRESH_INTERVAL
-                    };
-                    self.apply_response(response).await?;
+                    }
                 }
                 failure => {
                     self.log_failure(&failure, &mut logged_failure);
-                    delay = next_retry_delay(delay);
+                    let delay = RETRY_BACKOFF.delay_after(failures);
+                    failures = failures.saturating_add(1);
+                    delay
                 }
-            }
+            };
 
             let wait = if in_use.is_empty() {
                 delay
@@ -208,22 +210,20 @@ impl Registrar {
     /// newly withdrawn shares are committed together with the grants.
     async fn apply_response(&self, response: RegistrationResponse) -> Result<()> {
         let RegistrationResponse {
-            grants: standing,
-            directory,
-            ..
+            grants, directory, ..
         } = response;
         let trust = &self.node.trust;
-        let Some(standing) = standing.filter(|_| trust.monitor().is_some()) else {
+        let Some(grants) = grants.filter(|_| trust.monitor().is_some()) else {
             return Ok(());
         };
         if let Some(directory) = directory {
             trust.directory.adopt(directory).await?;
         }
         let view = trust.view();
-        let newly_withdrawn = Vec::from_iter(standing.withdrawn.difference(&view.grants.withdrawn));
+        let newly_withdrawn = Vec::from_iter(grants.withdrawn.difference(&view.grants.withdrawn));
         let mut pages = Batch::default();
         self.page_withdrawals(&mut pages, &newly_withdrawn);
-        trust.directory.set_grants(standing, pages).await
+        trust.directory.set_grants(grants, pages).await
     }
 
     fn page_withdrawals(&self, batch: &mut Batch, withdrawn: &[&ShareId]) {
@@ -258,16 +258,6 @@ impl Registrar {
                 Page::new(route, news)
             });
         self.pager.enqueue(batch, pages);
-    }
-}
-
-/// The delay after a failure, given the delay before it. The first failure after a success starts
-/// from the minimum again.
-fn next_retry_delay(previous: Duration) -> Duration {
-    if previous == REFRESH_INTERVAL {
-        MIN_RETRY_DELAY
-    } else {
-        (previous * 2).clamp(MIN_RETRY_DELAY, MAX_RETRY_DELAY)
     }
 }
 

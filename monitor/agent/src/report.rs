@@ -8,12 +8,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use chrono::{DateTime, SubsecRound, Utc};
-use futures_util::StreamExt;
 use tokio::sync::watch;
 use towpath_config::SubscriptionConfig;
 use towpath_node::Node;
 use towpath_runtime::time::{Instant, timeout};
-use towpath_runtime::{blocking, every, lock};
+use towpath_runtime::{Periodic, blocking, lock};
 use towpath_wire::health::HostSample;
 use towpath_wire::{Body, ClockReading};
 
@@ -23,6 +22,8 @@ use crate::host::HostSampler;
 /// How long the first report waits for the first sample, which a hanging disk can hold up.
 const FIRST_SAMPLE_TIMEOUT: Duration = Duration::from_secs(10);
 const CLOCK_REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
+/// Counting a huge journal is slow, so reports are this many times as far apart as one takes.
+const REPORT_COOLDOWN_FACTOR: u32 = 200;
 
 /// The state of the latest report that the broker has confirmed. The report may still get lost, for
 /// example when the monitor is restored.
@@ -64,18 +65,22 @@ impl HealthReporter {
     /// The task that samples the machine.
     pub(crate) async fn sample(self) -> Result<()> {
         let watched = self.settings.processes.clone();
-        let mut sampler = blocking(move || HostSampler::new(watched)).await?;
-        let mut ticks = every(self.settings.every, Utc::now());
-        loop {
-            let clock_offset_ms = self.clock_offset().await;
-            let (host, returned_sampler) = blocking(move || (sampler.sample(), sampler)).await;
-            sampler = returned_sampler;
-            self.host.send_replace(Some(HostSample {
-                clock_offset_ms,
-                ..host
-            }));
-            ticks.next().await;
-        }
+        let sampler = blocking(move || HostSampler::new(watched)).await?;
+        let sampler = Arc::new(Mutex::new(sampler));
+        let schedule = Periodic::every(self.settings.every);
+        schedule
+            .run(move || self.clone().take_sample(sampler.clone()))
+            .await
+    }
+
+    async fn take_sample(self, sampler: Arc<Mutex<HostSampler>>) -> Result<()> {
+        let clock_offset_ms = self.clock_offset().await;
+        let host = blocking(move || lock(&sampler).sample()).await;
+        self.host.send_replace(Some(HostSample {
+            clock_offset_ms,
+            ..host
+        }));
+        Ok(())
     }
 
     /// How many milliseconds this node's clock is ahead of the monitor's. The monitor is assumed to
@@ -97,6 +102,9 @@ impl HealthReporter {
 
     /// The task that sends reports.
     pub(crate) async fn report(self) -> Result<()> {
+        let schedule = Periodic::every(self.settings.probe_every)
+            .with_cooldown(REPORT_COOLDOWN_FACTOR)
+            .at_most(self.settings.every);
         let mut samples = self.host.subscribe();
         let mut last_sent = None;
         let mut interval = FIRST_SAMPLE_TIMEOUT;
@@ -106,9 +114,7 @@ impl HealthReporter {
             let began = Instant::now();
             let host = samples.borrow_and_update().clone();
             let health = health::collect(&self.node, &self.subscriptions, host).await?;
-            // Counting a huge journal is slow, so the task rests 200 times as long as it worked.
-            let cooldown = self.settings.every.min(began.elapsed() * 200);
-            interval = self.settings.probe_every.max(cooldown);
+            interval = schedule.pause_after(began.elapsed());
 
             let is_requested = self.last.resend_requested.swap(false, Relaxed);
             if !is_requested && last_sent.as_ref() == Some(&health) {

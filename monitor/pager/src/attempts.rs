@@ -9,12 +9,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use chrono::{DateTime, Utc};
-use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
 use sqlx::Row;
 use sqlx::sqlite::SqliteRow;
 use towpath_config::{ChannelName, Language, PageQuota, WEB_CHANNEL};
-use towpath_runtime::every;
 use towpath_store::{Batch, Store, StoreQuery, json_rows, now};
 use towpath_wire::Cause;
 use towpath_wire::cause::beside;
@@ -296,18 +294,16 @@ impl AttemptLog {
         rows.iter().map(read_unreached).collect()
     }
 
-    /// The task that deletes old records once a day.
-    pub(crate) async fn trim_daily(self) -> Result<()> {
-        let mut days = every(Duration::from_millis(DAY_MS as u64), DateTime::UNIX_EPOCH);
-        while days.next().await.is_some() {
-            let tables = [
-                "DELETE FROM page_attempts WHERE at < ?",
-                "DELETE FROM unreached WHERE at < ?",
-            ];
-            self.0
-                .commit(tables.map(|sql| sqlx::query(sql).bind(now() - RETENTION_MS)))
-                .await?;
-        }
+    /// Deletes the records that are past their retention.
+    pub(crate) async fn delete_expired(self) -> Result<()> {
+        let statements = [
+            "DELETE FROM page_attempts WHERE at < ?",
+            "DELETE FROM unreached WHERE at < ?",
+        ];
+        let horizon = now() - RETENTION_MS;
+        self.0
+            .commit(statements.map(|sql| sqlx::query(sql).bind(horizon)))
+            .await?;
         Ok(())
     }
 }

@@ -8,6 +8,7 @@ use towpath_config::{ChannelConfig, ChannelName, Config, Language};
 use towpath_http::HttpClients;
 use towpath_node::commands::ReplySender;
 use towpath_node::{Node, Role};
+use towpath_runtime::Periodic;
 use towpath_store::{Batch, JobTable, Store};
 use towpath_wire::command::{ChannelTestResult, Command, CommandReply};
 use towpath_wire::status::Status;
@@ -22,6 +23,9 @@ use crate::page::{Page, PageRoute};
 use crate::providers::Providers;
 use crate::queue::PageQueue;
 use crate::test_page::{send_test_page, test_routes};
+
+/// When old records of attempts are deleted.
+const RETENTION_SCHEDULE: Periodic = Periodic::DAILY;
 
 /// The owner of the jobs that are pages, as `parked list` shows it.
 pub const JOB_OWNER: &str = "pages";
@@ -68,10 +72,11 @@ impl Pager {
             &self.queue,
             PageQueue::run,
         );
-        node.scope.supervise(
+        node.scope.repeat(
             cause!("task-forgetting-pages", "forgetting old pages"),
+            RETENTION_SCHEDULE,
             &self.attempts(),
-            AttemptLog::trim_daily,
+            AttemptLog::delete_expired,
         );
     }
 

@@ -21,7 +21,7 @@ use crate::attempts::{
 use crate::channels::{PagerChannels, unknown_channel};
 use crate::page::{AlertUpdate, Page};
 use crate::providers::{
-    Providers, RetryHint, SendFailure, SendResult, {self},
+    Providers, SendResult, {self},
 };
 use crate::text::{CHARACTERS, PageText};
 
@@ -205,7 +205,7 @@ impl PageQueue {
                 return Ok(Ok(()));
             }
             let why = unknown_channel(&route.channel);
-            return Ok(Err(SendFailure::new(RetryHint::Never, why)));
+            return Ok(Err(Failure::Permanent(why)));
         };
         if let Some(delay) = self
             .rate_limit_delay(&channel, page)
@@ -214,7 +214,7 @@ impl PageQueue {
         {
             if delay > MAX_RATE_LIMIT_DELAY && !self.channels.fallback_pages(page).is_empty() {
                 let why = cause!("rate-limit-reached", "its rate limit is reached");
-                return Ok(Err(SendFailure::new(RetryHint::Wait(delay), why)));
+                return Ok(Err(Failure::Throttled(why, delay)));
             }
             return Err(Failure::Blocked(cause!(
                 "channel-rate-limit-reached",
@@ -276,7 +276,7 @@ impl PageQueue {
                 self.jobs.finish(batch, &job_ids);
             }
             Err(failure) => {
-                let why = &failure.why;
+                let why = failure.reason();
                 page.tried
                     .insert(page.route.channel.clone(), why.to_string());
                 let outcome = self.handle_failure(batch, job, &job_ids, &page, &failure);
@@ -297,10 +297,10 @@ impl PageQueue {
         job: &Job<Page>,
         job_ids: &[i64],
         page: &Page,
-        failure: &SendFailure,
+        failure: &Failure,
     ) -> AttemptOutcome {
-        let SendFailure { retry_hint, why } = failure;
-        if self.is_channel_exhausted(job, *retry_hint) {
+        let why = failure.reason();
+        if self.is_channel_exhausted(job, failure) {
             batch.push(attempts::note_unreached(&page.route, why));
             let fallback_pages = self.channels.fallback_pages(page);
             if !fallback_pages.is_empty() {
@@ -309,8 +309,10 @@ impl PageQueue {
                 return AttemptOutcome::FellBack;
             }
         }
-        let fault = match retry_hint {
-            RetryHint::Never => Failure::Permanent(why.clone()),
+        // A throttled page is retried on the usual schedule too. `send` holds it back until the
+        // provider's cooldown is over.
+        let fault = match failure {
+            Failure::Permanent(_) => Failure::Permanent(why.clone()),
             _ => Failure::Transient(why.clone()),
         };
         match self.jobs.fail(batch, job, &fault, RETRY_TIMEOUT) {
@@ -330,16 +332,16 @@ impl PageQueue {
     }
 
     /// Whether the job's channel has had its chance, so that the page should fall back if it can.
-    fn is_channel_exhausted(&self, job: &Job<Page>, retry_hint: RetryHint) -> bool {
-        match retry_hint {
-            RetryHint::Retry => {
+    fn is_channel_exhausted(&self, job: &Job<Page>, failure: &Failure) -> bool {
+        match failure {
+            Failure::Transient(_) | Failure::Persistent(_) | Failure::Blocked(_) => {
                 let channel = self.channels.get(&job.payload.route.channel);
                 let timeout = channel.map_or(Duration::ZERO, |channel| channel.timeout);
                 let failing_ms = job.failing_since.map_or(0, |since| now().abs_diff(since));
                 job.attempts + 1 >= MAX_ATTEMPTS || Duration::from_millis(failing_ms) >= timeout
             }
-            RetryHint::Wait(wait) => wait > MAX_RATE_LIMIT_DELAY,
-            RetryHint::FallBack | RetryHint::Never => true,
+            Failure::Throttled(_, wait) => *wait > MAX_RATE_LIMIT_DELAY,
+            Failure::Unreachable(_) | Failure::Permanent(_) => true,
         }
     }
 }

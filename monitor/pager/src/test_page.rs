@@ -92,7 +92,7 @@ pub(crate) async fn send_test_page(
         .await;
     let tested = ChannelTestResult {
         to: page.route.to.clone(),
-        error: sent.err().map(|failure| failure.why),
+        error: sent.err().map(|failure| failure.reason().clone()),
     };
     (page, tested)
 }

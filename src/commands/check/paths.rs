@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use towpath_config::Config;
 use towpath_fs::{MountGuard, Tree};
+use towpath_platform::file::is_executable;
 
 /// Fails unless the folder's disk is there, and the folder is writable.
 pub(super) fn require_destination(config: &Config, folder: &Path) -> Result<()> {
@@ -37,10 +38,8 @@ pub(super) fn require_runnable(program: &Path) -> Result<()> {
     // An absolute path stays as it is when it is joined to a folder.
     let folders = std::env::var_os("PATH").unwrap_or_default();
     let mut places = std::env::split_paths(&folders).map(|folder| folder.join(program));
-    let found = places.any(|place| {
-        place.is_file() && rustix::fs::access(&place, rustix::fs::Access::EXEC_OK).is_ok()
-    });
-    found
+    places
+        .any(|place| is_executable(&place))
         .then_some(())
         .context("there is no such program, or it is not executable")
 }

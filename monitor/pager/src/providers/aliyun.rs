@@ -9,10 +9,11 @@ use chrono::{DateTime, Utc};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Method;
 use towpath_config::{PageTemplate, SecretText};
+use towpath_runtime::Failure;
 use url::{Position, Url};
 
 use super::call::{HOUR, ProviderCall};
-use super::failure::{RetryHint, SendFailure, SendResult};
+use super::failure::SendResult;
 use crate::text::{CHARACTERS, truncate};
 
 /// The characters that are percent-encoded in the signed query.
@@ -49,22 +50,21 @@ pub(super) async fn send(
         .header("accept", "application/json")
         .header("content-length", 0);
     let response = call.execute(request).await?;
-    let retry_hint = match response.body["Code"].as_str() {
+    let code = match response.body["Code"].as_str() {
         Some("OK") if response.status.is_success() => return Ok(()),
         None => return Err(response.unexpected()),
-        Some("isv.BUSINESS_LIMIT_CONTROL") => RetryHint::Wait(HOUR),
-        Some(code) if code == "isp.SYSTEM_ERROR" || code.starts_with("Throttling") => {
-            RetryHint::Retry
-        }
-        Some(_) if response.status.is_server_error() => RetryHint::Retry,
-        Some(_) => RetryHint::Never,
+        Some(code) => code,
     };
-    let [code, message] =
-        ["Code", "Message"].map(|field| response.body[field].as_str().unwrap_or_default());
-    Err(SendFailure::new(
-        retry_hint,
-        format!("{code}: {message:.200}"),
-    ))
+    let message = response.body["Message"].as_str().unwrap_or_default();
+    let why = format!("{code}: {message:.200}").into();
+    let may_pass = code == "isp.SYSTEM_ERROR"
+        || code.starts_with("Throttling")
+        || response.status.is_server_error();
+    Err(match code {
+        "isv.BUSINESS_LIMIT_CONTROL" => Failure::Throttled(why, HOUR),
+        _ if may_pass => Failure::Transient(why),
+        _ => Failure::Permanent(why),
+    })
 }
 
 /// Removes what Alibaba forbids in a template's variable: links, IP addresses, and the brackets

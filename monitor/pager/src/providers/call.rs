@@ -6,10 +6,10 @@ use reqwest::{Method, RequestBuilder, StatusCode};
 use serde_json::Value;
 use towpath_config::{ChannelConfig, PageQuota, ProviderConfig};
 use towpath_http::HttpClients;
+use towpath_runtime::Failure;
 use towpath_wire::{Cause, cause};
 use url::Url;
 
-use super::failure::{RetryHint, SendFailure};
 use crate::text::PageText;
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -28,13 +28,13 @@ pub(super) struct ProviderCall<'a> {
 
 impl ProviderCall<'_> {
     /// Starts a request with the channel's timeout.
-    pub(super) fn request(&self, method: Method, url: &str) -> Result<RequestBuilder, SendFailure> {
+    pub(super) fn request(&self, method: Method, url: &str) -> Result<RequestBuilder, Failure> {
         let client = self.clients.for_url(url, None);
-        let client = client.map_err(|error| SendFailure::new(RetryHint::Retry, error))?;
+        let client = client.map_err(|error| Failure::Transient(error.into()))?;
         Ok(client.request(method, url).timeout(self.channel.timeout))
     }
 
-    pub(super) fn post_json(&self, url: &str, body: &Value) -> Result<RequestBuilder, SendFailure> {
+    pub(super) fn post_json(&self, url: &str, body: &Value) -> Result<RequestBuilder, Failure> {
         Ok(self
             .request(Method::POST, url)?
             .header("content-type", "application/json")
@@ -46,14 +46,14 @@ impl ProviderCall<'_> {
     pub(super) async fn execute(
         &self,
         request: RequestBuilder,
-    ) -> Result<ProviderResponse, SendFailure> {
+    ) -> Result<ProviderResponse, Failure> {
         let failed = |error: reqwest::Error| {
-            let retry_hint = if error.is_timeout() {
-                RetryHint::FallBack
+            let class = if error.is_timeout() {
+                Failure::Unreachable
             } else {
-                RetryHint::Retry
+                Failure::Transient
             };
-            SendFailure::new(retry_hint, towpath_http::http_failure(error))
+            class(towpath_http::http_failure(error))
         };
         let mut response = request.send().await.map_err(failed)?;
         let mut body = Vec::new();
@@ -73,10 +73,11 @@ impl ProviderCall<'_> {
         self.channel.size.unwrap_or(default)
     }
 
-    /// The hint for a provider that says "too often": wait for one period of the channel's quota,
-    /// but no more than an hour.
-    pub(super) fn rate_wait(&self) -> RetryHint {
-        RetryHint::Wait(quota(self.channel).map_or(MINUTE, |quota| quota.per.min(HOUR)))
+    /// The failure for a provider that says "too often". The page waits for one period of the
+    /// channel's quota, but no more than an hour.
+    pub(super) fn throttled(&self, why: Cause) -> Failure {
+        let wait = quota(self.channel).map_or(MINUTE, |quota| quota.per.min(HOUR));
+        Failure::Throttled(why, wait)
     }
 
     /// Masks the channel's secrets, since a provider may quote the request in its error.
@@ -112,25 +113,22 @@ pub(super) struct ProviderResponse {
 impl ProviderResponse {
     /// The failure for a response that the provider's module does not recognise. Only its status
     /// decides whether to retry.
-    pub(super) fn unexpected(&self) -> SendFailure {
-        let retry_hint = match self.status.as_u16() {
-            408 | 429 | 500.. | ..300 => RetryHint::Retry,
-            _ => RetryHint::Never,
+    pub(super) fn unexpected(&self) -> Failure {
+        let class = match self.status.as_u16() {
+            408 | 429 | 500.. | ..300 => Failure::Transient,
+            _ => Failure::Permanent,
         };
         let lack = if self.status.is_success() {
             cause!("provider-lacks-result", ", without the expected result")
         } else {
             Cause::default()
         };
-        SendFailure::new(
-            retry_hint,
-            cause!(
-                "provider-answered",
-                "the provider answered {status}{lack}",
-                status = self.status,
-                lack
-            ),
-        )
+        class(cause!(
+            "provider-answered",
+            "the provider answered {status}{lack}",
+            status = self.status,
+            lack
+        ))
     }
 }
 

@@ -9,11 +9,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use tokio::process::Command;
+use towpath_runtime::Failure;
 use towpath_runtime::time::{sleep, timeout};
 use towpath_wire::cause;
 
 use super::call::ProviderCall;
-use super::failure::{RetryHint, SendFailure, SendResult};
+use super::failure::SendResult;
 use crate::text::CHARACTERS;
 
 const INJECT: &str = "gammu-smsd-inject";
@@ -33,7 +34,7 @@ struct GammuFolders {
 /// Sends a text through the daemon whose config file is `config`. The channel's timeout applies
 /// once to handing the text over, and once more to its leaving.
 pub(super) async fn send(call: &ProviderCall<'_>, config: &Path) -> SendResult {
-    let unusable = |error: anyhow::Error| SendFailure::new(RetryHint::FallBack, error);
+    let unusable = |error: anyhow::Error| Failure::Unreachable(error.into());
     let GammuFolders { sent, failed, .. } = folders(config).map_err(unusable)?;
     let limit = call.size(DEFAULT_CHARACTERS).min(MAX_CHARACTERS);
     let text = call.page_text.text(limit, CHARACTERS);
@@ -58,7 +59,7 @@ pub(super) async fn send(call: &ProviderCall<'_>, config: &Path) -> SendResult {
             "the text stayed in Gammu's outbox for {seconds} s; check gammu-smsd and the modem",
             seconds = send_timeout.as_secs()
         );
-        return Err(SendFailure::new(RetryHint::FallBack, why));
+        return Err(Failure::Unreachable(why));
     }
     if sent.join(name).exists() {
         return Ok(());
@@ -67,7 +68,7 @@ pub(super) async fn send(call: &ProviderCall<'_>, config: &Path) -> SendResult {
         "gammu-modem-failed",
         "the modem could not send the text; see gammu-smsd's log"
     );
-    Err(SendFailure::new(RetryHint::FallBack, why))
+    Err(Failure::Unreachable(why))
 }
 
 /// Puts a text into the outbox, and returns the path of its file.

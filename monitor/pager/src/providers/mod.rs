@@ -21,11 +21,12 @@ use std::time::Duration;
 use anyhow::Result;
 use call::ProviderCall;
 pub(crate) use call::quota;
-pub(crate) use failure::{RetryHint, SendFailure, SendResult};
+pub(crate) use failure::SendResult;
+use failure::with_reason;
 use towpath_config::{ChannelConfig, ProviderConfig};
 use towpath_http::HttpClients;
-use towpath_runtime::lock;
 use towpath_runtime::time::Instant;
+use towpath_runtime::{Failure, lock};
 
 use crate::text::PageText;
 
@@ -99,18 +100,13 @@ impl Providers {
                 webhook::send(&call, url, secret.as_ref()).await
             }
         };
-        if let Err(failure) = &sent
-            && let RetryHint::Wait(wait) = failure.retry_hint
-        {
+        if let Err(Failure::Throttled(_, wait)) = sent {
             let mut cooldowns = lock(&self.cooldowns);
             let now = Instant::now();
             cooldowns.retain(|_, until| *until > now);
             cooldowns.insert((channel.name.to_string(), call.to.to_owned()), now + wait);
         }
-        sent.map_err(|failure| SendFailure {
-            why: call.without_secrets(&failure.why),
-            ..failure
-        })
+        sent.map_err(|failure| with_reason(&failure, call.without_secrets(failure.reason())))
     }
 
     /// What is left of the cooldown that the provider has asked for, if any.

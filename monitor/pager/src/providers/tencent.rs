@@ -8,12 +8,13 @@ use reqwest::RequestBuilder;
 use serde_json::Value;
 use tokio::sync::Mutex;
 use towpath_config::ProviderConfig;
+use towpath_runtime::Failure;
 use towpath_runtime::time::Instant;
-use towpath_wire::{Cause, cause};
+use towpath_wire::cause;
 use url::Url;
 
 use super::call::{ProviderCall, ProviderResponse, endpoint};
-use super::failure::{RetryHint, SendFailure};
+use super::failure::with_reason;
 
 /// The codes for a token that has been revoked or has expired.
 const STALE_TOKEN_CODES: [i64; 3] = [40001, 40014, 42001];
@@ -21,27 +22,28 @@ const STALE_TOKEN_CODES: [i64; 3] = [40001, 40014, 42001];
 const RENEW_MARGIN_SECONDS: u64 = 300;
 
 /// Returns what an error code means, and whether to retry.
-pub(super) type ExplainError = fn(&ProviderCall, i64) -> (RetryHint, Cause);
+pub(super) type ExplainError = fn(&ProviderCall, i64) -> Failure;
 
 /// Returns the body of a response whose `errcode` is 0, and otherwise the failure.
 pub(super) fn check_errcode(
     call: &ProviderCall,
     response: ProviderResponse,
     explain_error: ExplainError,
-) -> Result<Value, SendFailure> {
+) -> Result<Value, Failure> {
     match response.body["errcode"].as_i64() {
         Some(0) if response.status.is_success() => Ok(response.body),
         Some(0) | None => Err(response.unexpected()),
         // The provider's own message is not used, since it varies and may quote the token.
         Some(code) => {
-            let (retry_hint, why) = explain_error(call, code);
+            let failure = explain_error(call, code);
+            let why = failure.reason().clone();
             let why = cause!(
                 "provider-error",
                 "error {number}: {why}",
                 number = code,
                 why
             );
-            Err(SendFailure::new(retry_hint, why))
+            Err(with_reason(&failure, why))
         }
     }
 }
@@ -67,9 +69,9 @@ impl TokenCache {
         api: &Url,
         path: &str,
         body: &Value,
-        token_request: impl Fn() -> Result<RequestBuilder, SendFailure>,
+        token_request: impl Fn() -> Result<RequestBuilder, Failure>,
         explain_error: ExplainError,
-    ) -> Result<Value, SendFailure> {
+    ) -> Result<Value, Failure> {
         let mut stale = None;
         loop {
             let token = self
@@ -93,7 +95,7 @@ impl TokenCache {
         stale: Option<&str>,
         token_request: RequestBuilder,
         explain_error: ExplainError,
-    ) -> Result<String, SendFailure> {
+    ) -> Result<String, Failure> {
         // The lock is held during the fetch, so that pages to several people share one fetch.
         let mut tokens = self.0.lock().await;
         let name = call.channel.name.to_string();

@@ -7,7 +7,7 @@ use url::Url;
 use url::form_urlencoded::Serializer;
 
 use super::call::{ProviderCall, endpoint};
-use super::failure::{SendFailure, SendResult};
+use super::failure::{SendResult, with_reason};
 use crate::text::CHARACTERS;
 
 /// Twilio advises no more than this for China.
@@ -61,18 +61,17 @@ pub(super) async fn send(
         .as_str()
         .or(response.body["title"].as_str())
         .unwrap_or_default();
-    Err(match response.body["code"].as_i64() {
-        Some(code) => SendFailure {
-            why: cause!(
-                "provider-error",
-                "error {number}: {why}",
-                number = code,
-                why = format!("{message:.200}")
-            ),
-            ..response.unexpected()
-        },
-        None => response.unexpected(),
-    })
+    let failure = response.unexpected();
+    let Some(code) = response.body["code"].as_i64() else {
+        return Err(failure);
+    };
+    let why = cause!(
+        "provider-error",
+        "error {number}: {why}",
+        number = code,
+        why = format!("{message:.200}")
+    );
+    Err(with_reason(&failure, why))
 }
 
 /// Whether a phone number has the country code 86, or is written as a Chinese mobile number without

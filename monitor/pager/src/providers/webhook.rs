@@ -6,7 +6,7 @@ use serde_json::json;
 use towpath_config::SecretText;
 
 use super::call::ProviderCall;
-use super::failure::{SendFailure, SendResult};
+use super::failure::SendResult;
 use crate::text::{CHARACTERS, PageText};
 
 /// The most alerts that one request lists. Its `count` still includes the rest.
@@ -39,10 +39,10 @@ pub(super) async fn send(
     let response = call.execute(request).await?;
     match response.status {
         status if status.is_success() => Ok(()),
-        StatusCode::TOO_MANY_REQUESTS => Err(SendFailure {
-            retry_hint: call.rate_wait(),
-            ..response.unexpected()
-        }),
+        StatusCode::TOO_MANY_REQUESTS => {
+            let why = response.unexpected().reason().clone();
+            Err(call.throttled(why))
+        }
         _ => Err(response.unexpected()),
     }
 }

@@ -3,11 +3,12 @@
 use aws_lc_rs::digest::{SHA256, digest};
 use serde_json::{Map, Value, json};
 use towpath_config::{PageTemplate, SecretText};
-use towpath_wire::{Cause, cause};
+use towpath_runtime::Failure;
+use towpath_wire::cause;
 use url::Url;
 
 use super::call::{HOUR, ProviderCall, endpoint};
-use super::failure::{RetryHint, SendResult};
+use super::failure::SendResult;
 use super::tencent::TokenCache;
 use crate::text::{CHARACTERS, truncate};
 
@@ -63,20 +64,13 @@ pub(super) async fn send(
     Ok(())
 }
 
-fn explain_error(call: &ProviderCall, code: i64) -> (RetryHint, Cause) {
+fn explain_error(call: &ProviderCall, code: i64) -> Failure {
     let permanent_cause = match code {
-        -1 => return (RetryHint::Retry, cause!("wechat-busy", "WeChat is busy")),
-        45011 => {
-            return (
-                call.rate_wait(),
-                cause!("too-many-messages", "too many messages"),
-            );
-        }
+        -1 => return Failure::Transient(cause!("wechat-busy", "WeChat is busy")),
+        45011 => return call.throttled(cause!("too-many-messages", "too many messages")),
         45009 => {
-            return (
-                RetryHint::Wait(HOUR),
-                cause!("wechat-quota", "the account's daily quota is spent"),
-            );
+            let why = cause!("wechat-quota", "the account's daily quota is spent");
+            return Failure::Throttled(why, HOUR);
         }
         40013 => cause!(
             "wechat-unknown-account",
@@ -112,5 +106,5 @@ fn explain_error(call: &ProviderCall, code: i64) -> (RetryHint, Cause) {
             "look it up in WeChat's list of error codes"
         ),
     };
-    (RetryHint::Never, permanent_cause)
+    Failure::Permanent(permanent_cause)
 }

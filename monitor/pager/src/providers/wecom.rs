@@ -3,11 +3,12 @@
 use reqwest::Method;
 use serde_json::json;
 use towpath_config::SecretText;
+use towpath_runtime::Failure;
 use towpath_wire::{Cause, cause};
 use url::Url;
 
 use super::call::{ProviderCall, endpoint};
-use super::failure::{RetryHint, SendFailure, SendResult};
+use super::failure::SendResult;
 use super::tencent::{TokenCache, check_errcode};
 use crate::text::BYTES;
 
@@ -57,11 +58,11 @@ pub(super) async fn app(
             .is_some_and(|users| !users.is_empty())
     };
     if lists_user("invaliduser") {
-        return Err(SendFailure::new(RetryHint::Never, unknown_user()));
+        return Err(Failure::Permanent(unknown_user()));
     }
     if lists_user("unlicenseduser") {
         let why = cause!("wecom-no-licence", "the user has no licence");
-        return Err(SendFailure::new(RetryHint::Never, why));
+        return Err(Failure::Permanent(why));
     }
     Ok(())
 }
@@ -73,15 +74,10 @@ fn unknown_user() -> Cause {
     )
 }
 
-fn explain_error(call: &ProviderCall, code: i64) -> (RetryHint, Cause) {
+fn explain_error(call: &ProviderCall, code: i64) -> Failure {
     let permanent_cause = match code {
-        -1 | 45033 => return (RetryHint::Retry, cause!("wecom-busy", "WeCom is busy")),
-        45009 => {
-            return (
-                call.rate_wait(),
-                cause!("too-many-messages", "too many messages"),
-            );
-        }
+        -1 | 45033 => return Failure::Transient(cause!("wecom-busy", "WeCom is busy")),
+        45009 => return call.throttled(cause!("too-many-messages", "too many messages")),
         93000 => cause!("wecom-wrong-key", "the robot's key is wrong; check `url`"),
         40001 | 40091 => cause!("wrong-secret", "the secret is wrong; check `secret`"),
         40013 => cause!(
@@ -106,5 +102,5 @@ fn explain_error(call: &ProviderCall, code: i64) -> (RetryHint, Cause) {
             "look it up in WeCom's list of error codes"
         ),
     };
-    (RetryHint::Never, permanent_cause)
+    Failure::Permanent(permanent_cause)
 }
