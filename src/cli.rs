@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 use towpath_cargo::CargoFormat;
-use towpath_monitor::{DirectoryChange, DirectoryListing};
+use towpath_registry::{RegistryChange, RegistryListing};
 use towpath_wire::log::Severity;
 use towpath_wire::trust::Category;
 use towpath_wire::{Address, Name, Priority, ShareId};
@@ -263,9 +263,9 @@ pub(crate) struct AdminArgs {
 #[derive(Subcommand)]
 pub(crate) enum AdminCommand {
     /// Show what the directory holds
-    List { what: DirectoryListing },
+    List { what: RegistryListing },
     #[command(flatten)]
-    DirectoryChange(DirectoryChange),
+    RegistryChange(RegistryChange),
     /// Keep a route table for the mailboxes whose `central_routes` names it
     SetRoutes {
         name: Name,

@@ -1,9 +1,7 @@
 //! Prints results, for people or as JSON, and defines the errors that decide the exit status.
 
 use std::fmt;
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::Result;

@@ -1,9 +1,7 @@
 //! Progress bars. They are drawn only on a terminal.
 
 use std::collections::HashMap;
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 

@@ -5,9 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use towpath_monitor::{
-    DirectoryChange, DirectoryChangeRequest, DirectoryCommand, DirectoryListing,
-};
+use towpath_registry::{RegistryChange, RegistryChangeRequest, RegistryCommand, RegistryListing};
 use towpath_wire::command::{Command, CommandReply};
 
 use crate::cli::{AdminArgs, AdminCommand};
@@ -41,26 +39,26 @@ pub(crate) async fn admin(file: &Path, args: AdminArgs, out: Output) -> Result<b
             return print_new_secret(file, command, out).await;
         }
         AdminCommand::List { what } => {
-            let rows = run_task(file, DirectoryCommand::List(what)).await?;
+            let rows = run_task(file, RegistryCommand::List(what)).await?;
             out.report(&rows, || describe_list(what, &rows))?;
             return Ok(true);
         }
         AdminCommand::SetRoutes { name, file } => {
             let (_, csv) = towpath_mailbox::read_routes(&file)
                 .map_err(|why| UsageError(format!("{why:#}")))?;
-            DirectoryChange::SetRoutes {
+            RegistryChange::SetRoutes {
                 name: name.to_string(),
                 csv,
             }
         }
-        AdminCommand::DirectoryChange(change) => change,
+        AdminCommand::RegistryChange(change) => change,
     };
-    let request = DirectoryChangeRequest {
+    let request = RegistryChangeRequest {
         change,
         confirm: args.yes,
         seen: None,
     };
-    let mut rows = run_task(file, DirectoryCommand::Change(request)).await?;
+    let mut rows = run_task(file, RegistryCommand::Change(request)).await?;
     let outcome = rows.pop().unwrap_or_default();
     let is_done = outcome["done"] == true;
     out.report(&outcome, || describe_outcome(&outcome, is_done))?;
@@ -99,7 +97,7 @@ async fn print_new_secret(file: &Path, command: Command, out: Output) -> Result<
 }
 
 /// Has the running monitor carry out a task on its directory, and returns the rows of the result.
-async fn run_task(file: &Path, task: DirectoryCommand) -> Result<Vec<Value>> {
+async fn run_task(file: &Path, task: RegistryCommand) -> Result<Vec<Value>> {
     let pick = |reply| match reply {
         CommandReply::Row(row) => Some(row),
         _ => None,
@@ -107,9 +105,9 @@ async fn run_task(file: &Path, task: DirectoryCommand) -> Result<Vec<Value>> {
     client::collect(file, Command::Directory { task: json!(task) }, pick).await
 }
 
-fn describe_list(list: DirectoryListing, rows: &[Value]) -> Vec<String> {
+fn describe_list(list: RegistryListing, rows: &[Value]) -> Vec<String> {
     let columns: &[&str] = match list {
-        DirectoryListing::Nodes => &[
+        RegistryListing::Nodes => &[
             "node",
             "state",
             "organisation",
@@ -117,15 +115,15 @@ fn describe_list(list: DirectoryListing, rows: &[Value]) -> Vec<String> {
             "addresses",
             "contact",
         ],
-        DirectoryListing::Shares => &["share", "access", "category", "title"],
-        DirectoryListing::Categories => &["category", "shares"],
-        DirectoryListing::Requests => &["share", "node", "state", "place", "purpose", "reason"],
-        DirectoryListing::Rights => &["shares", "nodes"],
-        DirectoryListing::RouteVersions => {
+        RegistryListing::Shares => &["share", "access", "category", "title"],
+        RegistryListing::Categories => &["category", "shares"],
+        RegistryListing::Requests => &["share", "node", "state", "place", "purpose", "reason"],
+        RegistryListing::Rights => &["shares", "nodes"],
+        RegistryListing::RouteVersions => {
             &["name", "version", "replaced_at", "replaced_by", "rules"]
         }
-        DirectoryListing::Audit => &["at", "by", "action", "share", "node", "detail"],
-        DirectoryListing::Routes => return rows.iter().flat_map(describe_route_table).collect(),
+        RegistryListing::Audit => &["at", "by", "action", "share", "node", "detail"],
+        RegistryListing::Routes => return rows.iter().flat_map(describe_route_table).collect(),
     };
     table(columns, rows)
 }

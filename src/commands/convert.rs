@@ -8,9 +8,7 @@ use chrono::Utc;
 use towpath_cargo::{CargoFormat, CargoMessage, ConvertedDocuments, convert_file, decode};
 
 use crate::cargo_file::read_limited;
-use crate::output::{
-    Output, {self},
-};
+use crate::output::{self, Output};
 
 pub(crate) fn convert(file: &Path, to: CargoFormat, out: Output) -> Result<bool> {
     let bytes = read_limited(file)?;

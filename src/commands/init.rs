@@ -6,9 +6,7 @@ use anyhow::Result;
 use towpath_platform::process::host_name;
 use towpath_wire::Name;
 
-use crate::new_config::{
-    with_key, {self},
-};
+use crate::new_config::{self, with_key};
 use crate::output::print_line;
 
 pub(crate) fn init(file: &Path, node: Option<Name>, broker: Option<&str>) -> Result<bool> {

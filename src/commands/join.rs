@@ -1,9 +1,7 @@
 //! `towpath join`: enrols a stopped node with a monitor, using the token from `towpath admin
 //! invite`.
 
-use std::io::{
-    Read, {self},
-};
+use std::io::{self, Read};
 use std::path::Path;
 
 use anyhow::{Result, ensure};

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow};
 use chrono::{TimeDelta, Utc};
 use towpath_config::{Config, ConfigMistakes};
-use towpath_monitor::{ExportFormat, LogExport};
+use towpath_console::{ExportFormat, LogExport};
 use towpath_wire::Name;
 use towpath_wire::command::{Command, CommandReply};
 use towpath_wire::log::{LogLine, LogSearch};
@@ -15,9 +15,7 @@ use towpath_words::Locale;
 
 use crate::cli::LogsArgs;
 use crate::client;
-use crate::output::{
-    Output, UsageError, count, {self},
-};
+use crate::output::{self, Output, UsageError, count};
 
 /// How many lines an export requests at once.
 const EXPORT_BATCH_LINES: u32 = 10_000;

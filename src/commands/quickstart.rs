@@ -11,9 +11,7 @@ use towpath_sql::{Database, OpenMode};
 use towpath_wire::{Hash, ShareId};
 
 use super::run::run;
-use crate::new_config::{
-    with_key, {self},
-};
+use crate::new_config::{self, with_key};
 use crate::output::print_line;
 
 /// The path and the content of each sample file.
@@ -123,7 +121,7 @@ fn print_advice(dir: &Path, config: &Config, console: Option<&str>) -> Result<()
     let manifest = path("manifest.txt");
     let airline = path("airline");
     let terminal = path("terminal");
-    let login = match towpath_monitor::first_password(&config.state_dir) {
+    let login = match towpath_registry::first_password(&config.state_dir) {
         Some(password) => format!("Log in as admin, with the password {password}"),
         None => format!("For a new password: {program} -c {file} admin password admin"),
     };

@@ -1,8 +1,6 @@
 //! `towpath run`: starts a node with all its roles. This is the one place that knows every role.
 
-use std::io::{
-    IsTerminal, {self},
-};
+use std::io::{self, IsTerminal};
 use std::process::Command;
 use std::time::Duration;
 

@@ -8,7 +8,7 @@ use crate::source::crates;
 /// A crate depends only on crates in earlier rows.
 const LAYERS: &[&[&str]] = &[
     &["common/wire"],
-    &["common/cargo", "common/platform"],
+    &["common/cargo", "common/platform", "monitor/access"],
     &["common/config"],
     &["common/runtime"],
     &[
@@ -21,7 +21,9 @@ const LAYERS: &[&[&str]] = &[
     ],
     &["common/messaging"],
     &["common/node"],
-    &["monitor/pager"],
+    &["monitor/ledger", "monitor/pager", "monitor/registry"],
+    &["monitor/alerts"],
+    &["monitor/console"],
     &[
         "producer",
         "consumer",

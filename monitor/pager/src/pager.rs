@@ -15,9 +15,7 @@ use towpath_wire::status::Status;
 use towpath_wire::{Cause, Name, cause};
 use towpath_words::Locale;
 
-use crate::attempts::{
-    AttemptLog, AttemptOutcome, UnreachedRecipient, {self},
-};
+use crate::attempts::{self, AttemptLog, AttemptOutcome, UnreachedRecipient};
 use crate::channels::{PagerChannels, unknown_channel};
 use crate::page::{Page, PageRoute};
 use crate::providers::Providers;

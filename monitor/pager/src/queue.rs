@@ -15,14 +15,10 @@ use towpath_runtime::{Failure, NextAttempt, crash};
 use towpath_store::{Batch, Job, JobLane, JobScheduler, JobTable, NewJob, Store, now};
 use towpath_wire::{Cause, cause};
 
-use crate::attempts::{
-    AttemptLog, AttemptOutcome, {self},
-};
+use crate::attempts::{self, AttemptLog, AttemptOutcome};
 use crate::channels::{PagerChannels, unknown_channel};
 use crate::page::{AlertUpdate, Page};
-use crate::providers::{
-    Providers, SendResult, {self},
-};
+use crate::providers::{self, Providers, SendResult};
 use crate::text::{CHARACTERS, PageText};
 
 /// How long a page that cannot fall back is retried before it is parked.

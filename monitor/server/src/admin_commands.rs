@@ -4,14 +4,13 @@
 use axum::http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use towpath_access::AccessScope;
 use towpath_http::api::{ApiError, ApiResult};
+use towpath_registry::{Account, Actor, FieldParser, RegistryCommand};
 use towpath_wire::Name;
 use towpath_wire::command::{Command, CommandReply};
 use towpath_wire::log::LogSearch;
 
-use crate::access_scope::AccessScope;
-use crate::accounts::{Account, Actor};
-use crate::directory::{DirectoryCommand, FieldParser};
 use crate::services::MonitorServices;
 
 /// Runs a command and returns its replies. A command for another role has none.
@@ -38,7 +37,7 @@ pub(crate) async fn run(
             let secret = new_token(services, name, role, organisation.as_deref()).await?;
             Ok(vec![CommandReply::Secret(secret)])
         }
-        Command::Directory { task } => run_directory_task(services, task).await,
+        Command::Directory { task } => run_registry_command(services, task).await,
         _ => Ok(Vec::new()),
     }
 }
@@ -124,7 +123,7 @@ async fn new_token(
 
 fn parse_organisation(services: &MonitorServices, text: &str) -> ApiResult<String> {
     let shell = Actor::shell();
-    let existing = services.directory.registry().organisations(&shell);
+    let existing = services.registry.snapshot().organisations(&shell);
     FieldParser(shell.locale).organisation(text, existing.iter().map(String::as_str))
 }
 
@@ -132,24 +131,24 @@ fn parse_organisation(services: &MonitorServices, text: &str) -> ApiResult<Strin
 async fn audit(services: &MonitorServices, action: &str, account: &Account) -> ApiResult<()> {
     let shell = Actor::shell();
     services
-        .directory
+        .registry
         .append_audit_line(&shell, &account.organisation, action, account.describe())
         .await?;
     Ok(())
 }
 
-async fn run_directory_task(
+async fn run_registry_command(
     services: &MonitorServices,
     task: &Value,
 ) -> ApiResult<Vec<CommandReply>> {
-    let rows = match DirectoryCommand::deserialize(task)? {
-        DirectoryCommand::List(list) => services.directory.list(list).await?,
-        DirectoryCommand::Change(request) => {
+    let rows = match RegistryCommand::deserialize(task)? {
+        RegistryCommand::List(list) => services.registry.list(list).await?,
+        RegistryCommand::Change(request) => {
             // A change may write a time into the audit log, where people read it in the monitor's
             // zone.
             let mut shell = Actor::shell();
             shell.locale.zone = services.alerts.settings().locale.zone;
-            let outcome = services.directory.change(request, shell).await?;
+            let outcome = services.registry.change(request, shell).await?;
             vec![json!(outcome)]
         }
     };

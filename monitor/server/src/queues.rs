@@ -2,18 +2,19 @@
 //! from nodes.
 
 use std::future::ready;
+use std::sync::Arc;
 
 use anyhow::Result;
 use chrono::Utc;
-use futures_util::StreamExt;
 use futures_util::future::join_all;
 use towpath_bus::Ack;
-use towpath_messaging::Incoming;
+use towpath_messaging::{Incoming, IncomingBatch, QueueEvent, QueueReader};
+use towpath_registry::answer_node_request;
 use towpath_runtime::crash;
 use towpath_wire::{Binding, Body, ClockReading, Exchange, Message, Queue, RequestRefusal};
 
+use crate::awaited_nodes;
 use crate::services::MonitorServices;
-use crate::{Monitor, directory};
 
 const QUEUE_COUNT: u8 = 3;
 
@@ -24,48 +25,48 @@ pub(crate) async fn wait_until_all_are_read(services: &MonitorServices) {
 }
 
 /// Gives the nodes' health reports and heartbeats to the alerts.
-pub(crate) async fn read_health_queue(monitor: Monitor) -> Result<()> {
-    let queue = Queue::alerts(&monitor.node.name);
+pub(crate) async fn read_health_queue(services: Arc<MonitorServices>) -> Result<()> {
+    let queue = Queue::alerts(&services.node.name);
     let handle = |messages| async {
-        monitor.alerts.receive_health(messages).await?;
+        services.alerts.receive_health(messages).await?;
         crash::point("health-heard");
         Ok(())
     };
-    read_queue(&monitor, &queue, || ready(Ok(())), handle).await
+    read_queue(&services, &queue, || ready(Ok(())), handle).await
 }
 
 /// Records the messages of the nodes' outboxes in the ledger.
-pub(crate) async fn read_ledger_queue(monitor: Monitor) -> Result<()> {
-    let queue = Queue::ledger(&monitor.node.name);
-    let prepare = || prepare_ledger(&monitor, &queue);
-    let handle = |messages| record_in_ledger(&monitor, messages);
-    read_queue(&monitor, &queue, prepare, handle).await
+pub(crate) async fn read_ledger_queue(services: Arc<MonitorServices>) -> Result<()> {
+    let queue = Queue::ledger(&services.node.name);
+    let prepare = || prepare_ledger(&services, &queue);
+    let handle = |messages| record_in_ledger(&services, messages);
+    read_queue(&services, &queue, prepare, handle).await
 }
 
-async fn prepare_ledger(monitor: &Monitor, queue: &Queue) -> Result<()> {
-    let post = &monitor.node.messenger;
-    post.bus().connected().await;
+async fn prepare_ledger(services: &MonitorServices, queue: &Queue) -> Result<()> {
+    let messenger = &services.node.messenger;
+    messenger.bus().connected().await;
     // Release 0.1 bound the queue to progress messages, and the broker keeps that binding. Those
     // messages would fill the queue while the monitor is down.
     let progress = Binding {
         exchange: Exchange::Status,
         pattern: "*.progress.*.*".into(),
     };
-    if let Err(error) = post.bus().unbind(&queue.name, &progress).await {
-        post.unless_disconnected(error.into()).await?;
+    if let Err(error) = messenger.bus().unbind(&queue.name, &progress).await {
+        messenger.unless_disconnected(error.into()).await?;
     }
-    monitor.ledger.resume().await?;
-    monitor.update_awaited_nodes().await
+    services.ledger_writer.resume().await?;
+    awaited_nodes::update(services).await
 }
 
-async fn record_in_ledger(monitor: &Monitor, messages: Vec<Message>) -> Result<()> {
-    let node = &monitor.node;
-    let registry = monitor.directory.settled_registry().await;
+async fn record_in_ledger(services: &MonitorServices, messages: Vec<Message>) -> Result<()> {
+    let node = &services.node;
+    let registry = services.registry.settled_registry().await;
     let directory = node.trust.view();
-    let locale = monitor.pager.locale(None);
-    let horizon = Utc::now() - monitor.alerts.settings().monitor_config.keep_for;
-    let resend_requests = monitor
-        .ledger
+    let locale = services.pager.locale(None);
+    let horizon = Utc::now() - services.alerts.settings().monitor_config.keep_for;
+    let resend_requests = services
+        .ledger_writer
         .record(messages, &node.name, &directory, &registry, locale, horizon)
         .await?;
     crash::point("ledger-written");
@@ -74,24 +75,24 @@ async fn record_in_ledger(monitor: &Monitor, messages: Vec<Message>) -> Result<(
         node.messenger
             .send_best_effort(&recipient, Body::ResendRequest(request));
     }
-    monitor.update_awaited_nodes().await
+    awaited_nodes::update(services).await
 }
 
 /// Answers the nodes' requests: to join, to register, to search the catalogue, and for the time.
-pub(crate) async fn read_enquiries_queue(monitor: Monitor) -> Result<()> {
-    let queue = Queue::monitor_requests(&monitor.node.name);
+pub(crate) async fn read_enquiries_queue(services: Arc<MonitorServices>) -> Result<()> {
+    let queue = Queue::monitor_requests(&services.node.name);
     let handle = |requests: Vec<Message>| async {
         let answers = requests
             .into_iter()
-            .map(|request| answer_enquiry(&monitor, request));
+            .map(|request| answer_enquiry(&services, request));
         join_all(answers).await;
         Ok(())
     };
-    read_queue(&monitor, &queue, || ready(Ok(())), handle).await
+    read_queue(&services, &queue, || ready(Ok(())), handle).await
 }
 
 async fn answer_enquiry(services: &MonitorServices, request: Message) {
-    let answer = match directory::answer_node_request(&services.directory, &request).await {
+    let answer = match answer_node_request(&services.registry, &request).await {
         Some(Ok(answer)) => answer,
         Some(Err(error)) => Body::Refusal(RequestRefusal {
             reason: error.into(),
@@ -117,37 +118,50 @@ where
     P: Future<Output = Result<()>>,
     H: Future<Output = Result<()>>,
 {
+    let mut reader = QueueReader::new(
+        &services.node.messenger,
+        queue.clone(),
+        queue.prefetch.into(),
+    );
     let mut is_first_connection = true;
+    prepare().await?;
     loop {
-        prepare().await?;
-        let deliveries = services.node.messenger.listen(queue).await?;
-        let mut batches = deliveries.ready_chunks(queue.prefetch.into());
-        if is_first_connection {
-            is_first_connection = false;
-            services
-                .started_readers
-                .send_modify(|count| *count = count.saturating_add(1));
-        }
-        while let Some(batch) = batches.next().await {
-            let mut messages = Vec::new();
-            let mut acks = Vec::new();
-            for Incoming {
-                frame,
-                message,
-                ack,
-            } in batch
-            {
-                match message {
-                    Ok(message) => messages.push(message),
-                    Err(why) => {
-                        tracing::warn!("{} was ignored: {why}", frame.routing_key.escape_debug())
-                    }
-                }
-                acks.push(ack);
+        match reader.next().await? {
+            QueueEvent::Opened if is_first_connection => {
+                is_first_connection = false;
+                services
+                    .started_readers
+                    .send_modify(|count| *count = count.saturating_add(1));
             }
-            handle(messages).await?;
-            acks.into_iter().for_each(Ack::done);
+            QueueEvent::Opened => {}
+            QueueEvent::Batch(batch) => {
+                let (messages, acks) = split_batch(batch);
+                handle(messages).await?;
+                acks.into_iter().for_each(Ack::done);
+            }
+            QueueEvent::Closed => {
+                services.alerts.reset_read_position().await;
+                prepare().await?;
+            }
         }
-        services.alerts.reset_read_position().await;
     }
+}
+
+/// Returns the messages that could be opened, and the acknowledgements of the whole batch.
+fn split_batch(batch: IncomingBatch) -> (Vec<Message>, Vec<Ack>) {
+    let mut messages = Vec::new();
+    let mut acks = Vec::new();
+    for Incoming {
+        frame,
+        message,
+        ack,
+    } in batch.0
+    {
+        match message {
+            Ok(message) => messages.push(message),
+            Err(why) => tracing::warn!("{} was ignored: {why}", frame.routing_key.escape_debug()),
+        }
+        acks.push(ack);
+    }
+    (messages, acks)
 }

@@ -12,14 +12,16 @@
 //!
 //! # Where to start
 //!
-//! [`Locale`], in `locale`, is the whole interface. It uses `phrases` and `causes` to translate,
-//! `numbers` to format, and `durations` and `times` to parse what people type.
+//! [`Locale`], in `locale`, is the main interface. It uses `phrases` and `causes` to translate,
+//! `numbers` to format, and `durations` and `times` to parse what people type. [`stored_text`]
+//! translates what is stored in English without a cause code.
 
 mod causes;
 mod durations;
 mod locale;
 mod numbers;
 mod phrases;
+pub mod stored_text;
 mod times;
 
 pub use durations::half_width;

@@ -10,9 +10,7 @@ use towpath_config::{AlertLevel, Language, MetricUnit};
 use towpath_wire::Cause;
 
 use crate::numbers::number;
-use crate::times::{
-    ParsedTime, {self},
-};
+use crate::times::{self, ParsedTime};
 use crate::{causes, durations, phrases};
 
 /// The language and the time zone of one reader.

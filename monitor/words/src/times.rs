@@ -2,9 +2,7 @@
 
 use chrono::{DateTime, NaiveDate, NaiveDateTime, TimeDelta, Utc};
 
-use crate::durations::{
-    half_width, {self},
-};
+use crate::durations::{self, half_width};
 
 /// The words for days, each with how many days ago that is.
 const DAY_WORDS: [(&str, i64); 7] = [

@@ -92,7 +92,7 @@ async fn run_checks(config: &Config) -> Vec<CheckResult> {
         ));
         checks.push(CheckResult::of(
             format!("ledger in {}", monitor.database),
-            towpath_monitor::check_ledger(&monitor.database).await,
+            towpath_ledger::check_ledger(&monitor.database).await,
         ));
         checks.push(monitor::check_paging(config).await);
     }

@@ -37,7 +37,7 @@ pub(super) fn check_joined(config: &Config) -> Vec<CheckResult> {
 pub(super) async fn check_paging(config: &Config) -> CheckResult {
     let what = "who is paged".to_owned();
     let (mistakes, warnings): (Vec<_>, Vec<_>) =
-        match towpath_monitor::check_alert_settings(config).await {
+        match towpath_alerts::check_alert_settings(config).await {
             Ok(flaws) => flaws.into_iter().partition(|flaw| flaw.is_mistake),
             Err(error) => return CheckResult::of(what, Err(error)),
         };

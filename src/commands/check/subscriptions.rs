@@ -5,9 +5,7 @@ use towpath_config::{
     BrokerConfig, Config, DestinationConfig, MAX_FOLLOWED_SHARES, SubscriptionConfig,
     SubscriptionMode,
 };
-use towpath_consumer::target::{
-    CheckedSubscription, {self},
-};
+use towpath_consumer::target::{self, CheckedSubscription};
 use towpath_wire::{ShareId, ShareKind};
 
 use super::paths::{require_destination, require_runnable, require_writable};
