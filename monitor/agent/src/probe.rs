@@ -81,12 +81,8 @@ impl BrokerProber {
             interval_ms,
             reported_at: *towpath_runtime::lock(&self.last_report.sent_at),
         };
-        let why = match timeout(
-            PROBE_TIMEOUT,
-            messenger.announce([Body::Heartbeat(heartbeat)]),
-        )
-        .await
-        {
+        let publish = messenger.announce([Body::Heartbeat(heartbeat)]);
+        let why = match timeout(PROBE_TIMEOUT, publish).await {
             Ok(Ok(())) => return Ok(()),
             Ok(Err(error)) => error.into(),
             Err(_) => {

@@ -111,14 +111,13 @@ mod tests {
     use super::*;
     use crate::intake::offset::OutboxOffset;
 
-    #[test]
-    fn a_node_that_must_join_first_is_waited_for_as_long_as_it_answers() {
-        let node: Name = "n".parse().unwrap();
+    /// An intake in which the ledger stays behind with a node, which says that it must join first.
+    fn answer_without_progress(node: &Name) -> Intake {
         let behind = OutboxOffset {
             is_behind: true,
             ..OutboxOffset::default()
         };
-        let answer = Intake {
+        Intake {
             messages: Vec::new(),
             statements: Vec::new(),
             offsets: [(node.clone(), (behind.clone(), behind))].into(),
@@ -126,7 +125,25 @@ mod tests {
             responders: [node.clone()].into(),
             waiting_to_join: [node.clone()].into(),
             own_sent_at: None,
-        };
+        }
+    }
+
+    #[test]
+    fn a_request_that_brings_nothing_is_repeated_less_and_less_often() {
+        let answer = answer_without_progress(&"n".parse().unwrap());
+        let began = Instant::now();
+        let mut resend = ResendTracker::new(DateTime::UNIX_EPOCH, began);
+        let requested_at = (0..200).filter(|&second| {
+            let now = began + Duration::from_secs(second);
+            !resend.observe(&answer, now).is_empty()
+        });
+        assert_eq!(Vec::from_iter(requested_at), [0, 5, 15, 35, 75, 135, 195]);
+    }
+
+    #[test]
+    fn a_node_that_must_join_first_is_waited_for_as_long_as_it_answers() {
+        let node: Name = "n".parse().unwrap();
+        let answer = answer_without_progress(&node);
         let began = Instant::now();
         let mut resend = ResendTracker::new(DateTime::UNIX_EPOCH, began);
         for minutes in 0..3 {
