@@ -48,3 +48,4 @@ mod verify;
 pub use role::Consumer;
 pub use sink::database::copy::{CopyReport, RefusedCopyRow, TableCopier};
 pub use sink::database::target;
+pub use sink::folder::version_store::{KeepReason, KeptVersion, KeptVersions};

@@ -16,9 +16,7 @@ use towpath_wire::{ReceiptOutcome, cause};
 
 use crate::sink::folder::neighbours::FolderWriters;
 use crate::state;
-use crate::subscriptions::desired::{
-    DesiredSubscription, {self},
-};
+use crate::subscriptions::desired::{self, DesiredSubscription};
 use crate::subscriptions::subscriber::{RunningSubscribers, Subscriber};
 use crate::subscriptions::{commands, parked, retire};
 

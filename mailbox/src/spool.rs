@@ -5,9 +5,7 @@
 
 use std::collections::HashSet;
 use std::fs::File;
-use std::io::{
-    Read, Seek, Write, {self},
-};
+use std::io::{self, Read, Seek, Write};
 use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;

@@ -14,9 +14,7 @@ use towpath_wire::mail::{FileName, LetterStage, MailRoute};
 use towpath_wire::{Address, Priority};
 
 use crate::outgoing::intake::draft::LetterDraft;
-use crate::outgoing::ordering::groups::{
-    GroupMemberships, {self},
-};
+use crate::outgoing::ordering::groups::{self, GroupMemberships};
 use crate::outgoing::ordering::priority::rank;
 use crate::outgoing::state::delivery::MailDelivery;
 use crate::outgoing::state::delivery_table::DeliveryTable;

@@ -6,9 +6,7 @@ use towpath_store::{Batch, StoreQuery};
 use towpath_wire::{Body, Message, Name, Queue, Receipts, SubscriberProgress, cause};
 
 use crate::shares::RunningShares;
-use crate::subscribers::{
-    SubscriberKey, {self},
-};
+use crate::subscribers::{self, SubscriberKey};
 
 /// How many deliveries share one commit, at most.
 const MAX_DELIVERIES_PER_COMMIT: usize = 64;

@@ -104,7 +104,7 @@ fn the_compose_files_nodes_mirror_a_folder_and_their_monitor_has_the_metrics_of_
 fn the_runbook_has_a_row_for_each_built_in_alert() {
     let (runbook, rules) = (
         read("docs/runbook.md"),
-        read("monitor/server/usual_rules.toml"),
+        read("monitor/alerts/usual_rules.toml"),
     );
     let metrics = rules
         .split("metric = \"")

@@ -4,14 +4,10 @@ use chrono::{DateTime, Utc};
 use towpath_wire::cause;
 
 use crate::content::MessageContent;
-use crate::convert::{
-    ConvertedDocuments, {self},
-};
+use crate::convert::{self, ConvertedDocuments};
 use crate::diagnostics::Diagnostics;
 use crate::encoding::{DecodedText, decode};
-use crate::envelope::{
-    TelexEnvelope, {self},
-};
+use crate::envelope::{self, TelexEnvelope};
 use crate::facts::RoutingFacts;
 use crate::format::CargoFormat;
 use crate::limits::{MAX_CARGO_BYTES, too_large};

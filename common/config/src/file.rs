@@ -1,9 +1,7 @@
 //! Reads the files that a config names, and resolves their paths.
 
 use std::fs::File;
-use std::io::{
-    ErrorKind, Read, {self},
-};
+use std::io::{self, ErrorKind, Read};
 use std::path::{Component, Path, PathBuf};
 
 use towpath_wire::cause;

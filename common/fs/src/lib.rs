@@ -14,7 +14,6 @@ mod atomic_folder;
 pub mod blobs;
 mod content;
 mod hints;
-mod kept_versions;
 mod mount_guard;
 mod settle;
 mod staging;
@@ -23,14 +22,12 @@ mod temporary_names;
 mod tree;
 mod walk;
 mod watch;
-mod writer_tag;
 
 pub use atomic_folder::AtomicFolder;
 pub use content::{
     FilePrefix, PrefixSamples, RunningHash, append_sparse, copy_contents, for_each_chunk, hash_file,
 };
 pub use hints::{Hint, HintSource};
-pub use kept_versions::{KeepReason, KeptVersion, KeptVersions};
 pub use mount_guard::{
     FolderAccess, MountGuard, check_state_disk, is_disk_away, mount_points_below,
 };
@@ -44,4 +41,3 @@ pub use watch::{
     ExaminedFile, FolderWatcher, ScanReason, ScanSettings, WatchClient, WatchSettings,
     WatchedFolder,
 };
-pub use writer_tag::{may_be_written_by, tag_writer, tagged_writer};

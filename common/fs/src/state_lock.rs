@@ -1,9 +1,7 @@
 //! Ensures that only one process runs on a state folder.
 
 use std::fs::{File, TryLockError};
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 use std::path::Path;
 
 use towpath_platform::private;

@@ -4,9 +4,7 @@
 //! that appears between a check and a use leads nowhere.
 
 use std::fs::File;
-use std::io::{
-    ErrorKind, {self},
-};
+use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::sync::Arc;
 

@@ -27,7 +27,7 @@ pub use directory_queue::follow_directory;
 pub use inbound::Incoming;
 pub use messenger::Messenger;
 pub use outbox::Outbox;
-pub use reader::{IncomingBatch, IncomingStream, QueueEvent, QueueReader, listen, read_replies};
+pub use reader::{IncomingBatch, QueueEvent, QueueReader, read_replies};
 pub use refusal_backoff::RefusalBackoff;
 pub use request::RequestError;
 pub use request_server::{RequestHandler, serve_requests};

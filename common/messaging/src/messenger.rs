@@ -169,11 +169,6 @@ impl Messenger {
         }
     }
 
-    /// Reads a queue until the connection is lost.
-    pub async fn listen(&self, queue: &Queue) -> Result<crate::IncomingStream> {
-        crate::listen(self, queue).await
-    }
-
     /// Passes on an error of the bus, unless a lost connection explains it. `status` reports a lost
     /// connection already, and the caller should simply try again.
     pub async fn unless_disconnected(&self, error: anyhow::Error) -> Result<()> {

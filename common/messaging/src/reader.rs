@@ -14,15 +14,13 @@ use towpath_bus::DeliveryStream;
 use towpath_runtime::time::timeout;
 use towpath_wire::{Message, Queue};
 
-use crate::inbound::{
-    Incoming, QueueRole, {self},
-};
+use crate::inbound::{self, Incoming, QueueRole};
 use crate::messenger::Messenger;
 
 /// How long a queue is left unread while the node cannot tell whether a newer directory waits for it.
 const DIRECTORY_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub type IncomingStream = BoxStream<'static, Incoming>;
+type IncomingStream = BoxStream<'static, Incoming>;
 
 /// The reader of one queue. Call [`Self::next`] in a loop.
 pub struct QueueReader {
@@ -69,7 +67,7 @@ impl QueueReader {
                 ReaderState::Closed => {
                     let messenger = self.messenger.clone();
                     let queue = self.queue.clone();
-                    let opening = async move { listen(&messenger, &queue).await };
+                    let opening = async move { open(&messenger, &queue).await };
                     self.state = ReaderState::Opening(opening.boxed());
                 }
                 ReaderState::Opening(opening) => {
@@ -116,7 +114,7 @@ impl IncomingBatch {
 }
 
 /// Waits for the broker, and then reads a queue until the connection is lost or the queue is deleted.
-pub async fn listen(messenger: &Messenger, queue: &Queue) -> Result<IncomingStream> {
+async fn open(messenger: &Messenger, queue: &Queue) -> Result<IncomingStream> {
     let deliveries = messenger.consume(queue).await?;
     // After the timeout, open shares and letters go on. Approved shares stay withheld until the
     // directory is confirmed.

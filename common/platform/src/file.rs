@@ -1,17 +1,13 @@
 //! Operations on an open file that the standard library lacks, or has only for one system.
 
 use std::fs::{File, Metadata, Permissions};
-use std::io::{
-    ErrorKind, {self},
-};
+use std::io::{self, ErrorKind};
 use std::num::NonZero;
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::Path;
 
-use rustix::fs::{
-    SeekFrom, XattrFlags, {self},
-};
+use rustix::fs::{self, SeekFrom, XattrFlags};
 use rustix::io::Errno;
 
 /// Reads and writes at an offset. Several threads may do so on one file at once.

@@ -1,8 +1,6 @@
 //! Facts about the filesystem that holds an open file or folder.
 
-use std::fs::{
-    File, {self},
-};
+use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::sync::LazyLock;

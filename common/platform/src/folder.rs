@@ -4,14 +4,10 @@
 //! name therefore stays below its root, even if a symlink appears between a check and a use.
 
 use std::fs::File;
-use std::io::{
-    ErrorKind, {self},
-};
+use std::io::{self, ErrorKind};
 use std::path::Path;
 
-use rustix::fs::{
-    AtFlags, Dir, Mode, OFlags, RenameFlags, {self},
-};
+use rustix::fs::{self, AtFlags, Dir, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
 use towpath_wire::cause;
 

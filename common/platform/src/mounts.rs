@@ -1,12 +1,8 @@
 //! Where this machine has disks mounted, and where it is meant to have them.
 
 use std::ffi::OsString;
-use std::fs::{
-    File, {self},
-};
-use std::io::{
-    Read, Seek, {self},
-};
+use std::fs::{self, File};
+use std::io::{self, Read, Seek};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};

@@ -1,8 +1,6 @@
 //! Files and folders that only their owner may read, for keys, passwords and the state.
 
-use std::fs::{
-    DirBuilder, File, OpenOptions, Permissions, {self},
-};
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, chown};
 use std::path::Path;

@@ -4,9 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
-use rustix::process::{
-    Pid, Resource, Rlimit, Signal, {self},
-};
+use rustix::process::{self, Pid, Resource, Rlimit, Signal};
 use socket2::SockRef;
 use tokio::net::TcpStream;
 use tokio::process::{Child, Command};

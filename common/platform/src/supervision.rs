@@ -8,9 +8,7 @@ use std::process::Command;
 use std::time::Duration;
 use std::{env, fmt, io};
 
-use rustix::process::{
-    Pid, Signal, WaitOptions, {self},
-};
+use rustix::process::{self, Pid, Signal, WaitOptions};
 use tokio::net::UnixDatagram;
 use tokio::signal::unix::{SignalKind, signal};
 

@@ -4,9 +4,7 @@
 //! opened before its folder was watched, and report one writer's close while another goes on.
 
 use std::collections::HashMap;
-use std::fs::{
-    File, {self},
-};
+use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;

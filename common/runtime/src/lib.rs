@@ -26,7 +26,7 @@ pub mod time;
 pub use backoff::{Backoff, jitter};
 pub use failure::{Failure, NextAttempt};
 pub use mutex::lock;
-pub use periodic::{Periodic, every};
+pub use periodic::Periodic;
 pub use program::UserProgram;
 pub use reconciler::Reconciler;
 pub use scope::Scope;

@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use towpath_platform::signals::{ReloadSignal, StopSignal};
 use towpath_platform::supervision::{
-    NotifySocket, ProcessEnd, Reaper, ServiceState, SupervisedChild, {self},
+    self, NotifySocket, ProcessEnd, Reaper, ServiceState, SupervisedChild,
 };
 use towpath_wire::Epoch;
 

@@ -13,9 +13,7 @@ use towpath_wire::cause;
 use towpath_wire::command::ParkedItem;
 
 use crate::compact::compact;
-use crate::parked::{
-    ParkedJob, {self},
-};
+use crate::parked::{self, ParkedJob};
 use crate::wakers::CommitWakers;
 use crate::{Batch, StoreQuery, format, writer};
 

@@ -3,9 +3,7 @@
 //! [`decode`] serves a subscription to a Sarracenia feed, and [`encode`] a share that is announced
 //! to one.
 
-use std::io::{
-    Read, {self},
-};
+use std::io::{self, Read};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;

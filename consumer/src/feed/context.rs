@@ -12,8 +12,8 @@ use super::malformed::MalformedParking;
 use crate::fetch::address_guard::GuardedClients;
 use crate::fetch::rate_limiter::RateLimiter;
 use crate::notices::capabilities::SourceCapabilities;
+use crate::sink::database::pool::ConnectionPool;
 use crate::sink::folder::neighbours::FolderWriters;
-use crate::tables::pool::ConnectionPool;
 
 /// So many downloads may run at once, so that a few stalled producers cannot take all the slots.
 const MAX_DOWNLOADS: usize = 256;

@@ -14,9 +14,7 @@ use towpath_wire::{Body, Cause, Hash, Packet, RequestRefusal};
 
 use super::address_guard::{AddressPolicy, GuardedClients};
 use super::broker::{BrokerFetcher, PacketClient, PacketRange, PacketWindow};
-use super::delta::{
-    DeltaBases, {self},
-};
+use super::delta::{self, DeltaBases};
 use super::fetcher::{Fetcher, file_gone, read_chunks, read_range};
 use super::http::{HttpFetcher, HttpTarget};
 use super::memory::{MemoryFetcher, chunk_list, file_with, sample_content, unlimited_meter};

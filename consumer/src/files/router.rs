@@ -18,9 +18,7 @@ use super::view::ProducerInfo;
 use crate::feed::session::ProducerSession;
 use crate::fetch::address_guard::{AddressPolicy, GuardedClients};
 use crate::fetch::broker::BrokerFetcher;
-use crate::fetch::delta::{
-    DeltaBases, {self},
-};
+use crate::fetch::delta::{self, DeltaBases};
 use crate::fetch::fetcher::{ContentStream, Fetcher, file_gone};
 use crate::fetch::http::{HttpFetcher, HttpTarget};
 use crate::sink::file_sink::ContentSource;

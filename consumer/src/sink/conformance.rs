@@ -16,9 +16,7 @@ use super::file_sink::{
 };
 use super::folder::FolderSink;
 use super::folder::root::{FolderRoot, FolderSetup};
-use crate::fetch::delta::{
-    DeltaBases, {self},
-};
+use crate::fetch::delta::{self, DeltaBases};
 use crate::fetch::fetcher::ContentStream;
 use crate::fetch::memory::{MemoryFetcher, sample_content, unlimited_meter};
 use crate::state;

@@ -13,7 +13,6 @@ use towpath_node::commands::ReplySender;
 use towpath_wire::command::Verification;
 use towpath_wire::{Body, RowNotice, ShareHead};
 
-use super::pool::TargetConnector;
 use super::query::RowQueries;
 use super::receipts::RowReceipts;
 use super::refused::RefusedRows;
@@ -25,6 +24,7 @@ use crate::feed::context::SubscriptionContext;
 use crate::feed::session::ProducerSession;
 use crate::feed::signals::FeedSignals;
 use crate::feed::{Feed, RetirementRules};
+use crate::sink::database::pool::TargetConnector;
 use crate::state::feed_record::{FeedRecord, feed_jobs};
 use crate::verify::tables::RowVerifier;
 use crate::verify::tables::comparison::ComparisonContext;

@@ -8,7 +8,6 @@
 
 mod feed;
 mod inbox;
-pub(crate) mod pool;
 mod progress;
 pub(crate) mod query;
 pub(crate) mod receipts;

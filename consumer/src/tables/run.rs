@@ -14,7 +14,7 @@ use towpath_wire::{Cause, RequestRefusal, cause};
 
 use super::retry::retry;
 use super::writer::{RowWriter, RowWriterParts, RowWriterSlot};
-use crate::sink::database::target::TableAltered;
+use crate::sink::row_sink::TableAltered;
 
 /// An idle feed makes sure this often that it has missed nothing.
 const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(20);

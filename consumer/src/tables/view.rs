@@ -13,7 +13,7 @@ use towpath_wire::{Cause, OverdueItem, StreamOffset, cause};
 
 use super::inbox::RowInbox;
 use crate::feed::signals::FeedSignals;
-use crate::sink::database::target::DatabaseTarget;
+use crate::sink::row_sink::BoxedRowSink;
 
 #[derive(Default)]
 pub(crate) struct SharedRowView {
@@ -50,7 +50,7 @@ impl SharedRowView {
     }
 
     /// Copies the target's progress into the view, and wakes the tasks that depend on it.
-    pub(crate) fn update_from(&self, target: &DatabaseTarget) {
+    pub(crate) fn update_from(&self, target: &BoxedRowSink) {
         let mut view = self.lock();
         view.offset = Some(target.offset().clone());
         view.is_open = true;

@@ -14,9 +14,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::auth::AuthorizedMailbox;
 use crate::context::MailboxContext;
-use crate::inbox::{
-    InboxFile, {self},
-};
+use crate::inbox::{self, InboxFile};
 
 const DOWNLOAD_BUFFER_SIZE: usize = 256 << 10;
 

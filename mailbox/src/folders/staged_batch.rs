@@ -1,9 +1,7 @@
 //! Collects the files that enter IN, BAK or ERR together, with one commit.
 
 use std::fs::File;
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 
 use chrono::{DateTime, Utc};
 use towpath_fs::Staging;

@@ -6,9 +6,7 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::fs::File;
-use std::io::{
-    Read, {self},
-};
+use std::io::{self, Read};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -25,9 +23,7 @@ use towpath_wire::{Address, Cause, Hash, cause};
 use crate::byte_ranges::ByteRanges;
 use crate::context::MailboxContext;
 use crate::folders::mail_folder::KEPT_PREFIX;
-use crate::inbox::{
-    ArrivalContent, {self},
-};
+use crate::inbox::{self, ArrivalContent};
 
 /// The cleanup leaves a work file without a record for this long, since it may belong to a round
 /// that is not yet committed.

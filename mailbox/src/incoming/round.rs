@@ -25,13 +25,9 @@ use towpath_wire::{Address, Body, Cause, cause};
 use super::convert::convert;
 use super::plan::{PartAction, plan};
 use super::queue_reader::{LetterOrigin, MAX_PARTS_PER_ROUND, MailEntry, ReceivedProbe};
-use super::reassembly::{
-    Reassembler, ReassemblyOutcome, {self},
-};
+use super::reassembly::{self, Reassembler, ReassemblyOutcome};
 use crate::context::MailboxContext;
-use crate::inbox::{
-    ArrivalContent, InboxArrival, RECEIPT_SUFFIX, {self},
-};
+use crate::inbox::{self, ArrivalContent, InboxArrival, RECEIPT_SUFFIX};
 
 /// A round takes no further part after this long, so that a slow converter cannot keep an urgent
 /// letter waiting for a hundred conversions.

@@ -10,9 +10,7 @@ use towpath_bus::{ExternalBroker, PublishOutcome};
 use towpath_messaging::RefusalBackoff;
 use towpath_runtime::time::{Instant, sleep};
 use towpath_runtime::{jitter, lock};
-use towpath_wire::sr3::{
-    Sr3Checksum, Sr3OfferedFile, {self},
-};
+use towpath_wire::sr3::{self, Sr3Checksum, Sr3OfferedFile};
 use towpath_wire::{Cause, Item, cause};
 
 use super::announcer::Announcer;

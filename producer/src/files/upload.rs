@@ -3,9 +3,7 @@
 //! An upload only changes the folder. The detector journals that change like any other, and the
 //! response waits for it.
 
-use std::io::{
-    ErrorKind, {self},
-};
+use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::Duration;
 

@@ -110,7 +110,10 @@ pub(super) fn wanted() -> BTreeSet<String> {
 
 /// The kind of a message, as the wire spells it.
 fn kind(body: &Body) -> String {
-    serde_json::to_value(body).unwrap()["kind"].as_str().unwrap().to_owned()
+    serde_json::to_value(body).unwrap()["kind"]
+        .as_str()
+        .unwrap()
+        .to_owned()
 }
 
 /// What the nodes sent: each as it travelled and as it is opened, with the share key that took.

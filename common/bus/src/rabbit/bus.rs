@@ -14,9 +14,7 @@ use towpath_wire::status::BrokerStatus;
 use towpath_wire::{Binding, Exchange, Frame, Queue, cause};
 use url::Url;
 
-use super::amqp::{
-    AmqpQueueType, short_string, {self},
-};
+use super::amqp::{self, AmqpQueueType, short_string};
 use super::connection::{BrokerConnection, display_address};
 use super::consume::consume;
 use super::options::RabbitOptions;

@@ -10,9 +10,7 @@ use lapin::types::{AMQPValue, FieldTable, ShortString};
 use lapin::{BasicProperties, Channel, Confirmation};
 use towpath_runtime::time::timeout;
 
-use super::amqp::{
-    AmqpPresence, short_string, {self},
-};
+use super::amqp::{self, AmqpPresence, short_string};
 use super::bus::RabbitBus;
 use super::connection::BrokerConnection;
 use super::consume::consume;

@@ -14,9 +14,7 @@ use lapin::{BasicProperties, Channel, ErrorKind, ExchangeKind};
 use towpath_runtime::time::timeout;
 use towpath_wire::Queue;
 
-use super::amqp::{
-    AmqpQueueType, short_string, {self},
-};
+use super::amqp::{self, AmqpQueueType, short_string};
 use super::connection::BrokerConnection;
 use super::options::RabbitOptions;
 use super::quorum_rebuild;

@@ -31,9 +31,7 @@ use lapin::{Channel, Confirmation, ExchangeKind, PublisherConfirm};
 use towpath_runtime::time::{Instant, sleep};
 use towpath_wire::{Hash, Queue, cause};
 
-use super::amqp::{
-    AmqpQueueType, short_string, {self},
-};
+use super::amqp::{self, AmqpQueueType, short_string};
 use super::connection::BrokerConnection;
 use super::quorum_repair;
 use crate::BusError;

@@ -23,9 +23,7 @@ use towpath_runtime::time::{Instant, sleep, timeout};
 use towpath_wire::Queue;
 use uuid::Uuid;
 
-use super::amqp::{
-    AmqpQueueType, {self},
-};
+use super::amqp::{self, AmqpQueueType};
 use super::connection::BrokerConnection;
 use crate::BusError;
 

@@ -11,9 +11,7 @@ use super::field::{FLIGHT, code, remarks, split_fields, text};
 use super::handling;
 use super::segment::Segment;
 use super::writer::ImpWriter;
-use crate::date::{
-    PartialDate, {self},
-};
+use crate::date::{self, PartialDate};
 use crate::diagnostics::Diagnostics;
 use crate::model::*;
 use crate::problem::CargoProblem;

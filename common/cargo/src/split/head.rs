@@ -3,9 +3,7 @@
 use towpath_wire::cause;
 
 use super::lines::{AddressLineKind, LineCursor, ScannedLine};
-use crate::envelope::{
-    RESEND_MARKS, {self},
-};
+use crate::envelope::{self, RESEND_MARKS};
 use crate::problem::CargoProblem;
 use crate::xml;
 

@@ -1,18 +1,14 @@
 //! Hashes a file on several threads, and notices if the file changes meanwhile.
 
 use std::fs::File;
-use std::io::{
-    ErrorKind, {self},
-};
+use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
 use blake3::Hasher;
-use blake3::hazmat::{
-    ChainingValue, HasherExt, Mode, {self},
-};
+use blake3::hazmat::{self, ChainingValue, HasherExt, Mode};
 use towpath_platform::{FileStat, PositionedIo};
 use towpath_wire::Hash;
 

@@ -1,9 +1,7 @@
 //! Tells an append from a rewrite, and hashes a file that keeps growing without reading it twice.
 
 use std::fs::File;
-use std::io::{
-    ErrorKind, {self},
-};
+use std::io::{self, ErrorKind};
 
 use towpath_platform::{FileStamp, FileStat, PositionedIo};
 use towpath_wire::Hash;

@@ -1,9 +1,7 @@
 //! Writes and copies files so that long runs of zeros take no room.
 
 use std::fs::File;
-use std::io::{
-    Read, Seek, SeekFrom, {self},
-};
+use std::io::{self, Read, Seek, SeekFrom};
 
 use towpath_platform::{PositionedIo, file};
 

@@ -5,9 +5,7 @@ use std::path::{Path, PathBuf};
 
 use towpath_platform::FolderHandle;
 use towpath_platform::filesystem::FolderId;
-use towpath_platform::mounts::{
-    Freshness, Mounts, {self},
-};
+use towpath_platform::mounts::{self, Freshness, Mounts};
 use towpath_wire::cause;
 
 use super::records::MountedDisk;

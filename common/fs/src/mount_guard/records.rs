@@ -4,12 +4,8 @@
 //! node. A backup leaves them out, since they describe one machine.
 
 use std::ffi::OsString;
-use std::fs::{
-    File, {self},
-};
-use std::io::{
-    ErrorKind, {self},
-};
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;

@@ -1,9 +1,7 @@
 //! Copies a whole file to where a rename or a link cannot take it, such as another disk.
 
 use std::fs::{File, FileTimes};
-use std::io::{
-    ErrorKind, {self},
-};
+use std::io::{self, ErrorKind};
 
 use towpath_platform::{Creation, FileStat, FolderHandle, file};
 use towpath_wire::{Hash, Version};

@@ -12,9 +12,7 @@ mod copy;
 mod flushes;
 
 use std::fs::{File, TryLockError};
-use std::io::{
-    ErrorKind, {self},
-};
+use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::time::Duration;
 

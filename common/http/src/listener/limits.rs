@@ -17,9 +17,7 @@ use tokio::net::TcpStream;
 use tower_layer::Layer;
 use towpath_platform::process::set_send_timeout;
 use towpath_runtime::lock;
-use towpath_runtime::time::{
-    Instant, timeout, {self},
-};
+use towpath_runtime::time::{self, Instant, timeout};
 
 use super::linger::{LINGER_TIMEOUT, LingeringStream};
 use crate::api::ApiError;

@@ -3,9 +3,7 @@
 //! Closing a socket with unread data resets the connection. A client that is still sending would then
 //! get an error, and not the response that says why it was refused.
 
-use std::io::{
-    IoSlice, {self},
-};
+use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;

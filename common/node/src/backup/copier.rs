@@ -1,9 +1,7 @@
 //! Copies the parts of a state folder into a backup, in an order that keeps them consistent.
 
 use std::fs::File;
-use std::io::{
-    ErrorKind, {self},
-};
+use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::time::Duration;
 

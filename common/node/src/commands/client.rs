@@ -6,9 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
-use towpath_platform::local_socket::{
-    LocalStream, {self},
-};
+use towpath_platform::local_socket::{self, LocalStream};
 use towpath_runtime::time::timeout;
 use towpath_wire::command::{Command, CommandReply};
 

@@ -1,8 +1,8 @@
 //! Carries out the commands that concern the whole node, and passes the others to its roles.
 
 use anyhow::{Context, Result};
-use futures_util::StreamExt;
-use towpath_messaging::listen;
+use futures_util::{StreamExt, stream};
+use towpath_messaging::{QueueEvent, QueueReader};
 use towpath_runtime::{blocking, log};
 use towpath_store::{Batch, ParkedJob};
 use towpath_wire::command::{Command, CommandReply};
@@ -26,15 +26,7 @@ pub(super) async fn execute(
                 .send(CommandReply::Status(running.status().await?))
                 .await
         }
-        Command::Tail { pattern } => {
-            let passing = listen(&node.messenger, &Queue::tail(&node.name, pattern)).await?;
-            tail(
-                passing.map(|incoming| (incoming.message, incoming.ack)),
-                pattern,
-                replies,
-            )
-            .await
-        }
+        Command::Tail { pattern } => tail_own_broker(node, pattern, replies).await,
         Command::ParkedList => list_parked(node, replies).await,
         Command::ParkedRetry { ids } => {
             replies
@@ -66,6 +58,21 @@ pub(super) async fn execute(
             Ok(())
         }
     }
+}
+
+/// Unlike other readers, this one ends with the connection, so that the user learns of the gap.
+async fn tail_own_broker(node: &Node, pattern: &str, replies: &ReplySender) -> Result<()> {
+    let mut reader = QueueReader::new(&node.messenger, Queue::tail(&node.name, pattern), 1);
+    // The first event says that the queue is open.
+    reader.next().await?;
+    let batches = stream::unfold(reader, async |mut reader| match reader.next().await {
+        Ok(QueueEvent::Batch(batch)) => Some((stream::iter(batch.0), reader)),
+        _ => None,
+    });
+    let passing = batches
+        .flatten()
+        .map(|incoming| (incoming.message, incoming.ack));
+    tail(passing.boxed(), pattern, replies).await
 }
 
 async fn list_parked(node: &Node, replies: &ReplySender) -> Result<()> {

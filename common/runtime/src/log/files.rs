@@ -1,12 +1,8 @@
 //! Writes, rotates and trims the log files. Each event is one line of JSON, and each file is named
 //! after the time at which it began.
 
-use std::fs::{
-    File, {self},
-};
-use std::io::{
-    ErrorKind, Write, {self},
-};
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use chrono::{DateTime, NaiveDateTime, Utc};

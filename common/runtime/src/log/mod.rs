@@ -166,6 +166,7 @@ fn component(module_path: &str) -> &str {
     let crate_name = module_path.split("::").next().unwrap_or_default();
     match crate_name.strip_prefix("towpath_") {
         None | Some("runtime" | "messaging" | "http") => "node",
+        Some("fs") => "disk",
         Some("ledger" | "alerts" | "registry" | "console") => "monitor",
         Some(name) => name,
     }

@@ -1,9 +1,7 @@
 //! Finds lines in the log files, whether or not their node is running.
 
 use std::cmp::Reverse;
-use std::io::{
-    ErrorKind, {self},
-};
+use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use towpath_wire::log::{LogLine, LogSearch};

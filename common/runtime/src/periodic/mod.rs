@@ -11,9 +11,7 @@ use anyhow::Result;
 use chrono::{DateTime, Utc};
 use futures_util::FutureExt;
 
-use crate::time::{
-    Instant, {self},
-};
+use crate::time::{self, Instant};
 
 /// With `TOWPATH_HASTE=n`, scheduled work runs n times as often, but no more than once a second.
 /// The soak test sets it, since it runs the time of day that much faster.
@@ -101,21 +99,6 @@ impl Periodic {
         )
         .await
     }
-}
-
-/// Ticks one `interval` after `last`, and then one `interval` after each tick was handled.
-pub fn every(
-    interval: Duration,
-    last: DateTime<Utc>,
-) -> futures_util::stream::BoxStream<'static, ()> {
-    let first = interval.saturating_sub(Periodic::every(interval).after(last).passed_at_start);
-    Box::pin(futures_util::stream::unfold(
-        first,
-        move |pause| async move {
-            time::sleep(hastened(pause)).await;
-            Some(((), interval))
-        },
-    ))
 }
 
 fn hastened(pause: Duration) -> Duration {

@@ -22,9 +22,7 @@ use crate::dialect::{
 };
 use crate::driver::liveness::LivenessProbe;
 use crate::driver::watchdog::WatchedSession;
-use crate::driver::{
-    OpenMode, Watchdog, {self},
-};
+use crate::driver::{self, OpenMode, Watchdog};
 use crate::error::{PermissionDenied, RowError, from_sqlx};
 use crate::foreign_key::ForeignKey;
 use crate::table::{Column, Table, TableName};

@@ -5,9 +5,7 @@ use anyhow::Result;
 use super::interface::Dialect;
 use super::statement::join_sql;
 use crate::table::Column;
-use crate::value::cell::{
-    JsonCell, {self},
-};
+use crate::value::cell::{self, JsonCell};
 use crate::value::digest::hash_values;
 use crate::value::{Row, Value};
 

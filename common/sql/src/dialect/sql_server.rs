@@ -10,9 +10,7 @@ use super::catalogue::{CatalogueQueries, DiagnosticQuery};
 use super::interface::{
     DatabaseKind, Dialect, LOCK_TIMEOUT_SECONDS, SavepointStatements, after_key_by_columns,
 };
-use super::merging::{
-    MergeDialect, {self},
-};
+use super::merging::{self, MergeDialect};
 use super::shape::TableShape;
 use super::statement::{Parameter, Statement, join_sql};
 use crate::table::Column;

@@ -5,9 +5,7 @@ use towpath_wire::{Cause, cause};
 
 use super::catalogue::CatalogueQueries;
 use super::interface::{DatabaseKind, Dialect, ForeignKeySwitch};
-use super::placeholders::{
-    PlaceholderDialect, {self},
-};
+use super::placeholders::{self, PlaceholderDialect};
 use super::shape::TableShape;
 use super::statement::Statement;
 use crate::table::Column;

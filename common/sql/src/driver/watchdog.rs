@@ -10,9 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use futures_util::future::poll_immediate;
-use futures_util::stream::{
-    BoxStream, {self},
-};
+use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use towpath_runtime::time::{Instant, sleep, timeout_at};
 use towpath_runtime::{Backoff, lock};

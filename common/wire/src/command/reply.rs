@@ -7,9 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Verification;
 use crate::cause::CauseCode;
-use crate::cause::beside::{
-    HasCodes, coded_fields, {self},
-};
+use crate::cause::beside::{self, HasCodes, coded_fields};
 use crate::log::LogLine;
 use crate::mail::LetterTrail;
 use crate::status::Status;

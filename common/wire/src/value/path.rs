@@ -1,9 +1,7 @@
 //! A path inside a share, which cannot point outside it.
 
 use std::borrow::Cow;
-use std::fmt::{
-    Write, {self},
-};
+use std::fmt::{self, Write};
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};

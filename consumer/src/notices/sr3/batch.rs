@@ -8,17 +8,13 @@ use towpath_bus::{Ack, Delivery};
 use towpath_config::{Sr3FeedConfig, SubscriptionMode};
 use towpath_platform::LocalPath;
 use towpath_runtime::crash;
-use towpath_wire::sr3::{
-    Sr3Event, Sr3Notice, {self},
-};
+use towpath_wire::sr3::{self, Sr3Event, Sr3Notice};
 use towpath_wire::{Change, RejectedItem, RelPath, topic};
 
 use super::folders;
 use super::history::{RenameTarget, Sr3History, Sr3Time};
 use super::intake::Sr3Intake;
-use super::old_name::{
-    OldNameFinder, {self},
-};
+use super::old_name::{self, OldNameFinder};
 use super::translate::Sr3Update;
 
 /// Acknowledges the deliveries only after all that they bring about is committed.

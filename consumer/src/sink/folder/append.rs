@@ -5,9 +5,7 @@
 //! *standby*, and is brought up to date for the next version.
 
 use std::fs::File;
-use std::io::{
-    Read, Seek, SeekFrom, {self},
-};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::sync::Arc;
 
 use towpath_fs::Staging;

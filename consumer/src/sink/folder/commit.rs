@@ -6,13 +6,14 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use towpath_config::SubscriptionMode;
-use towpath_fs::{KeepReason, KeptVersions, Staging};
+use towpath_fs::Staging;
 use towpath_platform::{FileKind, FileStat};
 use towpath_wire::{MAX_INLINE_BYTES, RelPath, cause};
 
 use super::inspect::is_same_file;
 use super::root::FolderRoot;
 use super::stage::{FinalStep, stage_change, stage_removal};
+use super::version_store::{KeepReason, KeptVersions};
 use super::{kept_versions, work_files};
 use crate::sink::file_sink::{SinkChange, SinkOperation, SinkOutcome, SinkResults, StagedChanges};
 

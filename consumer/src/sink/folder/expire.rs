@@ -3,12 +3,13 @@
 use std::io;
 
 use chrono::{DateTime, Utc};
-use towpath_fs::{KeepReason, KeptVersions, Staging};
+use towpath_fs::Staging;
 use towpath_wire::RelPath;
 
 use super::inspect::is_as_saved;
 use super::kept_versions::set_aside;
 use super::root::FolderRoot;
+use super::version_store::{KeepReason, KeptVersions};
 use crate::state::file_records::FileRecord;
 
 /// The work file through which a file is removed.

@@ -5,12 +5,13 @@
 use std::fs::File;
 use std::io;
 
-use towpath_fs::{Staging, copy_contents, is_absent, set_attributes, tag_writer};
+use towpath_fs::{Staging, copy_contents, is_absent, set_attributes};
 use towpath_platform::{FileStamp, FileStat};
 use towpath_wire::{Hash, RelPath, cause};
 
 use super::inspect::{has_one_name, is_same_file};
 use super::root::FolderRoot;
+use super::writer_tag::tag_writer;
 
 /// The work file in which the copy is made.
 const WORK_FILE: &str = "unlinked";

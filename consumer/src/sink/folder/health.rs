@@ -3,10 +3,11 @@
 
 use std::io;
 
-use towpath_fs::{KeepReason, KeptVersion, KeptVersions, Tree, is_disk_away};
+use towpath_fs::{Tree, is_disk_away};
 use towpath_wire::{Cause, RelPath, cause};
 
 use super::root::FolderRoot;
+use super::version_store::{KeepReason, KeptVersion, KeptVersions};
 use crate::sink::file_sink::SinkHealth;
 
 /// Kept files are counted up to this number.

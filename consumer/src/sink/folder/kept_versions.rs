@@ -6,11 +6,12 @@
 use std::io;
 use std::path::PathBuf;
 
-use towpath_fs::{KeepReason, KeptVersions, Staging, Tree};
+use towpath_fs::{Staging, Tree};
 use towpath_platform::LocalPath;
 use towpath_wire::RelPath;
 
 use super::root::FolderRoot;
+use super::version_store::{KeepReason, KeptVersions};
 
 /// Keeps the file at `path` as a previous version, if `keep_versions` asks for that.
 pub(crate) fn keep_previous(

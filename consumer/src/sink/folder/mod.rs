@@ -5,6 +5,7 @@
 //!
 //! - [`root`] is the folder with its settings, which every other module here is given.
 //! - [`ownership`], [`neighbours`] and [`kept_versions`] protect files that others have written.
+//!   [`writer_tag`] tells whose a file is, and [`version_store`] holds those that have lost their name.
 //! - [`inspect`], [`unrecorded`] and [`health`] look at the folder and change nothing.
 //! - [`expire`], [`work_files`], [`hard_links`] and [`subfolders`] do the housekeeping.
 //!
@@ -26,7 +27,9 @@ pub(crate) mod root;
 mod stage;
 pub(crate) mod subfolders;
 pub(crate) mod unrecorded;
+pub(crate) mod version_store;
 pub(crate) mod work_files;
+mod writer_tag;
 
 use std::io;
 use std::sync::Arc;

@@ -1,8 +1,6 @@
 //! Finds the other feeds of this node that write in the same folder, and what they have saved.
 
-use std::io::{
-    ErrorKind, {self},
-};
+use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, Weak};
 

@@ -5,16 +5,16 @@
 //! of the other is kept.
 
 use std::fs::File;
-use std::io::{
-    ErrorKind, {self},
-};
+use std::io::{self, ErrorKind};
 
-use towpath_fs::{KeepReason, KeptVersions, Staging, Tree, hash_file, tagged_writer};
+use towpath_fs::{Staging, Tree, hash_file};
 use towpath_platform::{FileKind, FileStat};
 use towpath_wire::{Hash, RelPath, Version, cause};
 
 use super::kept_versions::keep_previous;
 use super::root::FolderRoot;
+use super::version_store::{KeepReason, KeptVersions};
+use super::writer_tag::tagged_writer;
 use crate::state::file_records::SavedFile;
 
 /// The file or symlink that has a name now.

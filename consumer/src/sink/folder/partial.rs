@@ -1,9 +1,7 @@
 //! A download's work file, which grows from its start and is hashed as it grows.
 
 use std::fs::File;
-use std::io::{
-    ErrorKind, Seek, {self},
-};
+use std::io::{self, ErrorKind, Seek};
 use std::sync::Arc;
 
 use bytes::Bytes;

@@ -3,11 +3,9 @@
 //! No name gets another content here. What is left for `commit` to do is a [`FinalStep`].
 
 use std::fs::File;
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 
-use towpath_fs::{KeepReason, KeptVersions, Staging, set_attributes, tag_writer};
+use towpath_fs::{Staging, set_attributes};
 use towpath_platform::{FileStamp, FileStat};
 use towpath_wire::{RelPath, Version, cause};
 
@@ -15,7 +13,9 @@ use super::inspect::{has_mtime_of, is_as_saved, open_if_identical};
 use super::kept_versions::keep_previous;
 use super::ownership::{ExistingFile, FileOwner, owner_of};
 use super::root::FolderRoot;
+use super::version_store::{KeepReason, KeptVersions};
 use super::work_files;
+use super::writer_tag::tag_writer;
 use crate::sink::file_sink::{LinkSource, SinkChange, SinkOperation, SinkOutcome};
 
 /// What is left of a change once everything that it needs is on disk.

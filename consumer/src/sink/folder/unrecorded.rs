@@ -5,12 +5,13 @@
 use std::io;
 use std::sync::Arc;
 
-use towpath_fs::{Tree, Walk, WalkEntry, hash_file, may_be_written_by, tagged_writer};
+use towpath_fs::{Tree, Walk, WalkEntry, hash_file};
 use towpath_platform::FileKind;
 use towpath_store::now;
 use towpath_wire::RelPath;
 
 use super::root::FolderRoot;
+use super::writer_tag::{may_be_written_by, tagged_writer};
 use crate::state::file_records::SavedFile;
 
 /// How many names one step of the walk reads.

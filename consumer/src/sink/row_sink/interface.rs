@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
-use towpath_sql::Database;
 use towpath_wire::StreamOffset;
 
 use super::edits::{RowAction, RowEdit, RowEdits};
@@ -180,20 +179,6 @@ impl dyn RowSink + '_ {
 
     pub(crate) fn notes(&self) -> Vec<String> {
         self.database().map(DatabaseSink::notes).unwrap_or_default()
-    }
-
-    /// See [`DatabaseSink::finish_comparison`].
-    pub(crate) async fn finish_comparison(
-        &mut self,
-        db: &mut Database,
-        table: &str,
-        requests: u32,
-        remaining: u64,
-        has_extra: bool,
-    ) -> Result<()> {
-        self.require_database_mut()?
-            .finish_comparison(db, table, requests, remaining, has_extra)
-            .await
     }
 }
 

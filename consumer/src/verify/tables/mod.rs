@@ -307,6 +307,7 @@ impl RowVerifier {
         for result in results {
             writer
                 .target
+                .require_database_mut()?
                 .finish_comparison(
                     &mut connection.db,
                     &result.table,

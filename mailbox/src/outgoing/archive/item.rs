@@ -5,9 +5,7 @@ use towpath_store::Batch;
 use towpath_wire::mail::LetterStage;
 
 use super::manifest::ManifestEntry;
-use crate::folders::error_note::{
-    ID_LABEL, {self},
-};
+use crate::folders::error_note::{self, ID_LABEL};
 use crate::folders::placement::FilePlacement;
 use crate::outgoing::state::delivery::MailDelivery;
 use crate::outgoing::state::letter::OutgoingLetterRow;

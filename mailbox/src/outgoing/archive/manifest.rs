@@ -5,9 +5,7 @@
 //! state and of the broker's data together.
 
 use std::fs::File;
-use std::io::{
-    BufRead, BufReader, Seek, SeekFrom, Write, {self},
-};
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
 
 use serde::{Deserialize, Serialize};
 use towpath_fs::Staging;

@@ -15,9 +15,7 @@ use towpath_runtime::Periodic;
 use towpath_runtime::time::{Instant, sleep_until};
 use towpath_store::{Batch, now};
 
-use super::manifest::{
-    ManifestEntry, {self},
-};
+use super::manifest::{self, ManifestEntry};
 use super::moved_files;
 use crate::context::MailboxContext;
 use crate::folders::mail_folder::MailFolder;

@@ -4,9 +4,7 @@
 //! reach, and only then compared with its letter. If it differs, it is put back.
 
 use std::fs::File;
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 
 use anyhow::anyhow;
 use chrono::Utc;

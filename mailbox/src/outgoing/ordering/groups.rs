@@ -92,9 +92,7 @@ pub(crate) async fn predecessors(
 
 #[cfg(test)]
 mod tests {
-    use towpath_wire::Priority::{
-        *, {self},
-    };
+    use towpath_wire::Priority::{self, *};
     use towpath_wire::mail::LetterStage;
 
     use super::*;

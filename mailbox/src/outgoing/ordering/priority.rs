@@ -42,9 +42,7 @@ pub(crate) fn rank(letter: &OutgoingLetter, config: &MailboxConfig, now: i64) ->
 
 #[cfg(test)]
 mod tests {
-    use towpath_wire::Priority::{
-        *, {self},
-    };
+    use towpath_wire::Priority::{self, *};
 
     use super::*;
     use crate::test_support::{HOUR, MINUTE, START, TestOutgoingState, config, letter};

@@ -13,9 +13,7 @@ use towpath_runtime::{Backoff, lock};
 use towpath_store::now;
 use towpath_wire::mail::MailRoute;
 
-use super::route_round::{
-    RouteProgress, {self},
-};
+use super::route_round::{self, RouteProgress};
 use crate::outgoing::route_backoff::RouteBackoff;
 use crate::outgoing::sender::MailSender;
 use crate::outgoing::state::delivery_table::WaitingRoute;

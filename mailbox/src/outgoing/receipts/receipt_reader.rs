@@ -15,9 +15,7 @@ use towpath_wire::{Address, Body, Message, Queue};
 
 use super::expiry::expire_overdue;
 use super::matching::{ClosedDelivery, ReceiptMessage, match_receipts};
-use crate::inbox::{
-    ArrivalContent, InboxArrival, RECEIPT_SUFFIX, {self},
-};
+use crate::inbox::{self, ArrivalContent, InboxArrival, RECEIPT_SUFFIX};
 use crate::outgoing::resend::requeue::requeue_lost;
 use crate::outgoing::sender::MailSender;
 use crate::outgoing::state::delivery::MailDelivery;

@@ -1,9 +1,7 @@
 //! Finds the bytes of a version by their hash, wherever they are now, and reads them.
 
 use std::fs::File;
-use std::io::{
-    Read, {self},
-};
+use std::io::{self, Read};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;

@@ -10,10 +10,9 @@ use towpath_sql::value::cell::JsonCell;
 use towpath_wire::{ShareId, cause};
 
 use super::changes::change_source::ChangeSource;
-use super::changes::{self};
 use super::coverage::CaptureCoverage;
 use super::published_table::PublishedTable;
-use super::{grants, trigger_logs};
+use super::{changes, grants, trigger_logs};
 
 pub(super) struct CapturedTable {
     pub(super) published: PublishedTable,

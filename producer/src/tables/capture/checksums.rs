@@ -2,9 +2,7 @@
 
 use anyhow::{Context, Result};
 use towpath_config::TableShareConfig;
-use towpath_sql::message::sums::{
-    Projection, SumsPage, {self},
-};
+use towpath_sql::message::sums::{self, Projection, SumsPage};
 use towpath_sql::value::cell::JsonCell;
 use towpath_sql::{Database, OpenMode};
 use towpath_wire::cause;

@@ -7,9 +7,7 @@ use towpath_sql::value::Row;
 use towpath_wire::{Cause, cause};
 
 use super::grants;
-use super::trigger_logs::{
-    TriggerCoverage, triggers_missing, {self},
-};
+use super::trigger_logs::{self, TriggerCoverage, triggers_missing};
 use super::trigger_sql::TriggerLog;
 
 #[derive(Default)]

@@ -16,9 +16,7 @@ use towpath_wire::ShareId;
 
 use super::checkpoint::CHECKPOINTS;
 use super::published_table::PublishedTable;
-use super::trigger_logs::{
-    TriggerCoverage, {self},
-};
+use super::trigger_logs::{self, TriggerCoverage};
 use super::trigger_sql::TriggerLog;
 use super::{grants, trigger_sql};
 

@@ -7,9 +7,7 @@ use towpath_sql::dialect::{TableShape, join_sql};
 use towpath_sql::mapping::{filter, rule};
 use towpath_sql::message::section::{SectionColumn, TableSection};
 use towpath_sql::table::{Column, Table};
-use towpath_sql::value::cell::{
-    JsonCell, {self},
-};
+use towpath_sql::value::cell::{self, JsonCell};
 use towpath_sql::value::{ColumnType, Row};
 use towpath_wire::{Cause, cause};
 

@@ -14,16 +14,13 @@ use towpath_wire::trust::RandomSecret;
 use towpath_wire::{Cause, RowQuery, ShareId, cause};
 
 use super::batches::{BatchWriter, RowProblems, TableChanges};
-use super::captured_table::{
-    CapturedTable, {self},
-};
+use super::captured_table::{self, CapturedTable};
 use super::catalogue::CatalogueWatcher;
 use super::changes::change_source::ReadContext;
-use super::changes::{self};
 use super::journal::BatchJournal;
 use super::row_queries::{EncodedRows, RowQueryRunner};
 use super::state::CaptureState;
-use super::{checkpoint, column_check, diagnostics};
+use super::{changes, checkpoint, column_check, diagnostics};
 
 /// Polls take at most a sixth of the time, to leave the database to its users.
 const POLLS: Periodic = Periodic::every(Duration::ZERO).with_cooldown(5);

@@ -13,9 +13,7 @@ use super::catalogue::{CatalogueQueries, SessionQueries, StorageIds};
 use super::interface::{
     DatabaseKind, Dialect, ForeignKeySwitch, LOCK_TIMEOUT_SECONDS, after_key_by_columns,
 };
-use super::placeholders::{
-    PlaceholderDialect, {self},
-};
+use super::placeholders::{self, PlaceholderDialect};
 use super::shape::TableShape;
 use super::statement::Statement;
 use super::{innodb, wkb};

@@ -13,12 +13,8 @@ use towpath_wire::{Cause, cause};
 use self::types::parse_type;
 use super::catalogue::CatalogueQueries;
 use super::interface::{DatabaseKind, Dialect, SavepointStatements, after_key_by_columns};
-use super::merging::{
-    MergeDialect, {self},
-};
-use super::placeholders::{
-    PlaceholderDialect, {self},
-};
+use super::merging::{self, MergeDialect};
+use super::placeholders::{self, PlaceholderDialect};
 use super::shape::TableShape;
 use super::statement::{Statement, join_sql};
 use crate::oracle_table_query;

@@ -10,9 +10,7 @@ mod values;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
-use futures_util::stream::{
-    BoxStream, {self},
-};
+use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use tokio::sync::{mpsc, oneshot};
 use towpath_wire::{Cause, cause};

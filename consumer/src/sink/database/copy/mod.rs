@@ -23,9 +23,7 @@ use self::planning::{PlannedCopy, plan_table};
 use self::reader::read_source;
 pub use self::report::{CopyReport, RefusedCopyRow};
 use self::writer::CopyWriter;
-use crate::sink::database::rollup::{
-    RollupTable, {self},
-};
+use crate::sink::database::rollup::{self, RollupTable};
 use crate::sink::database::write::{RulesSubject, TableRules};
 
 /// Copies a list of tables, one at a time, with parents before their children.

@@ -10,9 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use towpath_sql::Database;
 use towpath_sql::dialect::join_sql;
-use towpath_sql::message::sums::{
-    BUCKETS, ListedRow, SumsPage, {self},
-};
+use towpath_sql::message::sums::{self, BUCKETS, ListedRow, SumsPage};
 use towpath_sql::spool::SpooledList;
 use towpath_sql::value::cell::JsonCell;
 use towpath_wire::cause;

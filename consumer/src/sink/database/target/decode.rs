@@ -5,9 +5,7 @@ use towpath_sql::dialect::TableShape;
 use towpath_sql::mapping::plan::MappingPlan;
 use towpath_sql::message::section::{ComparisonReason, SectionColumn, TableSection};
 use towpath_sql::value::Row;
-use towpath_sql::value::cell::{
-    JsonCell, {self},
-};
+use towpath_sql::value::cell::{self, JsonCell};
 use towpath_wire::cause;
 
 use super::checkpoint::FeedCheckpoint;

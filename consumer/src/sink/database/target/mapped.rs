@@ -7,9 +7,7 @@ use towpath_sql::Database;
 use towpath_sql::database::paging::PageBudget;
 use towpath_sql::mapping::plan::MappingPlan;
 use towpath_sql::message::section::{ComparisonReason, TableSection};
-use towpath_sql::message::sums::{
-    Projection, {self},
-};
+use towpath_sql::message::sums::{self, Projection};
 use towpath_sql::value::cell::JsonCell;
 use towpath_sql::value::digest::fingerprint;
 use towpath_wire::ShareId;

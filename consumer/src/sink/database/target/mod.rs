@@ -39,4 +39,3 @@ pub(crate) use self::settings::TargetSettings;
 pub(crate) use self::sink::DatabaseSink;
 pub(crate) use self::suspects::ExtraRow;
 pub(crate) use super::rollup::RollupReview;
-pub(crate) use crate::sink::row_sink::{BoxedRowSink as DatabaseTarget, RowId, TableAltered};

@@ -13,9 +13,7 @@ use towpath_sql::table::{Column, TableName};
 use towpath_sql::value::{ColumnType, family_in_words};
 use towpath_wire::{ShareId, cause};
 
-use super::evolve::{
-    ColumnRename, {self},
-};
+use super::evolve::{self, ColumnRename};
 use super::mapped::MappedTable;
 use super::progress::TableProgress;
 use super::settings::TargetSettings;

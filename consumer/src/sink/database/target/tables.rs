@@ -7,9 +7,7 @@ use towpath_sql::Database;
 use towpath_sql::dialect::join_sql;
 use towpath_sql::message::section::TableSection;
 use towpath_sql::table::TableName;
-use towpath_sql::value::cell::{
-    JsonCell, {self},
-};
+use towpath_sql::value::cell::{self, JsonCell};
 use towpath_wire::{Cause, ShareId, cause};
 
 use super::mapped::MappedTable;

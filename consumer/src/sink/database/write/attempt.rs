@@ -10,9 +10,7 @@ use towpath_sql::Database;
 use towpath_sql::error::RowError;
 use towpath_sql::spool::SpooledList;
 use towpath_sql::value::Row;
-use towpath_sql::value::cell::{
-    JsonCell, {self},
-};
+use towpath_sql::value::cell::{self, JsonCell};
 use towpath_wire::{Cause, cause};
 
 use super::checks::WriteChecks;

@@ -13,9 +13,7 @@ use towpath_wire::{Cause, cause};
 use super::table::WriteTable;
 use super::whole_row::WholeRow;
 use crate::sink::database::rollup::TouchedGroups;
-use crate::sink::database::statements::{
-    RowDiff, pick, {self},
-};
+use crate::sink::database::statements::{self, RowDiff, pick};
 
 /// The corrections in the order in which they are tried. `Replace` comes twice, because its first
 /// run may reveal a timestamp, to which the second then sets the clock.

@@ -11,9 +11,7 @@ use towpath_sql::dialect::{Dialect, TableShape, join_sql};
 use towpath_sql::foreign_key::ForeignKey;
 use towpath_sql::table::Column;
 use towpath_sql::value::Row;
-use towpath_sql::value::cell::{
-    JsonCell, {self},
-};
+use towpath_sql::value::cell::{self, JsonCell};
 use towpath_wire::{Cause, cause};
 
 use super::key_graph::ForeignKeyRule;

@@ -13,9 +13,7 @@ use towpath_wire::{Cause, cause};
 
 use super::grants;
 use super::key_graph::{ForeignKeyRule, RulesSubject, SubjectGraph};
-use super::trigger_reach::{
-    StoredCode, {self},
-};
+use super::trigger_reach::{self, StoredCode};
 use super::user_triggers::UserTriggers;
 
 /// The foreign keys and triggers of one target table, and the ways to bypass them.

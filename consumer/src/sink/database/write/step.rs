@@ -7,23 +7,17 @@ use anyhow::{Result, bail, ensure};
 use towpath_sql::Database;
 use towpath_sql::error::RowError;
 use towpath_sql::table::Column;
-use towpath_sql::value::cell::{
-    JsonCell, {self},
-};
+use towpath_sql::value::cell::{self, JsonCell};
 use towpath_sql::value::{Row, row_size};
 use towpath_wire::cause;
 
 use super::parts::EditId;
 use super::placeholder;
-use super::references::{
-    RemovedParent, {self},
-};
+use super::references::{self, RemovedParent};
 use super::table::WriteTable;
 use super::whole_row::WholeRow;
 use crate::sink::database::rollup::TouchedGroups;
-use crate::sink::database::statements::{
-    RowDiff, pick, {self},
-};
+use crate::sink::database::statements::{self, RowDiff, pick};
 
 /// An operation on one table, with the settings of the current attempt.
 pub(super) struct WriteStep<'a> {

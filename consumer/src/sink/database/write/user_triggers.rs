@@ -7,9 +7,7 @@ use towpath_sql::dialect::table_query;
 use towpath_sql::table::TableName;
 
 use super::grants;
-use super::trigger_reach::{
-    CodeText, StoredCode, TriggerReach, {self},
-};
+use super::trigger_reach::{self, CodeText, StoredCode, TriggerReach};
 
 /// The enabled triggers of one table, other than Towpath's own.
 #[derive(Default, PartialEq)]

@@ -12,9 +12,7 @@ use towpath_sql::value::ColumnType;
 use towpath_sql::value::digest::fingerprint;
 use towpath_wire::cause;
 
-use super::cascades::{
-    Cascade, CascadeChain, CascadeEvent, {self},
-};
+use super::cascades::{self, Cascade, CascadeChain, CascadeEvent};
 use super::interface::{TriggerDefiner, TriggerDialect};
 use super::log::{EVENTS, LOST_TRAIL, TriggerLog, UNSEEN_TRAIL, WantedTrigger};
 

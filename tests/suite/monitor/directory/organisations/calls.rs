@@ -46,8 +46,7 @@ pub(super) fn all(network: &Network) -> Vec<Call> {
 /// The pages have no document, so their routes are read from the router's source.
 fn pages() -> Vec<String> {
     let source =
-        std::fs::read_to_string(repository().join("monitor/server/src/console/pages/mod.rs"))
-            .unwrap();
+        std::fs::read_to_string(repository().join("monitor/console/src/pages/mod.rs")).unwrap();
     let routes = source
         .split(".route(")
         .skip(1)

@@ -21,9 +21,7 @@ use towpath_runtime::time::Instant;
 use towpath_sql::Database;
 use towpath_sql::dialect::{COUNT_AS_TEXT, Dialect, Statement, TableShape};
 use towpath_sql::message::section::ComparisonReason;
-use towpath_sql::value::cell::{
-    JsonCell, {self},
-};
+use towpath_sql::value::cell::{self, JsonCell};
 use towpath_sql::value::{ColumnType, Row, Value};
 use towpath_wire::cause;
 use window::{CursorWindow, WindowPoll};

@@ -11,10 +11,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use chrono::{DateTime, NaiveDateTime, TimeDelta, Utc};
+use towpath_fs::{Staging, Tree, Walk, WalkEntry, copy_atomically, hash_file, is_absent};
 use towpath_platform::{FileKind, FileStat, FolderHandle, LocalPath, paths};
 use towpath_wire::{Hash, RelPath, WORK_FILE_PREFIX, cause};
-
-use crate::{Staging, Tree, Walk, WalkEntry, copy_atomically, hash_file, is_absent};
 
 const NAME_FORMAT: &str = "@%Y-%m-%dT%H-%M-%S%.9fZ";
 const VERSIONS_FOLDER: &str = ".towpath-versions";

@@ -5,9 +5,7 @@
 //! writer's name. It is kept short, so that it fits into the inode.
 
 use std::fs::File;
-use std::io::{
-    ErrorKind, {self},
-};
+use std::io::{self, ErrorKind};
 
 use towpath_platform::file::{extended_attribute, set_extended_attribute};
 use towpath_wire::{Hash, RelPath};
@@ -18,14 +16,18 @@ const MAX_TAG_BYTES: usize = 200;
 
 /// Tags a file. This does nothing if the filesystem has no extended attributes, or the file is not
 /// writable.
-pub fn tag_writer(file: &File, path: &RelPath, content: &Hash, writer: &str) {
+pub(super) fn tag_writer(file: &File, path: &RelPath, content: &Hash, writer: &str) {
     let tag = [&binding(path, content), writer.as_bytes()].concat();
     let _ = set_extended_attribute(file, ATTRIBUTE, &tag);
 }
 
 /// The subscription that wrote this content at this path, if the file has a tag that says so. On a
 /// filesystem where no file can have a tag, this fails with `Unsupported`.
-pub fn tagged_writer(file: &File, path: &RelPath, content: &Hash) -> io::Result<Option<String>> {
+pub(super) fn tagged_writer(
+    file: &File,
+    path: &RelPath,
+    content: &Hash,
+) -> io::Result<Option<String>> {
     let mut buffer = [0; MAX_TAG_BYTES];
     let tag = match extended_attribute(file, ATTRIBUTE, &mut buffer) {
         Err(error) if error.kind() == ErrorKind::Unsupported => return Err(error),
@@ -39,7 +41,7 @@ pub fn tagged_writer(file: &File, path: &RelPath, content: &Hash) -> io::Result<
 
 /// Whether the file's tag names this writer. This needs no hash of the file, so it does not tell
 /// whether the tag still holds; [`tagged_writer`] does.
-pub fn may_be_written_by(file: &File, writer: &str) -> bool {
+pub(super) fn may_be_written_by(file: &File, writer: &str) -> bool {
     let mut buffer = [0; MAX_TAG_BYTES];
     let tag = extended_attribute(file, ATTRIBUTE, &mut buffer);
     tag.is_ok_and(|tag| tag.get(BINDING_BYTES..) == Some(writer.as_bytes()))
