@@ -3,17 +3,17 @@
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use towpath_cargo::{Format, Message};
+use towpath_cargo::{CargoFormat, CargoMessage};
 
 fuzz_target!(|file: &[u8]| {
-    let (message, problem) = Message::read_what_can_be(file);
+    let (message, problem) = CargoMessage::read_partial(file);
     let facts = message.facts();
     assert!(problem.is_none() || message.format().is_none());
     let Some(own) = message.format() else { return };
-    let other = if own == Format::Imp {
-        Format::Xml
+    let other = if own == CargoFormat::Imp {
+        CargoFormat::Xml
     } else {
-        Format::Imp
+        CargoFormat::Imp
     };
     let Ok(converted) = message.convert(other, "2026-07-01T00:00:00Z".parse().unwrap()) else {
         return;
@@ -21,13 +21,13 @@ fuzz_target!(|file: &[u8]| {
 
     let mut awbs = Vec::new();
     for document in &converted.documents {
-        let again = Message::read(document.as_bytes()).unwrap();
+        let again = CargoMessage::read(document.as_bytes()).unwrap();
         assert_eq!(
             (again.format(), again.facts().family()),
             (Some(other), facts.family()),
             "{document}"
         );
-        if other == Format::Imp {
+        if other == CargoFormat::Imp {
             let is_allowed = |line: &str| {
                 line.bytes()
                     .all(|byte| matches!(byte, b' ' | b'-'..=b'9' | b'A'..=b'Z'))

@@ -4,8 +4,9 @@
 
 use libfuzzer_sys::fuzz_target;
 use serde_json::{Value, json};
+use towpath_wire::mail::LetterBatch;
 use towpath_wire::{
-    Body, Chunk, Exchange, Frame, Hash, MAX_PACKET, Message, Packet, decode, encode, mail::Letters,
+    Body, Chunk, Exchange, Frame, Hash, MAX_PACKET_BYTES, Message, Packet, decode, encode,
 };
 
 fuzz_target!(|input: &[u8]| {
@@ -18,7 +19,7 @@ fuzz_target!(|input: &[u8]| {
         let Some(Body::Packet(packet)) = read(packet, payload) else {
             panic!("no packet")
         };
-        assert!(packet.open(1000).unwrap_or_default().len() <= 1000);
+        assert!(packet.unpack(1000).unwrap_or_default().len() <= 1000);
         if let Some(Body::Letters(letters)) = read(letters, payload) {
             check_letters(letters);
         }
@@ -26,46 +27,47 @@ fuzz_target!(|input: &[u8]| {
 
     assert_eq!(
         Packet::new(payload.to_vec().into(), true)
-            .open(MAX_PACKET)
+            .unpack(MAX_PACKET_BYTES)
             .unwrap(),
         payload
     );
-    if let Ok(chunks) = Chunk::read_list(payload, 1 << 30) {
-        assert_eq!(Chunk::write_list(&chunks), payload);
+    if let Ok(chunks) = Chunk::decode_list(payload, 1 << 30) {
+        assert_eq!(Chunk::encode_list(&chunks), payload);
     }
 });
 
 fn read(mut message: Value, payload: &[u8]) -> Option<Body> {
-    (message["v"], message["source"]) = (1.into(), "centre".into());
+    message["v"] = 1.into();
+    message["source"] = "centre".into();
     let json = message.to_string();
     let headers = [("payload-at".into(), json.len().to_string())].into();
     let body = [json.as_bytes(), payload].concat().into();
     let frame = Frame {
         exchange: Exchange::Mail,
-        key: "centre".into(),
+        routing_key: "centre".into(),
         headers,
         body,
-        expires: None,
+        expires_after: None,
     };
     decode(&frame).ok().map(|message| message.body)
 }
 
-/// Each piece lies within its letter, and all come back the same from being packed again.
-fn check_letters(letters: Letters) {
-    let line = letters.line.clone();
-    let Ok(pieces) = letters.open().expect("its hash is right") else {
+/// Each part lies within its letter, and all come back the same from being packed again.
+fn check_letters(letters: LetterBatch) {
+    let route = letters.route.clone();
+    let Ok(parts) = letters.into_parts().expect("its hash is right") else {
         return;
     };
-    for piece in &pieces {
-        assert!(piece.offset + piece.bytes.len() as u64 <= piece.heading.size);
-        assert!(!piece.is_whole() || Hash::of(&piece.bytes) == piece.heading.hash);
+    for part in &parts {
+        assert!(part.offset + part.bytes.len() as u64 <= part.header.size);
+        assert!(!part.is_whole() || Hash::of(&part.bytes) == part.header.hash);
     }
-    let body = Body::Letters(Letters::new(line, pieces.clone()));
+    let body = Body::Letters(LetterBatch::new(route, parts.clone()));
     let Ok(frame) = encode(&Message::new("centre".parse().unwrap(), None, body)) else {
         return;
     };
     let Body::Letters(again) = decode(&frame).unwrap().body else {
         panic!("no letters")
     };
-    assert_eq!(again.open(), Some(Ok(pieces)));
+    assert_eq!(again.into_parts(), Some(Ok(parts)));
 }

@@ -2,17 +2,19 @@
 
 #![no_main]
 
-use std::{collections::BTreeSet, sync::LazyLock};
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
 
 use libfuzzer_sys::fuzz_target;
-use towpath_cargo::{Message, Routes};
+use towpath_cargo::{CargoMessage, RouteTable};
 
-static MANIFEST: LazyLock<Message> =
-    LazyLock::new(|| Message::read(b"FFM/8\n1/FM9374/18JUL/PEK\nWUH/NIL\nTNA/NIL\nLAST").unwrap());
+static MANIFEST: LazyLock<CargoMessage> = LazyLock::new(|| {
+    CargoMessage::read(b"FFM/8\n1/FM9374/18JUL/PEK\nWUH/NIL\nTNA/NIL\nLAST").unwrap()
+});
 
 fuzz_target!(|file: &[u8]| {
     let text = String::from_utf8_lossy(file);
-    match Routes::parse(&text) {
+    match RouteTable::parse(&text) {
         Ok(routes) => {
             let choice = routes.choose(&MANIFEST, &["P-PEKXH-ILINK0000000".parse().unwrap()], &[]);
             assert!(

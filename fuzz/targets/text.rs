@@ -2,18 +2,14 @@
 
 #![no_main]
 
-use std::{
-    fmt::{Debug, Display},
-    path::Component,
-    str::FromStr,
-};
+use std::fmt::{Debug, Display};
+use std::str::FromStr;
 
 use libfuzzer_sys::fuzz_target;
+use towpath_wire::mail::{FileName, LetterId};
+use towpath_wire::trust::{Category, KeyId, PublicKeys};
 use towpath_wire::{
-    Address, Epoch, Filter, Hash, Name, Priority, RelPath, Selector, ShareId, SharePattern,
-    mail::{FileName, LetterId},
-    topic,
-    trust::{Category, KeyId, PublicKeys},
+    Address, Epoch, Filter, Hash, Name, Priority, RelPath, Selector, ShareId, SharePattern, topic,
 };
 
 fuzz_target!(|input: &[u8]| {
@@ -34,8 +30,8 @@ fuzz_target!(|input: &[u8]| {
 
     let name = FileName::new(input);
     for name in [
-        name.tagged("2"),
-        name.followed_by(".receipt"),
+        name.with_tag("2"),
+        name.with_suffix(".receipt"),
         name.with_extension(".xml"),
         name,
     ] {
@@ -46,12 +42,8 @@ fuzz_target!(|input: &[u8]| {
     let Ok(path) = RelPath::new(first) else {
         return;
     };
-    assert!(
-        path.as_path()
-            .components()
-            .all(|part| matches!(part, Component::Normal(_)))
-    );
-    assert_eq!(RelPath::from_key(&path.key()).as_ref(), Ok(&path));
+    assert!(path.names().all(|name| !matches!(name, b"" | b"." | b"..")));
+    assert_eq!(RelPath::from_key(&path.to_key()).as_ref(), Ok(&path));
     assert!(!path.to_string().contains(char::is_control));
     let key = topic::key("centre.grid", &path);
     assert!(

@@ -7,12 +7,10 @@ use std::sync::LazyLock;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use libfuzzer_sys::fuzz_target;
 use serde_json::json;
-use towpath_wire::{
-    Exchange, Frame, compress,
-    trust::{Invitation, Keys, Lock, Serial, ShareKey, SignedDirectory},
-};
+use towpath_wire::trust::{FrameSerial, Invitation, NodeKeys, SealFor, ShareKey, SignedDirectory};
+use towpath_wire::{Exchange, Frame, compress};
 
-static KEYS: LazyLock<Keys> = LazyLock::new(Keys::generate);
+static KEYS: LazyLock<NodeKeys> = LazyLock::new(NodeKeys::generate);
 
 fuzz_target!(|input: &[u8]| {
     let text = String::from_utf8_lossy(input);
@@ -28,9 +26,12 @@ fn check_directory(packed: &[u8]) {
     let signed = json!({ "directory": directory, "signature": KEYS.sign("directory", &[directory.as_bytes()]) });
     if let Ok(opened) = serde_json::from_value::<SignedDirectory>(signed)
         .unwrap()
-        .open(&KEYS.public())
+        .verify(&KEYS.public())
     {
-        assert_eq!(opened.sign(&KEYS).unwrap().open(&KEYS.public()), Ok(opened));
+        assert_eq!(
+            opened.sign(&KEYS).unwrap().verify(&KEYS.public()),
+            Ok(opened)
+        );
     }
 }
 
@@ -40,18 +41,17 @@ fn check_frame(body: &[u8], text: &str) {
     let headers = headers
         .map(|(name, value)| (name.into(), value.into()))
         .collect();
-    let (key, body) = ("centre.grid".into(), body.to_vec().into());
+    let routing_key = "centre.grid".into();
+    let body = body.to_vec().into();
     let plain = Frame {
         exchange: Exchange::Data,
-        key,
+        routing_key,
         headers,
         body,
-        expires: None,
+        expires_after: None,
     };
-    let (node, key) = (
-        "harbour".parse().unwrap(),
-        ShareKey::random("grid".parse().unwrap()),
-    );
+    let node = "harbour".parse().unwrap();
+    let key = ShareKey::random("grid".parse().unwrap());
     let _ = (plain.serial(), plain.key_id());
     assert!(!plain.is_signed_by(&KEYS.public()));
     assert_eq!(
@@ -60,13 +60,13 @@ fn check_frame(body: &[u8], text: &str) {
     );
 
     let mut sealed = plain.clone();
-    sealed.seal(Lock::Share(&key)).unwrap();
+    sealed.seal(SealFor::Share(&key)).unwrap();
     sealed.sign(
         &KEYS,
-        Serial {
+        FrameSerial {
             run: 1,
             number: 1,
-            directory: 1,
+            directory_version: 1,
         },
     );
     assert!(sealed.is_signed_by(&KEYS.public()));

@@ -46,7 +46,7 @@ impl RefusedRows {
             backlog.jobs + backlog.parked < MAX_PARKED,
             cause!(
                 "too-many-parked",
-                "{count} rows are parked, and the next is {item}: {why}; mend the cause, and run `towpath parked retry`",
+                "{count} rows are parked, and the next is {item}: {why}; fix the cause, and run `towpath parked retry`",
                 count = MAX_PARKED,
                 item = label,
                 why = reason

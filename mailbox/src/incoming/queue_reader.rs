@@ -212,7 +212,7 @@ async fn save_in_err(mailbox: &MailboxContext, frame: Frame, why: InvalidValue) 
         let name = error_note::free_file_name(staged, &wanted);
         let note = error_note::text(&format!(
             "It came from the node {source:?}, and cannot be read: {why}.\n\
-             Have its sender mend it and send it again."
+             Have its sender fix it and send it again."
         ));
         staged.add_bytes(error_note::name_for(&name), note.as_bytes())?;
         staged.add_bytes(name, &frame.body)?;

@@ -197,7 +197,7 @@ fn describe_unreached(unreached: UnreachedRecipient) -> Cause {
     };
     cause!(
         "channel-failed",
-        "channel {channel} failed{whom}: {why}; once it is mended, run `towpath alert test {channel}`",
+        "channel {channel} failed{whom}: {why}; once it is fixed, run `towpath alert test {channel}`",
         channel,
         whom,
         why = error

@@ -208,7 +208,7 @@ fn describe_broken_table(why: anyhow::Error, has_earlier_table: bool) -> Cause {
     };
     cause!(
         "until-mended",
-        "{why}. Until that is mended, {meanwhile}",
+        "{why}. Until that is fixed, {meanwhile}",
         why,
         meanwhile
     )

@@ -49,7 +49,7 @@ pub(super) fn route_as_one_message(
     {
         Some(cause!(
             "letter-unroutable",
-            "it cannot be read, and so not routed: {why}; mend it, or {advice}",
+            "it cannot be read, and so not routed: {why}; fix it, or {advice}",
             why = problem,
             advice = name_a_recipient()
         ))
@@ -98,7 +98,7 @@ fn misspelt_address(message: &CargoMessage) -> Option<Cause> {
     let word = message.envelope.as_ref()?.misspelt.first()?;
     Some(cause!(
         "envelope-misspelt",
-        "{word} in its envelope is not an address; mend it, or move it to OUT/<the right address>/",
+        "{word} in its envelope is not an address; fix it, or move it to OUT/<the right address>/",
         word
     ))
 }

@@ -35,7 +35,7 @@ pub(super) async fn warnings(db: &mut Database, tables: &[CapturedTable]) -> Res
         .blind_spots()
         .map(|spots| {
             format!(
-                "{spots}; `towpath verify --repair` at the subscriber mends what that \
+                "{spots}; `towpath verify --repair` at the subscriber repairs what that \
              leaves"
             )
         });

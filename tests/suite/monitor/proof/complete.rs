@@ -20,7 +20,7 @@ fn a_burst_over_hundreds_of_shares_loses_no_receipt() {
         .world
         .broker
         .replace(&post.world.broker_address(), &proxy.address());
-    let gated = on_saved("until test -e open; do sleep 0.5; done");
+    let gated = on_saved(r#"until test -e open || ! test -e "$1"; do sleep 0.5; done"#);
     dst.configure(&format!(
         "broker = '{broker}'\n[[subscribe]]\nfrom = 'src@.*'\npath = 'in/{{share}}'\n{gated}"
     ));

@@ -257,7 +257,7 @@ impl TriggerDialect for MySqlTriggers {
     fn obstacle_query(&self) -> Option<DiagnosticQuery> {
         Some(DiagnosticQuery {
             query: "SELECT 'untrusted'
-                FROM dual WHERE @@log_bin AND NOT log_bin_trust_function_creators
+                FROM dual WHERE @@log_bin AND NOT @@log_bin_trust_function_creators
                     AND NOT EXISTS (SELECT 1 FROM information_schema.user_privileges WHERE grantee = ? AND privilege_type = 'SUPER')",
             explain: |_| {
                 cause!(
