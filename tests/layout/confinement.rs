@@ -1,7 +1,5 @@
 //! Some APIs may be named in one place only, so that one change there reaches all their uses.
 
-use std::path::Path;
-
 use crate::cycles::paths_in;
 use crate::source::crates;
 
@@ -17,7 +15,7 @@ fn unix_apis_are_in_the_platform_crate() {
         "tokio::net::UnixListener",
         "tokio::net::UnixStream",
     ];
-    assert_named_only_in("common/platform", &apis);
+    assert_named_only_in(&["common/platform"], &apis);
 }
 
 #[test]
@@ -29,7 +27,15 @@ fn only_the_platform_crate_asks_which_system_it_is_on() {
     {
         for module in member.modules.values() {
             let text = std::fs::read_to_string(&module.file).unwrap();
-            for mark in ["(unix)", "(windows)", "target_os", "\"/proc", "\"/sys/"] {
+            for mark in [
+                "cfg(unix",
+                "cfg(windows",
+                "not(unix",
+                "not(windows",
+                "target_os",
+                "\"/proc",
+                "\"/sys/",
+            ] {
                 if text.contains(mark) {
                     report += &format!("{} uses {mark}\n", module.file.display());
                 }
@@ -51,17 +57,18 @@ fn all_timers_run_by_the_scalable_clock() {
         "tokio::time::timeout",
         "tokio::time::timeout_at",
     ];
-    assert_named_only_in("common/runtime/src/time.rs", &apis);
+    // The platform crate lies below the clock, and only ages its caches.
+    assert_named_only_in(&["common/runtime/src/time.rs", "common/platform"], &apis);
 }
 
-/// Fails if a file outside `home` has a path that begins with one of `apis`.
-fn assert_named_only_in(home: &str, apis: &[&str]) {
+/// Fails if a file outside `homes` has a path that begins with one of `apis`.
+fn assert_named_only_in(homes: &[&str], apis: &[&str]) {
     let mut report = String::new();
     for member in crates() {
         let outside = member
             .modules
             .values()
-            .filter(|module| !module.file.starts_with(Path::new(home)));
+            .filter(|module| !homes.iter().any(|home| module.file.starts_with(home)));
         for module in outside {
             for path in paths_in(module) {
                 let is_in = |api: &&str| {

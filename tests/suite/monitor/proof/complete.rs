@@ -20,7 +20,10 @@ fn a_burst_over_hundreds_of_shares_loses_no_receipt() {
         .world
         .broker
         .replace(&post.world.broker_address(), &proxy.address());
-    let gated = on_saved(r#"until test -e open || ! test -e "$1"; do sleep 0.5; done"#);
+    // The calls wait for a lock, since 300 of them would take up both cores if they polled.
+    let gate = std::fs::File::create(dst.home.join("gate")).unwrap();
+    gate.lock().unwrap();
+    let gated = on_saved("flock --shared gate true") + "\non_saved_timeout = '1h'";
     dst.configure(&format!(
         "broker = '{broker}'\n[[subscribe]]\nfrom = 'src@.*'\npath = 'in/{{share}}'\n{gated}"
     ));
@@ -37,7 +40,7 @@ fn a_burst_over_hundreds_of_shares_loses_no_receipt() {
     dst.wait_status("the link to be cut", |status| {
         status["broker"]["connected"] == false
     });
-    dst.folder("").write("open", "");
+    drop(gate);
     let is_done = |feed: &Value| feed["backlog"] == 0;
     dst.wait_status("the calls", |status| {
         status["subscriptions"]
