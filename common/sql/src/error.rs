@@ -58,7 +58,9 @@ pub(crate) enum DatabaseErrorCode<'a> {
     MySql(i32, &'a str),
     /// The extended result code.
     Sqlite(u32),
+    #[cfg_attr(not(feature = "odbc"), expect(dead_code))]
     Oracle(i32, &'a str),
+    #[cfg_attr(not(feature = "odbc"), expect(dead_code))]
     SqlServer(i32, &'a str),
 }
 
